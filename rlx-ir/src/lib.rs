@@ -1,0 +1,1 @@
+//! The tensor graph: types, ops, builder, verifier, text form and interpreter.

@@ -1,0 +1,1 @@
+//! From graphs to kernels: fusion, schedules, the kernel IR and math functions.

@@ -1,0 +1,1 @@
+//! Placement, thunks, the arena, host ops and the executor.

@@ -1,0 +1,1 @@
+//! Graphs and comparisons that the test suites share.

@@ -1,0 +1,1 @@
+//! An ML compiler that is fast on loops.
