@@ -1,0 +1,156 @@
+//! The kernel IR: typed SSA with structured loops, and loads and stores through index expressions.
+//!
+//! Lowering gives the **scheduled form**, in which every value is a scalar and [`Stmt::Lanes`] marks
+//! the work that is done side by side. Expanding those regions gives the **vector form**, which has
+//! none of them, and may have vector values.
+//!
+//! A value is visible in the rest of its block, and in the blocks nested there. No expression
+//! traps: one whose operands are outside its stated domain gives an unspecified value.
+
+mod builder;
+mod control;
+mod dead_code;
+mod expr;
+mod fold;
+mod index;
+mod types;
+
+pub use builder::KernelBuilder;
+pub use control::Control;
+pub use expr::{Access, Binary, Expr, Unary};
+pub use index::Index;
+use rlx_ir::DType;
+pub use types::{Scalar, Type, Val};
+
+/// The code that runs for one piece of a launch.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// The buffers that the caller supplies. They never overlap.
+    pub arguments: Vec<Argument>,
+    /// Arrays that are private to one piece. Their first contents are unspecified.
+    pub scratch: Vec<Scratch>,
+    /// The number of [`Expr::Param`] values.
+    pub params: usize,
+    /// The type of indices, counters and parameters: `I64` on a CPU and `I32` on a GPU.
+    pub index: Scalar,
+    /// The type of each [`Val`]. Some may be unused.
+    pub types: Vec<Type>,
+    /// The statements.
+    pub body: Block,
+}
+
+impl Kernel {
+    /// The type of a value.
+    pub fn ty(&self, value: Val) -> Type {
+        self.types[value.index()]
+    }
+
+    /// The type of an array's elements.
+    pub fn dtype(&self, array: Array) -> DType {
+        match array {
+            Array::Argument(position) => self.arguments[position].dtype,
+            Array::Scratch(position) => self.scratch[position].dtype,
+        }
+    }
+}
+
+/// A buffer that a kernel is given. It is aligned to its element, and often to 64 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Argument {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Whether the kernel loads from it.
+    pub read: bool,
+    /// Whether the kernel stores to it.
+    pub written: bool,
+}
+
+/// An array that is private to one piece.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Scratch {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The number of elements.
+    pub len: usize,
+}
+
+/// Something that loads and stores can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Array {
+    /// A position in [`Kernel::arguments`].
+    Argument(usize),
+    /// A position in [`Kernel::scratch`].
+    Scratch(usize),
+}
+
+/// Statements, and the values that they hand to the statement that holds them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Block {
+    /// Run in order.
+    pub stmts: Vec<Stmt>,
+    /// Visible at the end of the block.
+    pub yields: Vec<Val>,
+}
+
+/// A variable of a loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Carry {
+    /// Its value before the first step.
+    pub initial: Val,
+    /// Its value within a step. The body yields the next value of every carry, all at once.
+    pub current: Val,
+    /// Its value after the loop.
+    pub last: Val,
+}
+
+/// One statement.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Stmt {
+    /// Defines a value.
+    Let(Val, Expr),
+    /// Writes a value whose type is the register type of the array's. Narrow integers are truncated,
+    /// and f16 and bf16 are rounded to nearest even.
+    Store(Access, Val),
+    /// Says that an element is needed soon. The index may be out of range. A backend may ignore it.
+    Prefetch(Array, Index),
+    /// Runs `body` with `counter` from `start` up to, but not including, `end`: perhaps never.
+    For { counter: Val, start: Val, end: Val, carries: Vec<Carry>, body: Block },
+    /// Runs `test`, which yields one scalar bool; while that holds, `body` and `test` again. Both
+    /// see the carries, but `body` does not see what `test` defines.
+    While { carries: Vec<Carry>, test: Block, body: Block },
+    /// Runs one block, whose yields become `results`. In vector form the condition is a scalar.
+    ///
+    /// In scheduled form it may differ between lanes, but then both blocks are free of stores, and
+    /// `then_block` should be the rare case: it is skipped only when no lane needs it.
+    If { condition: Val, results: Vec<Val>, then_block: Block, else_block: Block },
+    /// Scheduled form only.
+    Lanes(Lanes),
+}
+
+/// Runs `body` for each `lane` below `count`, all in lockstep. No lane reads what another writes.
+///
+/// What does not depend on `lane` is done once. The bounds of the loops inside do not depend on it,
+/// nor does the test of a `While`. Where lanes store to one element, they store the same value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Lanes {
+    /// How the lanes are laid out.
+    pub kind: LaneKind,
+    /// The lane's number, of the index type.
+    pub lane: Val,
+    /// At least 1.
+    pub count: usize,
+    /// For each yield of `body`, how the lanes' values are combined, in any order, and the result.
+    pub folds: Vec<(Binary, Val)>,
+    /// What one lane does.
+    pub body: Block,
+}
+
+/// How the lanes of a region are laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LaneKind {
+    /// Each statement is repeated for each lane. These regions nest, inside or outside a `Vector`.
+    Copies,
+    /// The lanes fill as many vectors as they need. A `Vector` region holds no other.
+    Vector,
+}

@@ -1,0 +1,81 @@
+//! What lowering gives: launches and the control flow around them, over buffers with no address yet.
+
+use std::sync::Arc;
+
+use rlx_ir::{Name, Tensor, TensorType};
+
+use crate::ir::Kernel;
+
+/// The work of one graph on one device.
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    /// Every buffer that a task names, and one for each input and each output of the graph.
+    pub buffers: Vec<Buffer>,
+    /// The work, in order. It writes every element of every output.
+    pub tasks: Vec<Task>,
+    /// The number of loop counters.
+    pub counters: usize,
+}
+
+/// A position in [`Schedule::buffers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BufferId(pub usize);
+
+/// An array in the device's memory. Two buffers that are alive together never overlap.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    /// The name of the port that it stands for, or nothing.
+    pub name: Name,
+    /// Its type, which gives its size.
+    pub ty: TensorType,
+    /// Where its contents come from or go.
+    pub origin: Origin,
+}
+
+/// What a buffer is for.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    /// The graph's input at this position. It is never written.
+    Input(usize),
+    /// The graph's output at this position. Tasks may read it after they have written it.
+    Output(usize),
+    /// Known now, and never written.
+    Constant(Tensor),
+    /// Alive from the first task that names it to the last, and throughout any loop that uses it
+    /// if it is also used outside that loop. Its first contents do not matter.
+    Temporary,
+}
+
+/// The number of steps that a loop has finished. It keeps its last value after the loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Counter(pub usize);
+
+/// One item of work. Each finishes before the next begins. Only a CPU gets more than launches.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Task {
+    /// Runs a kernel.
+    Launch(Launch),
+    /// Runs `body` `steps` times.
+    Repeat { name: Name, counter: Counter, steps: usize, body: Vec<Task> },
+    /// Runs `test`, which writes the bool `condition`; while that holds, `body` and `test` again.
+    While { name: Name, counter: Counter, test: Vec<Task>, condition: BufferId, body: Vec<Task> },
+    /// Runs one list, chosen by the bool in `condition`.
+    Branch { name: Name, condition: BufferId, then_tasks: Vec<Task>, else_tasks: Vec<Task> },
+}
+
+/// A kernel with its arguments.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// The code. Equal kernels need to be compiled only once.
+    pub kernel: Arc<Kernel>,
+    /// What it does and how, for people: `dot+add+tanh, tiles 4x64`.
+    pub label: String,
+    /// The buffer for each of [`Kernel::arguments`]. No buffer appears twice.
+    pub buffers: Vec<BufferId>,
+    /// The counter whose value each [`Expr::Param`](crate::ir::Expr::Param) has.
+    pub params: Vec<Counter>,
+    /// The kernel runs once for each [`Expr::Piece`](crate::ir::Expr::Piece) below this, in any
+    /// order or all at once.
+    pub pieces: usize,
+}
