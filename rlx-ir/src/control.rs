@@ -48,7 +48,11 @@ impl Scan {
     pub fn inputs<T: Clone>(&self, flat: &[T]) -> ScanInputs<T> {
         let (constants, rest) = flat.split_at(self.constants);
         let (carries, per_step) = rest.split_at(self.carries);
-        ScanInputs { constants: constants.into(), carries: carries.into(), per_step: per_step.into() }
+        ScanInputs {
+            constants: constants.into(),
+            carries: carries.into(),
+            per_step: per_step.into(),
+        }
     }
 
     /// Groups a list that runs parallel to the node's results or the body's outputs.

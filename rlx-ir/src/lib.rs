@@ -1,1 +1,27 @@
 //! The tensor graph: types, ops, builder, verifier, text form and interpreter.
+
+mod builder;
+mod control;
+mod error;
+mod graph;
+mod infer;
+mod inputs;
+mod limits;
+mod names;
+mod number;
+mod op;
+mod tensor;
+mod types;
+
+pub use builder::{Builder, common_shape};
+pub use control::{If, Scan, ScanInputs, ScanOutputs, While, WhileInputs};
+pub use error::{Error, Result};
+pub use graph::{Graph, Name, Node, Port, Value};
+pub use half::{bf16, f16};
+pub use limits::{MAX_NESTING, MAX_RANK, MAX_TENSOR_BYTES};
+pub use op::{
+    AxisPair, BinaryOp, CompareOp, Direction, Op, Padding, ReduceOp, SliceRange, UnaryOp,
+    WindowStep,
+};
+pub use tensor::{Element, Tensor};
+pub use types::{DType, TensorType, row_major_strides};
