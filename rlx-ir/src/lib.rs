@@ -6,6 +6,7 @@ mod error;
 mod graph;
 mod infer;
 mod inputs;
+mod interpreter;
 mod limits;
 mod names;
 mod number;
@@ -18,6 +19,7 @@ pub use control::{If, Scan, ScanInputs, ScanOutputs, While, WhileInputs};
 pub use error::{Error, Result};
 pub use graph::{Graph, Name, Node, Port, Value};
 pub use half::{bf16, f16};
+pub use interpreter::{evaluate, interpret};
 pub use limits::{MAX_NESTING, MAX_RANK, MAX_TENSOR_BYTES};
 pub use op::{
     AxisPair, BinaryOp, CompareOp, Direction, Op, Padding, ReduceOp, SliceRange, UnaryOp,

@@ -28,7 +28,7 @@ impl Number {
     /// Converts to `dtype`, and encodes the result as the bytes of one element.
     pub fn write(self, dtype: DType, bytes: &mut [u8]) {
         let bits = match dtype {
-            DType::Bool => (self.to_f64() != 0.0).into(),
+            DType::Bool => self.is_true().into(),
             DType::F16 => f16::from_f32(self.to_f32()).to_bits().into(),
             DType::BF16 => bf16::from_f32(self.to_f32()).to_bits().into(),
             DType::F32 => self.to_f32().to_bits().into(),
@@ -36,6 +36,21 @@ impl Number {
             _ => self.to_integer(dtype) as u64,
         };
         write_bits(bits, bytes);
+    }
+
+    /// The element of `dtype` that this converts to.
+    pub fn converted(self, dtype: DType) -> Number {
+        let bytes = &mut [0; 8][..dtype.size()];
+        self.write(dtype, bytes);
+        Number::read(dtype, bytes)
+    }
+
+    pub fn is_true(self) -> bool {
+        self.to_f64() != 0.0
+    }
+
+    pub fn is_nan(self) -> bool {
+        self.to_f64().is_nan()
     }
 
     pub fn to_f64(self) -> f64 {

@@ -183,6 +183,21 @@ impl Tensor {
         Ok(Tensor { ty, buffer: self.buffer.clone() })
     }
 
+    /// The bytes of the element at a row-major position.
+    pub(crate) fn element(&self, position: usize) -> &[u8] {
+        let size = self.dtype().size();
+        &self.bytes()[position * size..(position + 1) * size]
+    }
+
+    pub(crate) fn element_mut(&mut self, position: usize) -> &mut [u8] {
+        let size = self.dtype().size();
+        &mut self.bytes_mut()[position * size..(position + 1) * size]
+    }
+
+    pub(crate) fn number(&self, position: usize) -> Number {
+        Number::read(self.dtype(), self.element(position))
+    }
+
     pub(crate) fn numbers(&self) -> impl Iterator<Item = Number> {
         let dtype = self.dtype();
         self.bytes().chunks_exact(dtype.size()).map(move |bytes| Number::read(dtype, bytes))
