@@ -1,1 +1,26 @@
 //! Placement, thunks, the arena, host ops and the executor.
+//!
+//! Lowering turns a graph into a [`Plan`], which is plain data. A [`Program`] is a plan that has
+//! been loaded onto a [`Device`], with the bodies of its host ops compiled by a [`Host`].
+
+mod counts;
+mod device;
+mod error;
+mod host_op;
+mod plan;
+mod print;
+mod program;
+mod slot;
+mod staging;
+mod thunk;
+mod verify;
+
+pub use counts::Counts;
+pub use device::{Arena, Device, Executable, Host};
+pub use error::{Error, Result};
+pub use host_op::{HostOpDesc, HostOpSpan};
+pub use plan::{Constant, Plan};
+pub use print::ByteSize;
+pub use program::{Program, Resident};
+pub use slot::{ALIGNMENT, Address, Location, Offset, Segment, Slot};
+pub use thunk::{Launch, Thunk};

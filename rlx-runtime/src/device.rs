@@ -1,0 +1,62 @@
+//! What a backend implements.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rlx_ir::{Graph, Tensor};
+use rlx_kernel::Target;
+
+use crate::{Address, HostOpSpan, Plan, Program, Result};
+
+/// Something that runs kernels.
+pub trait Device: Send + Sync {
+    /// What lowering needs to know about it.
+    fn target(&self) -> &Target;
+
+    /// Compiles the kernels of a verified plan for [`target`](Device::target).
+    fn load(&self, plan: &Arc<Plan>) -> Result<Box<dyn Executable>>;
+}
+
+/// The compiled kernels of one plan.
+pub trait Executable: Send + Sync {
+    /// Allocates the plan's segments, and whatever else one run at a time needs.
+    fn allocate(&self) -> Result<Box<dyn Arena>>;
+}
+
+/// A device's memory for one plan, and its queue of work on that memory.
+///
+/// Calls take effect in order, but may return before they have. An arena serves many runs, keeps
+/// its contents between them, and is dropped after an error.
+pub trait Arena: Send {
+    /// Starts a range of [`Plan::thunks`], and gives the number of launches that it makes.
+    ///
+    /// The ranges asked for are the longest that hold no host op. The tensors are the caller's, of
+    /// the plan's types, for a device whose launches use them in place; others ignore them.
+    fn run(
+        &mut self,
+        thunks: Range<usize>,
+        inputs: &[Tensor],
+        outputs: &mut [Tensor],
+    ) -> Result<usize>;
+
+    /// Fills the slot at `to`. `bytes` is not empty, and the slot's padding may be overwritten.
+    fn write(&mut self, to: Address, bytes: &[u8]) -> Result<()>;
+
+    /// Waits for earlier work, then hands each span and its contents to `receive`.
+    ///
+    /// There is at least one span. The contents may run on past the span's end.
+    fn read(
+        &mut self,
+        spans: &[HostOpSpan],
+        receive: &mut dyn FnMut(&HostOpSpan, &[u8]),
+    ) -> Result<()>;
+
+    /// Waits until all earlier work has finished.
+    fn wait(&mut self) -> Result<()>;
+}
+
+/// What runs the host ops of every device.
+pub trait Host: Send + Sync {
+    /// Compiles the body of a host op, which has been optimised already.
+    fn compile_body(&self, body: &Graph) -> Result<Program>;
+}

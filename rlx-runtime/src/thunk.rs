@@ -1,0 +1,82 @@
+//! The items of work in a plan, and what each reads and writes.
+
+use std::sync::Arc;
+
+use rlx_ir::Name;
+use rlx_kernel::Counter;
+use rlx_kernel::ir::{Argument, Kernel};
+
+use crate::{HostOpDesc, Slot};
+
+/// One item of work. Each finishes before the next begins.
+///
+/// Only a CPU gets loops and branches. Host ops are never nested in another thunk.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Thunk {
+    /// Runs a kernel.
+    Launch(Launch),
+    /// Runs `body` `steps` times.
+    Repeat { name: Name, counter: Counter, steps: usize, body: Vec<Thunk> },
+    /// Runs `test`, which writes the bool `condition`; while that holds, `body` and `test` again.
+    While { name: Name, counter: Counter, test: Vec<Thunk>, condition: Slot, body: Vec<Thunk> },
+    /// Runs one list, chosen by the bool in `condition`.
+    Branch { name: Name, condition: Slot, then_thunks: Vec<Thunk>, else_thunks: Vec<Thunk> },
+    /// Runs a graph on the host. The executor does this, so a device skips it.
+    HostOp(HostOpDesc),
+}
+
+/// A kernel with its arguments.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// The code. Equal kernels need to be compiled only once.
+    pub kernel: Arc<Kernel>,
+    /// What it does and how, for people.
+    pub label: String,
+    /// The slot for each of [`Kernel::arguments`]. They do not overlap.
+    pub slots: Vec<Slot>,
+    /// The counter whose value each of the kernel's parameters has.
+    pub params: Vec<Counter>,
+    /// The kernel runs once for each piece below this, in any order or all at once.
+    pub pieces: usize,
+}
+
+impl Launch {
+    fn slots_where(&self, wanted: impl Fn(&Argument) -> bool) -> Vec<&Slot> {
+        let pairs = self.slots.iter().zip(&self.kernel.arguments);
+        pairs.filter(|(_, argument)| wanted(argument)).map(|(slot, _)| slot).collect()
+    }
+}
+
+impl Thunk {
+    /// The slots that it reads itself. Nested thunks declare their own.
+    pub fn reads(&self) -> Vec<&Slot> {
+        match self {
+            Thunk::Launch(launch) => launch.slots_where(|argument| argument.read),
+            Thunk::Repeat { .. } => Vec::new(),
+            Thunk::While { condition, .. } | Thunk::Branch { condition, .. } => vec![condition],
+            Thunk::HostOp(op) => op.operands().iter().collect(),
+        }
+    }
+
+    /// The slots that it writes itself, wholly or in part. Nested thunks declare their own.
+    pub fn writes(&self) -> Vec<&Slot> {
+        match self {
+            Thunk::Launch(launch) => launch.slots_where(|argument| argument.written),
+            Thunk::Repeat { .. } | Thunk::While { .. } | Thunk::Branch { .. } => Vec::new(),
+            Thunk::HostOp(op) => op.results().iter().collect(),
+        }
+    }
+
+    /// The lists nested directly in it, each with its role.
+    pub(crate) fn nested(&self) -> Vec<(&'static str, &[Thunk])> {
+        match self {
+            Thunk::Launch(_) | Thunk::HostOp(_) => Vec::new(),
+            Thunk::Repeat { body, .. } => vec![("body", body)],
+            Thunk::While { test, body, .. } => vec![("test", test), ("body", body)],
+            Thunk::Branch { then_thunks, else_thunks, .. } => {
+                vec![("then", then_thunks), ("else", else_thunks)]
+            }
+        }
+    }
+}
