@@ -10,17 +10,24 @@
 mod builder;
 mod control;
 mod dead_code;
+mod evaluate;
 mod expr;
 mod fold;
 mod index;
+mod lockstep;
+mod print;
 mod types;
+mod verify;
+mod word;
 
 pub use builder::KernelBuilder;
 pub use control::Control;
+pub use evaluate::Fault;
 pub use expr::{Access, Binary, Expr, Unary};
 pub use index::Index;
 use rlx_ir::DType;
 pub use types::{Scalar, Type, Val};
+pub use verify::{Form, VerifyError};
 
 /// The code that runs for one piece of a launch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,0 +1,211 @@
+//! Runs a kernel of either form, slowly and obviously, as the reference for passes and emitters.
+
+use super::word::Word;
+use super::{Access, Array, Binary, Block, Carry, Expr, Kernel, Lanes, Stmt, Type, Val};
+
+/// The byte that scratch arrays start with, so that reading one too early shows.
+const UNWRITTEN: u8 = 0xDE;
+
+/// Something that a kernel or its caller must never do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Fault {
+    /// The caller gave the wrong number of arguments or parameters.
+    #[error("the kernel takes {expected} {what}, but was given {found}")]
+    Count { what: &'static str, expected: usize, found: usize },
+    /// An access that no mask turns off is outside its array.
+    #[error("element {position} of {array} is accessed, but it has {len}")]
+    OutOfRange { array: Array, position: i128, len: usize },
+    /// An integer is divided by 0, or by -1.
+    #[error("an integer is divided by {value}, which is {divisor}")]
+    Divisor { value: Val, divisor: i128 },
+}
+
+impl Kernel {
+    /// Runs one piece of a kernel that [verifies](Kernel::verify), on little-endian buffers.
+    ///
+    /// A lane region runs one lane after another, and `Fma` rounds once. An unspecified value has
+    /// the bits `0xDEADBEEF`.
+    pub fn evaluate(
+        &self,
+        arguments: &mut [&mut [u8]],
+        params: &[i64],
+        piece: usize,
+    ) -> Result<(), Fault> {
+        let counts = [
+            ("arguments", self.arguments.len(), arguments.len()),
+            ("parameters", self.params, params.len()),
+        ];
+        if let Some((what, expected, found)) = counts.into_iter().find(|count| count.1 != count.2) {
+            return Err(Fault::Count { what, expected, found });
+        }
+        let scratch =
+            self.scratch.iter().map(|array| vec![UNWRITTEN; array.len * array.dtype.size()]);
+        let values = vec![Vec::new(); self.types.len()];
+        let scratch = scratch.collect();
+        Evaluator { kernel: self, arguments, scratch, params, piece, values }.block(&self.body)?;
+        Ok(())
+    }
+}
+
+/// One word for each lane.
+type Value = Vec<Word>;
+
+struct Evaluator<'a, 'buffers> {
+    kernel: &'a Kernel,
+    arguments: &'a mut [&'buffers mut [u8]],
+    scratch: Vec<Vec<u8>>,
+    params: &'a [i64],
+    piece: usize,
+    values: Vec<Value>,
+}
+
+impl Evaluator<'_, '_> {
+    fn word(&self, value: Val, lane: usize) -> Word {
+        self.values[value.index()][lane]
+    }
+
+    fn set_index(&mut self, value: Val, number: i128) {
+        self.values[value.index()] = vec![Word::new(self.kernel.index, number as u64)];
+    }
+
+    fn get_all(&self, values: impl Iterator<Item = Val>) -> Vec<Value> {
+        values.map(|value| self.values[value.index()].clone()).collect()
+    }
+
+    fn set_all(&mut self, values: impl Iterator<Item = Val>, contents: Vec<Value>) {
+        for (value, content) in values.zip(contents) {
+            self.values[value.index()] = content;
+        }
+    }
+
+    /// Runs a block, and gives its yields.
+    fn block(&mut self, block: &Block) -> Result<Vec<Value>, Fault> {
+        block.stmts.iter().try_for_each(|stmt| self.stmt(stmt))?;
+        Ok(self.get_all(block.yields.iter().copied()))
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) -> Result<(), Fault> {
+        match stmt {
+            Stmt::Let(value, expr) => {
+                let ty = self.kernel.ty(*value);
+                let lanes = (0..ty.lanes).map(|lane| self.expr(expr, ty, lane));
+                self.values[value.index()] = lanes.collect::<Result<_, _>>()?;
+            }
+            Stmt::Store(access, value) => {
+                let dtype = self.kernel.dtype(access.array);
+                for (lane, word) in self.values[value.index()].clone().into_iter().enumerate() {
+                    if let Some(element) = self.element(access, lane)? {
+                        word.store(dtype, element);
+                    }
+                }
+            }
+            Stmt::Prefetch(..) => {}
+            Stmt::For { counter, start, end, carries, body } => {
+                let mut steps = self.word(*start, 0).integer()..self.word(*end, 0).integer();
+                self.repeat(carries, body, |this| {
+                    Ok(steps.next().map(|step| this.set_index(*counter, step)).is_some())
+                })?;
+            }
+            Stmt::While { carries, test, body } => {
+                self.repeat(carries, body, |this| Ok(this.block(test)?[0][0].is_true()))?;
+            }
+            Stmt::If { condition, results, then_block, else_block } => {
+                let taken =
+                    if self.word(*condition, 0).is_true() { then_block } else { else_block };
+                let yields = self.block(taken)?;
+                self.set_all(results.iter().copied(), yields);
+            }
+            Stmt::Lanes(region) => self.region(region)?,
+        }
+        Ok(())
+    }
+
+    fn repeat(
+        &mut self,
+        carries: &[Carry],
+        body: &Block,
+        mut goes_on: impl FnMut(&mut Self) -> Result<bool, Fault>,
+    ) -> Result<(), Fault> {
+        let mut state = self.get_all(carries.iter().map(|carry| carry.initial));
+        loop {
+            self.set_all(carries.iter().map(|carry| carry.current), state.clone());
+            if !goes_on(self)? {
+                self.set_all(carries.iter().map(|carry| carry.last), state);
+                return Ok(());
+            }
+            state = self.block(body)?;
+        }
+    }
+
+    fn region(&mut self, region: &Lanes) -> Result<(), Fault> {
+        let mut columns = vec![Value::new(); region.folds.len()];
+        for lane in 0..region.count {
+            self.set_index(region.lane, lane as i128);
+            for (column, yielded) in columns.iter_mut().zip(self.block(&region.body)?) {
+                column.extend(yielded);
+            }
+        }
+        for (&(op, result), column) in region.folds.iter().zip(columns) {
+            self.values[result.index()] = vec![fold(op, &column)];
+        }
+        Ok(())
+    }
+
+    /// One lane of an expression.
+    fn expr(&mut self, expr: &Expr, ty: Type, lane: usize) -> Result<Word, Fault> {
+        let word = |value| self.word(value, lane);
+        Ok(match *expr {
+            Expr::Const(bits) => Word::new(ty.scalar, bits),
+            Expr::Param(position) => Word::new(ty.scalar, self.params[position] as u64),
+            Expr::Piece => Word::new(ty.scalar, self.piece as u64),
+            Expr::Unary(op, x) => word(x).unary(op),
+            Expr::Binary(op, a, b) => {
+                let fault = || Fault::Divisor { value: b, divisor: word(b).integer() };
+                word(a).binary(op, word(b)).ok_or_else(fault)?
+            }
+            Expr::Compare(op, a, b) => word(a).compare(op, word(b)).into(),
+            Expr::Select(condition, a, b) => word(if word(condition).is_true() { a } else { b }),
+            Expr::Fma(a, b, c) => word(a).fma(word(b), word(c)),
+            Expr::Scale(x, exponent) => word(x).scale(word(exponent)),
+            Expr::Convert(x) => word(x).convert(ty.scalar),
+            Expr::Bitcast(x) => Word::new(ty.scalar, word(x).bits),
+            Expr::Narrow(dtype, x) => word(x).narrow(dtype),
+            Expr::Load(ref access) => {
+                let dtype = self.kernel.dtype(access.array);
+                let element = self.element(access, lane)?;
+                element.map_or(Word::unspecified(ty.scalar), |bytes| Word::load(dtype, bytes))
+            }
+            Expr::Splat(x) => self.word(x, 0),
+            Expr::Pack(ref lanes) => self.word(lanes[lane], 0),
+            Expr::Extract(vector, chosen) => self.word(vector, chosen),
+            Expr::LanesBelow(bound) => ((lane as i128) < self.word(bound, 0).integer()).into(),
+            Expr::Fold(op, vector) => fold(op, &self.values[vector.index()]),
+        })
+    }
+
+    /// The bytes that one lane of an access touches, unless its mask is false.
+    fn element(&mut self, access: &Access, lane: usize) -> Result<Option<&mut [u8]>, Fault> {
+        let Access { array, ref index, mask } = *access;
+        if mask.is_some_and(|mask| !self.word(mask, lane).is_true()) {
+            return Ok(None);
+        }
+        let term =
+            |&(value, stride): &(Val, i64)| self.word(value, 0).integer() * i128::from(stride);
+        let start = index.terms.iter().map(term).fold(index.offset.into(), i128::saturating_add);
+        let position = start.saturating_add(lane as i128);
+        let bytes: &mut [u8] = match array {
+            Array::Argument(number) => self.arguments[number],
+            Array::Scratch(number) => &mut self.scratch[number],
+        };
+        let mut elements = bytes.chunks_exact_mut(self.kernel.dtype(array).size());
+        let len = elements.len();
+        let element = usize::try_from(position).ok().and_then(|position| elements.nth(position));
+        element.map(Some).ok_or(Fault::OutOfRange { array, position, len })
+    }
+}
+
+fn fold(op: Binary, words: &[Word]) -> Word {
+    let combine = |total: Word, &word| total.binary(op, word).expect("no fold divides");
+    words[1..].iter().fold(words[0], combine)
+}
