@@ -1,1 +1,15 @@
 //! Graphs and comparisons that the test suites share.
+//!
+//! A suite runs each [`Case`] of [`table`] and [`random_case`] its own way, and hands the outputs
+//! to [`Case::check`].
+
+mod case;
+mod compare;
+mod random;
+mod sample;
+mod table;
+
+pub use case::Case;
+pub use compare::compare;
+pub use random::random_case;
+pub use table::table;
