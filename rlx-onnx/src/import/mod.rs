@@ -1,0 +1,135 @@
+//! Walks an ONNX graph, and has each node's rule add its primitives to a builder.
+
+mod affine;
+mod call;
+mod known;
+mod windows;
+
+use std::collections::{HashMap, HashSet};
+
+use rlx_ir::{Builder, Name, Tensor, Value};
+
+use crate::error::{ensure, invalid};
+use crate::file::{Graph, Node};
+use crate::{Result, Specialized};
+pub use affine::Affine;
+pub use call::Call;
+pub use known::Known;
+pub use windows::Windows;
+
+/// What the import of one model keeps from node to node.
+pub struct Importer {
+    /// The version of the default operator set.
+    pub opset: i64,
+    pub known: Known,
+    pub windows: Windows,
+    /// The If nodes that failed to become a run-time branch. Trying them again at each level of
+    /// nesting would take exponential time.
+    pub unlike_branches: HashSet<*const Node>,
+    /// The named values of each open graph, outermost first.
+    scopes: Vec<HashMap<Name, Value>>,
+}
+
+/// Imports the outermost graph. An input that is not among `inputs` has an initializer.
+pub fn specialize(graph: &Graph, opset: i64, inputs: Vec<(Name, Tensor)>) -> Result<Specialized> {
+    let mut b = Builder::new();
+    let mut known = Known::default();
+    let mut arguments = Vec::new();
+    for (name, tensor) in inputs {
+        let value = b.input(&name, tensor.ty().clone())?;
+        known.supply(value, name.clone(), tensor);
+        arguments.push((name, value));
+    }
+    let (windows, unlike_branches, scopes) = Default::default();
+    let mut importer = Importer { opset, known, windows, unlike_branches, scopes };
+    let outputs = importer.graph(&mut b, graph, arguments)?;
+    importer.windows.check()?;
+    let graph = b.finish(graph.outputs.iter().cloned().zip(outputs))?;
+    Ok(Specialized { graph, pinned: importer.known.pinned() })
+}
+
+impl Importer {
+    /// Runs `import`. If that fails, forgets the inputs that it pinned and the windows it opened.
+    pub fn attempt<T>(&mut self, import: impl FnOnce(&mut Importer) -> Result<T>) -> Result<T> {
+        let (pins, windows) = (self.known.mark(), self.windows.mark());
+        import(self).inspect_err(|_| {
+            self.known.forget_since(pins);
+            self.windows.forget_since(windows);
+        })
+    }
+
+    /// Adds the nodes of a loop's body or of a branch, and gives its outputs.
+    pub fn subgraph(
+        &mut self,
+        b: &mut Builder,
+        graph: &Graph,
+        arguments: &[Value],
+    ) -> Result<Vec<Value>> {
+        let (expected, found) = (arguments.len(), graph.inputs.len());
+        ensure!(expected == found, "expected a nested graph with {expected} inputs, found {found}");
+        self.graph(b, graph, graph.inputs.iter().cloned().zip(arguments.iter().copied()).collect())
+    }
+
+    fn graph(
+        &mut self,
+        b: &mut Builder,
+        graph: &Graph,
+        arguments: Vec<(Name, Value)>,
+    ) -> Result<Vec<Value>> {
+        self.scopes.push(HashMap::new());
+        let outputs = self.graph_in_scope(b, graph, arguments);
+        self.scopes.pop();
+        outputs
+    }
+
+    fn graph_in_scope(
+        &mut self,
+        b: &mut Builder,
+        graph: &Graph,
+        arguments: Vec<(Name, Value)>,
+    ) -> Result<Vec<Value>> {
+        let supplied: HashSet<&Name> = arguments.iter().map(|(name, _)| name).collect();
+        for (name, tensor) in graph.initializers.iter().filter(|(name, _)| !supplied.contains(name))
+        {
+            b.set_name(name.clone());
+            self.define(name, b.constant(tensor.clone()))?;
+        }
+        for (name, value) in &arguments {
+            self.define(name, *value)?;
+        }
+        for node in &graph.nodes {
+            self.node(b, node).map_err(|error| error.at_node(&node.op, &node.name))?;
+        }
+        graph.outputs.iter().map(|name| self.lookup("output", name)).collect()
+    }
+
+    fn node(&mut self, b: &mut Builder, node: &Node) -> Result<()> {
+        let lookup =
+            |name: &Name| (!name.is_empty()).then(|| self.lookup("input", name)).transpose();
+        let inputs = node.inputs.iter().map(lookup).collect::<Result<_>>()?;
+        b.set_name(node.name.clone());
+        let mut call = Call::new(self, node, inputs);
+        let results = node.rule.apply(b, &mut call)?;
+        call.check_all_was_read()?;
+
+        for (position, name) in node.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty())
+        {
+            let count = results.len();
+            ensure!(position < count, "output {name:?} is not supported: expected at most {count}");
+            let result = self.known.fold_shape_arithmetic(b, results[position])?;
+            self.define(name, result)?;
+        }
+        Ok(())
+    }
+
+    fn define(&mut self, name: &Name, value: Value) -> Result<()> {
+        let scope = self.scopes.last_mut().expect("a graph is open");
+        ensure!(scope.insert(name.clone(), value).is_none(), "{name:?} is defined twice");
+        Ok(())
+    }
+
+    fn lookup(&self, role: &str, name: &Name) -> Result<Value> {
+        let found = self.scopes.iter().rev().find_map(|scope| scope.get(name).copied());
+        found.ok_or_else(|| invalid!("{role} {name:?} is no input, initializer or earlier result"))
+    }
+}

@@ -1,0 +1,61 @@
+//! A loaded model, and its specialisation for one set of inputs.
+
+use std::path::Path;
+
+use prost::bytes::Bytes;
+use rlx_ir::{Graph, Name, Tensor};
+
+use crate::signature::match_inputs;
+use crate::{Error, Input, Output, Result, file, import};
+
+/// An ONNX model with its weights in memory. The graphs made from it share those weights.
+#[derive(Debug)]
+pub struct Model {
+    pub(crate) opset: i64,
+    pub(crate) graph: file::Graph,
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) outputs: Vec<Output>,
+}
+
+/// A model as a graph with static shapes.
+#[derive(Clone, Debug)]
+pub struct Specialized {
+    /// Takes the supplied inputs, pinned or not, in the model's order and under their names.
+    pub graph: Graph,
+    /// The inputs whose values shaped the graph, in the model's order. The graph is right for any
+    /// inputs that have the same types, and the same values in these.
+    pub pinned: Vec<Name>,
+}
+
+impl Model {
+    /// Reads a file, and any external data that it names under its own folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Model> {
+        let path = path.as_ref();
+        let unreadable = |cause| Error::Read { path: path.into(), cause };
+        let bytes = std::fs::read(path).map_err(unreadable)?;
+        file::read(bytes.into(), Some(&file::Folder::of(path).map_err(unreadable)?))
+    }
+
+    /// Reads a model that has no external data.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Model> {
+        file::read(Bytes::copy_from_slice(bytes), None)
+    }
+
+    /// The declared inputs, in order.
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    /// The declared outputs, in order.
+    pub fn outputs(&self) -> &[Output] {
+        &self.outputs
+    }
+
+    /// The graph for inputs like these, which may come in any order.
+    ///
+    /// Their types fix every size. The value of a small input is read only where a shape, an axis,
+    /// a trip count or a choice between unlike branches needs it: see [`Specialized::pinned`].
+    pub fn specialize(&self, inputs: &[(&str, &Tensor)]) -> Result<Specialized> {
+        import::specialize(&self.graph, self.opset, match_inputs(&self.inputs, inputs)?)
+    }
+}

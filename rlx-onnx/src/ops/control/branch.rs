@@ -1,0 +1,39 @@
+//! If: a run-time branch where both sides have the same types, and the chosen side otherwise.
+
+use rlx_ir::{Builder, Value};
+
+use super::as_condition;
+use crate::Result;
+use crate::file::Graph;
+use crate::import::{Call, Importer};
+
+pub fn branch(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
+    let condition = as_condition(b, call.input(0)?)?;
+    let branches: [&Graph; 2] = [call.required("then_branch")?, call.required("else_branch")?];
+    let (importer, node) = (&mut *call.importer, std::ptr::from_ref(call.node));
+    if !importer.known.is_knowable(b, condition) {
+        return both(b, importer, condition, branches);
+    }
+    if importer.known.constant(b, condition)?.is_none() && !importer.unlike_branches.contains(&node)
+    {
+        // A failure is no error yet: the other side may be meant for inputs of other shapes.
+        if let Ok(results) = importer.attempt(|importer| both(b, importer, condition, branches)) {
+            return Ok(results);
+        }
+        importer.unlike_branches.insert(node);
+    }
+    let holds = importer.known.require(b, condition, "the condition")?.to_i64() == [1];
+    importer.subgraph(b, branches[usize::from(!holds)], &[])
+}
+
+fn both(
+    b: &mut Builder,
+    importer: &mut Importer,
+    condition: Value,
+    branches: [&Graph; 2],
+) -> Result<Vec<Value>> {
+    // The builder runs one closure after the other, which the borrow checker cannot see.
+    let importer = std::cell::RefCell::new(importer);
+    let import = |b: &mut Builder, graph| importer.borrow_mut().subgraph(b, graph, &[]);
+    b.try_if(condition, |b| import(b, branches[0]), |b| import(b, branches[1]))
+}

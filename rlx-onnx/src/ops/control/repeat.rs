@@ -1,0 +1,232 @@
+//! Loop: a scan if the number of steps can be known, and a while loop otherwise.
+//!
+//! The body is imported once, as a closed graph, and then copied into whichever form it takes.
+
+use std::sync::Arc;
+
+use rlx_ir::{
+    BinaryOp, Builder, CompareOp, DType, Direction, Graph, Op, ScanOutputs, TensorType, Value,
+};
+
+use super::as_condition;
+use super::body::Body;
+use crate::Result;
+use crate::error::{ensure, invalid};
+use crate::import::Call;
+use crate::ops::numbers::{Numbers, as_scalar};
+
+/// How many steps the importer will run to learn a loop's length: about a second's work.
+const MOST_COUNTED_STEPS: usize = 1 << 20;
+
+/// A Loop node's operands, and one step of it.
+struct Loop {
+    /// The most steps, an i64 scalar.
+    limit: Option<Value>,
+    /// Whether the first step runs.
+    starts: Value,
+    /// The first state: the step's number, then the node's carries.
+    initial: Vec<Value>,
+    /// Takes `captures` and a state. Gives the next state, whether to go on, and per-step outputs.
+    step: Arc<Graph>,
+    captures: Vec<Value>,
+    /// Whether the body never ends the loop.
+    always_goes_on: bool,
+}
+
+/// What one step gives.
+struct Step {
+    state: Vec<Value>,
+    goes_on: Value,
+    per_step: Vec<Value>,
+}
+
+pub fn repeat(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
+    let mark = call.importer.windows.mark();
+    let carries = call.inputs_from(2)?;
+    let is_stacking = call.node.outputs.iter().skip(carries.len()).any(|name| !name.is_empty());
+    let repeat = Loop::import(b, call, &carries, is_stacking)?;
+
+    let mut length = repeat.stated_length(b, call)?;
+    if length.is_none() && is_stacking {
+        let explain = |error| invalid!("the loop has per-step outputs: {error}");
+        length = Some(repeat.counted_length(b, call).map_err(explain)?);
+    }
+    let has_windows = call.importer.windows.any_since(mark);
+    if length.is_none() && has_windows {
+        // Without a length the windows may still fit, and their check says so if they do not.
+        length = repeat.counted_length(b, call).ok();
+    }
+    let most_steps = match length {
+        None if has_windows => repeat.known_limit(b, call)?,
+        _ => length,
+    };
+    call.importer.windows.close_loop(mark, most_steps.unwrap_or(usize::MAX));
+
+    match length {
+        Some(length) => repeat.as_scan(b, length),
+        None => {
+            let everything: Vec<usize> = (0..repeat.initial.len()).collect();
+            Ok(repeat.as_while(b, repeat.limit, &everything)?.split_off(1))
+        }
+    }
+}
+
+impl Loop {
+    fn import(
+        b: &mut Builder,
+        call: &mut Call,
+        carries: &[Value],
+        is_stacking: bool,
+    ) -> Result<Loop> {
+        let body =
+            Body { graph: call.required("body")?, first_carry_input: 2, first_carry_output: 1 };
+        let limit = call.optional_input(0).map(|limit| as_limit(b, limit)).transpose()?;
+        let holds = b.scalar(DType::Bool, 1.0);
+        let starts = call.optional_input(1).unwrap_or(holds);
+        let (condition_type, starts) = (b.ty(starts).clone(), as_condition(b, starts)?);
+        let initial = [&[b.scalar(DType::I64, 0.0)], carries].concat();
+
+        let mark = call.importer.windows.mark();
+        let mut always_goes_on = false;
+        let template = b.try_scan(1, Direction::Forward, &initial, &[], |b, state, _| {
+            // A step runs only if the condition held.
+            let held = b.full(condition_type, 1.0)?;
+            let arguments = [&[state[0], held], &state[1..]].concat();
+            let mut outputs = body.import(b, call, carries, &arguments)?;
+            let goes_on = as_condition(b, outputs.per_step[0])?;
+            outputs.per_step[0] = goes_on;
+            let next_number = b.with(BinaryOp::Add, state[0], 1.0)?;
+            outputs.carries.insert(0, next_number);
+
+            let importer = &mut *call.importer;
+            let known = &mut importer.known;
+            importer.windows.follow_carry(b, known, mark, [initial[0], state[0], next_number])?;
+            let answer = match is_stacking && known.is_knowable(b, goes_on) {
+                true => Some(known.require(b, goes_on, "the condition")?),
+                false => known.constant(b, goes_on)?,
+            };
+            always_goes_on = answer.is_some_and(|answer| answer.to_i64() == [1]);
+            Result::Ok(outputs)
+        })?;
+        ensure!(
+            limit.is_some() || !always_goes_on || !is_true(b, call, starts)?,
+            "expected a trip count or a condition that can fail, found a loop that never ends"
+        );
+
+        let node = b.producer(template.carries[0]).expect("the scan was just added");
+        let Op::Scan(scan) = &node.op else { unreachable!("a scan defines its results") };
+        let (step, captures) = (scan.body.clone(), scan.inputs(&node.operands).constants);
+        Ok(Loop { limit, starts, initial, step, captures, always_goes_on })
+    }
+
+    /// The trip count, if there is one and it can be known.
+    fn known_limit(&self, b: &Builder, call: &mut Call) -> Result<Option<usize>> {
+        let known = &mut call.importer.known;
+        let Some(limit) = self.limit.filter(|&limit| known.is_knowable(b, limit)) else {
+            return Ok(None);
+        };
+        Ok(Some(known.require(b, limit, "the trip count")?.to_i64()[0].max(0) as usize))
+    }
+
+    /// The number of steps, if the trip count and the first condition settle it.
+    fn stated_length(&self, b: &Builder, call: &mut Call) -> Result<Option<usize>> {
+        if !self.always_goes_on || !call.importer.known.is_knowable(b, self.starts) {
+            return Ok(None);
+        }
+        let Some(limit) = self.known_limit(b, call)? else { return Ok(None) };
+        Ok(Some(if is_true(b, call, self.starts)? { limit } else { 0 }))
+    }
+
+    /// The number of steps, found by running the part of the loop that decides it.
+    fn counted_length(&self, b: &mut Builder, call: &mut Call) -> Result<usize> {
+        let cap = b.scalar(DType::I64, (MOST_COUNTED_STEPS + 1) as f64);
+        let limit = b.min(self.limit.unwrap_or(cap), cap)?;
+        let count = self.as_while(b, Some(limit), &self.deciding_state())?[0];
+        let count =
+            call.importer.known.require(b, count, "the number of steps")?.to_i64()[0] as usize;
+        ensure!(
+            count <= MOST_COUNTED_STEPS,
+            "expected its condition to fail within {MOST_COUNTED_STEPS} steps, found that it goes on"
+        );
+        Ok(count)
+    }
+
+    /// The places in the state of the step's number and of all that the condition depends on.
+    fn deciding_state(&self) -> Vec<usize> {
+        let (size, outputs) = (self.initial.len(), self.step.output_values());
+        let mut is_needed = vec![false; self.step.value_count()];
+        let mut pending = vec![outputs[0], outputs[size]];
+        while let Some(value) = pending.pop() {
+            if std::mem::replace(&mut is_needed[value.index()], true) {
+                continue;
+            }
+            match (self.step.producer(value), value.index().checked_sub(self.captures.len())) {
+                (Some(node), _) => pending.extend(&node.operands),
+                (None, Some(place)) => pending.push(outputs[place]),
+                (None, None) => {}
+            }
+        }
+        (0..size).filter(|place| is_needed[self.captures.len() + place]).collect()
+    }
+
+    fn step(&self, b: &mut Builder, state: &[Value]) -> rlx_ir::Result<Step> {
+        let mut results = b.inline(&self.step, &[&self.captures, state].concat())?;
+        let rest = results.split_off(state.len());
+        Ok(Step { state: results, goes_on: rest[0], per_step: rest[1..].into() })
+    }
+
+    /// The node's results. The step's number is a per-step input, so that it forms no cycle.
+    fn as_scan(&self, b: &mut Builder, length: usize) -> Result<Vec<Value>> {
+        let numbers = b.iota(TensorType::new(DType::I64, [length]), 0)?;
+        let step = |b: &mut Builder, carries: &[Value], number: &[Value]| {
+            let Step { state, per_step, .. } = self.step(b, &[number, carries].concat())?;
+            Ok(ScanOutputs { carries: state[1..].into(), per_step })
+        };
+        Ok(b.scan(&self.initial[1..], &[numbers], step)?.flatten())
+    }
+
+    /// The last values of these places in the state. They depend on no others, and include place 0.
+    fn as_while(
+        &self,
+        b: &mut Builder,
+        limit: Option<Value>,
+        places: &[usize],
+    ) -> Result<Vec<Value>> {
+        let carried = |state: &[Value], goes_on| {
+            places.iter().map(|&place| state[place]).chain([goes_on]).collect::<Vec<_>>()
+        };
+        let condition = |b: &mut Builder, carries: &[Value]| {
+            let goes_on = carries[places.len()];
+            let Some(limit) = limit else { return Ok(goes_on) };
+            let is_within = b.compare(CompareOp::Lt, carries[0], limit)?;
+            b.binary(BinaryOp::And, goes_on, is_within)
+        };
+        let body = |b: &mut Builder, carries: &[Value]| {
+            let mut state = self.initial.clone();
+            for (&place, &carry) in places.iter().zip(carries) {
+                state[place] = carry;
+            }
+            let next = self.step(b, &state)?;
+            Ok(carried(&next.state, next.goes_on))
+        };
+        let mut last = b.while_loop(&carried(&self.initial, self.starts), condition, body)?;
+        last.truncate(places.len());
+        Ok(last)
+    }
+}
+
+fn as_limit(b: &mut Builder, limit: Value) -> Result<Value> {
+    ensure!(
+        b.dtype(limit) == DType::I64,
+        "expected an i64 as the trip count, found {}",
+        b.ty(limit)
+    );
+    as_scalar(b, limit, "the trip count")
+}
+
+/// Whether a condition is known to hold, pinning inputs to find out.
+fn is_true(b: &Builder, call: &mut Call, condition: Value) -> Result<bool> {
+    let known = &mut call.importer.known;
+    Ok(known.is_knowable(b, condition)
+        && known.require(b, condition, "the condition")?.to_i64() == [1])
+}

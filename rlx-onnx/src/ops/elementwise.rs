@@ -1,0 +1,240 @@
+//! The elementwise ops that are not one primitive, activations apart.
+
+use std::f64::consts::LN_2;
+
+use rlx_ir::BinaryOp::{self, Add, Max, Min, Xor};
+use rlx_ir::CompareOp::{Eq, Gt, Lt, Ne};
+use rlx_ir::UnaryOp::{Abs, Expm1, Log1p, Sign};
+use rlx_ir::{Builder, DType, Op, TensorType, Value};
+
+use super::numbers::{Numbers, as_scalar, check_float, of_floats};
+use crate::Result;
+use crate::error::ensure;
+use crate::import::Call;
+
+/// From here on `exp(-x)` is lost beside `exp(x)`, even in f64.
+const ONE_SIDED: f64 = 20.0;
+
+/// From here on 1 is lost beside `x * x`, even in f64.
+const HUGE: f64 = (1 << 28) as f64;
+
+pub fn cast(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let dtype = call.dtype("to", None)?;
+    convert(b, call, dtype)
+}
+
+pub fn cast_like(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let dtype = b.dtype(call.input(1)?);
+    convert(b, call, dtype)
+}
+
+fn convert(b: &mut Builder, call: &mut Call, dtype: DType) -> Result<Value> {
+    // Both apply to 8-bit floats alone.
+    call.irrelevant("saturate");
+    call.irrelevant("round_mode");
+    Ok(b.convert(call.input(0)?, dtype)?)
+}
+
+pub fn bit_cast(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    Ok(b.apply(Op::Bitcast(call.dtype("to", None)?), &[call.input(0)?])?)
+}
+
+pub fn bit_shift(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    call.required::<&str>("direction")?;
+    let directions = [("LEFT", BinaryOp::ShiftLeft), ("RIGHT", BinaryOp::ShiftRight)];
+    Ok(b.binary(call.choice("direction", &directions)?, call.input(0)?, call.input(1)?)?)
+}
+
+pub fn select(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let [condition, if_true, if_false] = call.inputs()?;
+    Ok(b.select(condition, if_true, if_false)?)
+}
+
+pub fn clip(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let mut x = call.input(0)?;
+    for (position, name, op) in [(1, "min", Max), (2, "max", Min)] {
+        if let Some(bound) = call.optional_input(position) {
+            let bound = as_scalar(b, bound, name)?;
+            x = b.binary(op, x, bound)?;
+        } else if let Some(bound) = call.optional(name)? {
+            x = b.with(op, x, bound)?;
+        }
+    }
+    Ok(x)
+}
+
+/// Sum, Max and Min, of any number of inputs.
+pub fn variadic(b: &mut Builder, call: &mut Call, op: BinaryOp) -> Result<Value> {
+    let first = call.input(0)?;
+    Ok(call.inputs_from(1)?.into_iter().try_fold(first, |all, next| b.binary(op, all, next))?)
+}
+
+pub fn mean(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let sum = variadic(b, call, Add)?;
+    b.with(BinaryOp::Div, sum, call.node.inputs.len() as f64)
+}
+
+pub fn modulo(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let [dividend, divisor] = call.inputs()?;
+    let remainder = b.binary(BinaryOp::Rem, dividend, divisor)?;
+    let dtype = b.dtype(remainder);
+    if call.flag("fmod", false)? || !(dtype.is_signed() || dtype.is_float()) {
+        return Ok(remainder);
+    }
+    // The result takes the sign of the divisor, even where it is a float zero.
+    let negative_divisor = b.test(Lt, divisor, 0.0)?;
+    let negative_remainder = b.test(Lt, remainder, 0.0)?;
+    let signs_differ = b.binary(Xor, negative_divisor, negative_remainder)?;
+    let shifted = b.add(remainder, divisor)?;
+    let floored = b.select(signs_differ, shifted, remainder)?;
+    let (minus_zero, zero) = (b.scalar(dtype, -0.0), b.scalar(dtype, 0.0));
+    let signed_zero = b.select(negative_divisor, minus_zero, zero)?;
+    let divides = b.test(Eq, remainder, 0.0)?;
+    Ok(b.select(divides, signed_zero, floored)?)
+}
+
+pub fn pow(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let [base, exponent] = call.inputs()?;
+    let dtype = b.dtype(base);
+    let common = match (dtype, b.dtype(exponent)) {
+        (left, right) if left == right => left,
+        (left, right) if !left.is_float() && !right.is_float() => DType::I64,
+        (left, right) if !left.is_float() || left == DType::F64 || right == DType::F64 => {
+            DType::F64
+        }
+        _ => DType::F32,
+    };
+    let (base, exponent) = (b.convert(base, common)?, b.convert(exponent, common)?);
+    let power = b.binary(BinaryOp::Pow, base, exponent)?;
+    Ok(b.convert(power, dtype)?)
+}
+
+pub fn reciprocal(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let x = call.input(0)?;
+    let one = b.like(x, 1.0);
+    Ok(b.div(one, x)?)
+}
+
+pub fn is_nan(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let x = call.input(0)?;
+    Ok(b.compare(Ne, x, x)?)
+}
+
+pub fn is_inf(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let x = call.input(0)?;
+    check_float(b, x)?;
+    match (call.flag("detect_negative", true)?, call.flag("detect_positive", true)?) {
+        (true, true) => {
+            let magnitude = b.unary(Abs, x)?;
+            b.test(Eq, magnitude, f64::INFINITY)
+        }
+        (true, false) => b.test(Eq, x, f64::NEG_INFINITY),
+        (false, true) => b.test(Eq, x, f64::INFINITY),
+        (false, false) => Ok(b.full(TensorType::new(DType::Bool, b.shape(x)), 0.0)?),
+    }
+}
+
+/// Outside training, it keeps every element.
+pub fn dropout(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
+    let x = call.input(0)?;
+    call.optional_input(1);
+    call.irrelevant("ratio");
+    call.irrelevant("seed");
+    if call.optional_input(2).is_some() {
+        let is_training = call.known_int(b, 2, "the training mode")? != 0;
+        ensure!(!is_training, "expected inference, found that training_mode is true");
+    }
+    let dtype = if call.opset() < 10 { b.dtype(x) } else { DType::Bool };
+    Ok(vec![x, b.full(TensorType::new(dtype, b.shape(x)), 1.0)?])
+}
+
+pub fn tan(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    of_floats(b, call.input(0)?, |b, x| {
+        let (sine, cosine) = (b.sin(x)?, b.cos(x)?);
+        Ok(b.div(sine, cosine)?)
+    })
+}
+
+pub fn cosh(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    of_floats(b, call.input(0)?, |b, x| {
+        let negated = b.neg(x)?;
+        let (rising, falling) = (half_exp(b, x)?, half_exp(b, negated)?);
+        Ok(b.add(rising, falling)?)
+    })
+}
+
+/// `(t + t / (t + 1)) / 2` with `t = expm1(|x|)`, which does not cancel near 0.
+pub fn sinh(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    odd(b, call, |b, x| {
+        let excess = b.unary(Expm1, x)?;
+        let exponential = b.with(Add, excess, 1.0)?;
+        let ratio = b.div(excess, exponential)?;
+        let twice = b.add(excess, ratio)?;
+        let (near, far) = (b.scale(twice, 0.5)?, half_exp(b, x)?);
+        let is_far = b.test(Gt, x, ONE_SIDED)?;
+        Ok(b.select(is_far, far, near)?)
+    })
+}
+
+/// `log1p(x + x^2 / (1 + sqrt(1 + x^2)))`
+pub fn asinh(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    odd(b, call, |b, x| {
+        let square = b.mul(x, x)?;
+        let radicand = b.with(Add, square, 1.0)?;
+        let root = b.sqrt(radicand)?;
+        let denominator = b.with(Add, root, 1.0)?;
+        let root_less_one = b.div(square, denominator)?;
+        let excess = b.add(x, root_less_one)?;
+        log1p_unless_huge(b, x, excess)
+    })
+}
+
+/// `log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))`
+pub fn acosh(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    of_floats(b, call.input(0)?, |b, x| {
+        let (below, above) = (b.with(Add, x, -1.0)?, b.with(Add, x, 1.0)?);
+        let (root_below, root_above) = (b.sqrt(below)?, b.sqrt(above)?);
+        let root = b.mul(root_below, root_above)?;
+        let excess = b.add(below, root)?;
+        log1p_unless_huge(b, x, excess)
+    })
+}
+
+/// `(log1p(x) - log1p(-x)) / 2`
+pub fn atanh(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    of_floats(b, call.input(0)?, |b, x| {
+        let negated = b.neg(x)?;
+        let (rising, falling) = (b.unary(Log1p, x)?, b.unary(Log1p, negated)?);
+        let twice = b.sub(rising, falling)?;
+        b.scale(twice, 0.5)
+    })
+}
+
+/// Extends `formula` from the magnitudes to all floats by `f(-x) = -f(x)`.
+fn odd(
+    b: &mut Builder,
+    call: &mut Call,
+    formula: fn(&mut Builder, Value) -> Result<Value>,
+) -> Result<Value> {
+    of_floats(b, call.input(0)?, |b, x| {
+        let (sign, magnitude) = (b.unary(Sign, x)?, b.unary(Abs, x)?);
+        let result = formula(b, magnitude)?;
+        Ok(b.mul(sign, result)?)
+    })
+}
+
+/// `exp(x) / 2`, as a product of roots so that it is finite wherever the true value is.
+fn half_exp(b: &mut Builder, x: Value) -> Result<Value> {
+    let half = b.scale(x, 0.5)?;
+    let root = b.exp(half)?;
+    let half_root = b.scale(root, 0.5)?;
+    Ok(b.mul(half_root, root)?)
+}
+
+/// `log1p(excess)`, or its limit `log(2 x)` where `excess` may have overflowed.
+fn log1p_unless_huge(b: &mut Builder, x: Value, excess: Value) -> Result<Value> {
+    let logarithm = b.log(x)?;
+    let (near, far) = (b.unary(Log1p, excess)?, b.with(Add, logarithm, LN_2)?);
+    let is_huge = b.test(Gt, x, HUGE)?;
+    Ok(b.select(is_huge, far, near)?)
+}

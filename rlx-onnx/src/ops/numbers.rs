@@ -1,0 +1,97 @@
+//! Arithmetic between a tensor and a plain number, which takes the tensor's element type.
+
+use rlx_ir::{BinaryOp, Builder, CompareOp, DType, Value};
+
+use crate::Result;
+use crate::error::ensure;
+
+/// Builder methods for the formulas of composite ops.
+pub trait Numbers {
+    /// A scalar with the element type of `x`.
+    fn like(&mut self, x: Value, number: f64) -> Value;
+
+    /// `x op number`
+    fn with(&mut self, op: BinaryOp, x: Value, number: f64) -> Result<Value>;
+
+    /// `x * factor`, which adds no node for a factor of 1.
+    fn scale(&mut self, x: Value, factor: f64) -> Result<Value>;
+
+    /// `x op number`, as bools.
+    fn test(&mut self, op: CompareOp, x: Value, number: f64) -> Result<Value>;
+
+    /// `x` held between two numbers.
+    fn clamp(&mut self, x: Value, least: f64, most: f64) -> Result<Value>;
+
+    /// Applies `formula` to `x`, in f32 if `x` is a 16-bit float, so that it rounds only once.
+    fn widened(
+        &mut self,
+        x: Value,
+        formula: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+    ) -> Result<Value>;
+}
+
+impl Numbers for Builder {
+    fn like(&mut self, x: Value, number: f64) -> Value {
+        self.scalar(self.dtype(x), number)
+    }
+
+    fn with(&mut self, op: BinaryOp, x: Value, number: f64) -> Result<Value> {
+        let number = self.like(x, number);
+        Ok(self.binary(op, x, number)?)
+    }
+
+    fn scale(&mut self, x: Value, factor: f64) -> Result<Value> {
+        let dtype = self.dtype(x);
+        let is_exact = dtype.is_float() || factor.fract() == 0.0;
+        ensure!(is_exact, "expected a whole factor for {dtype}, found {factor}");
+        if factor == 1.0 { Ok(x) } else { self.with(BinaryOp::Mul, x, factor) }
+    }
+
+    fn test(&mut self, op: CompareOp, x: Value, number: f64) -> Result<Value> {
+        let number = self.like(x, number);
+        Ok(self.compare(op, x, number)?)
+    }
+
+    fn clamp(&mut self, x: Value, least: f64, most: f64) -> Result<Value> {
+        let raised = self.with(BinaryOp::Max, x, least)?;
+        self.with(BinaryOp::Min, raised, most)
+    }
+
+    fn widened(
+        &mut self,
+        x: Value,
+        formula: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let dtype = self.dtype(x);
+        let wide = self.convert(x, working_type(dtype))?;
+        let result = formula(self, wide)?;
+        Ok(self.convert(result, dtype)?)
+    }
+}
+
+/// The type in which a formula over elements of this type is computed.
+pub fn working_type(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
+/// Refuses anything but floats.
+pub fn check_float(b: &Builder, x: Value) -> Result<()> {
+    ensure!(b.dtype(x).is_float(), "expected floats, found {}", b.ty(x));
+    Ok(())
+}
+
+/// Applies `formula` to `x`, which must be a float, as [`Numbers::widened`] does.
+pub fn of_floats(
+    b: &mut Builder,
+    x: Value,
+    formula: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+) -> Result<Value> {
+    check_float(b, x)?;
+    b.widened(x, formula)
+}
+
+/// `x` without its axes, which must hold one element. `what` names it in the error.
+pub fn as_scalar(b: &mut Builder, x: Value, what: &str) -> Result<Value> {
+    ensure!(b.ty(x).elements() == 1, "expected one element as {what}, found {}", b.ty(x));
+    Ok(b.reshape(x, &[])?)
+}
