@@ -1,0 +1,395 @@
+//! Every expression and access, for every type and width, with its operands in every place.
+
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rlx_ir::{CompareOp, DType};
+use rlx_kernel::ir::Scalar::{self, Bool, F32, F64, I32, I64, U32, U64};
+use rlx_kernel::ir::{Access, Array, Binary, Control, Expr, KernelBuilder, Type, Unary, Val};
+
+use super::{access, any_nan, available, check, load, magnitude, to_bytes, widest};
+use crate::x86::{Isa, supports, supports_access};
+
+const FLOATS: [Scalar; 2] = [F32, F64];
+const INTEGERS: [Scalar; 4] = [I32, U32, I64, U64];
+const NUMBERS: [Scalar; 6] = [I32, U32, I64, U64, F32, F64];
+const BITS: [Scalar; 5] = [Bool, I32, U32, I64, U64];
+const ALL: [Scalar; 7] = [Bool, I32, U32, I64, U64, F32, F64];
+const RELATIONS: [CompareOp; 6] = {
+    use CompareOp::*;
+    [Eq, Ne, Lt, Le, Gt, Ge]
+};
+
+/// The number of elements that each case runs on.
+const LEN: usize = 32;
+
+/// Draws the bits of an operand.
+type Domain = fn(&mut SmallRng, Scalar) -> u64;
+
+fn anything(rng: &mut SmallRng, scalar: Scalar) -> u64 {
+    let floats = [0.0, -0.0, 1.0, -1.5, 2.5, 1e-40, 65520.0, 3e38, f64::INFINITY, f64::NAN];
+    let integers = [0, 1, 2, 8, -1, -7, 127, 128, 1 << 31, (1 << 31) - 1, i64::MIN, i64::MAX];
+    match (scalar, rng.random_range(0..4)) {
+        (Bool, _) => rng.random_range(0..2),
+        (_, 0) => cut(scalar, rng.random()),
+        (F32 | F64, 1) => number(scalar, rng.random_range(-9.0..9.0)),
+        (F32 | F64, _) => number(scalar, *floats.choose(rng).unwrap()),
+        _ => cut(scalar, *integers.choose(rng).unwrap() as u64),
+    }
+}
+
+fn divisor(rng: &mut SmallRng, scalar: Scalar) -> u64 {
+    let traps = |bits: &u64| *bits == 0 || *bits == cut(scalar, u64::MAX);
+    std::iter::repeat_with(|| anything(rng, scalar)).find(|bits| !traps(bits)).unwrap()
+}
+
+fn shift_count(rng: &mut SmallRng, scalar: Scalar) -> u64 {
+    rng.random_range(0..8 * scalar.size() as u64)
+}
+
+/// Small enough for sums and products to be exact in any order. Mostly true, as a bool.
+fn small(rng: &mut SmallRng, scalar: Scalar) -> u64 {
+    match scalar {
+        Bool => rng.random_ratio(15, 16).into(),
+        _ => number(scalar, *[-2.0, -1.0, 1.0, 2.0].choose(rng).unwrap()),
+    }
+}
+
+fn small_or_nan(rng: &mut SmallRng, scalar: Scalar) -> u64 {
+    match scalar {
+        F32 | F64 if rng.random_ratio(1, 24) => number(scalar, f64::NAN),
+        _ => number(scalar, rng.random_range(-200.0..200.0)),
+    }
+}
+
+fn number(scalar: Scalar, value: f64) -> u64 {
+    match scalar {
+        F32 => (value as f32).to_bits().into(),
+        F64 => value.to_bits(),
+        _ => cut(scalar, value as i64 as u64),
+    }
+}
+
+fn cut(scalar: Scalar, bits: u64) -> u64 {
+    bits & (u64::MAX >> (64 - 8 * scalar.size()))
+}
+
+/// Where an operand comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Register,
+    Memory,
+    Constant,
+    Broadcast,
+    /// The first operand again, if it has the same type.
+    Repeated,
+}
+
+/// Builds a result from operands, unless the instruction set lacks something that it needs.
+type Build<'a> = &'a dyn Fn(&mut Supported, &[Val], usize) -> Option<Val>;
+
+struct Supported {
+    builder: KernelBuilder,
+    isa: Isa,
+}
+
+impl AsMut<KernelBuilder> for Supported {
+    fn as_mut(&mut self) -> &mut KernelBuilder {
+        &mut self.builder
+    }
+}
+
+impl Supported {
+    fn expr(&mut self, expr: Expr, scalar: Scalar, lanes: usize) -> Option<Val> {
+        let ty = Type { scalar, lanes };
+        let operands: Vec<Type> = expr.operands().iter().map(|&v| self.builder.ty(v)).collect();
+        supports(self.isa, &expr, ty, &operands).then(|| self.builder.expr(expr, ty))
+    }
+}
+
+/// Checks what `build` makes at each width that `lanes` allows, and says on how many it ran.
+fn sweep(operands: &[(Scalar, Domain)], result: Scalar, least_lanes: usize, build: Build<'_>) {
+    let mut ran = false;
+    for isa in available() {
+        let scalars = operands.iter().map(|operand| operand.0).chain([result]);
+        let most_lanes = scalars.map(|scalar| widest(isa, scalar).lanes).min().unwrap();
+        for lanes in [1, 2, 4, 8, 16].into_iter().filter(|n| (least_lanes..=most_lanes).contains(n))
+        {
+            ran |= case(isa, lanes, operands, result, build).is_some();
+        }
+    }
+    assert!(ran || !available().contains(&Isa::Avx512), "nothing was supported");
+}
+
+fn case(
+    isa: Isa,
+    lanes: usize,
+    operands: &[(Scalar, Domain)],
+    result: Scalar,
+    build: Build<'_>,
+) -> Option<()> {
+    let mut rng = SmallRng::seed_from_u64(lanes as u64);
+    let mut this = Supported { builder: KernelBuilder::new(I64), isa };
+    // As these count as written, their loads are not shared.
+    let inputs: Vec<Array> =
+        operands.iter().map(|o| this.builder.argument(o.0.dtype(), true)).collect();
+    let output = this.builder.argument(result.dtype(), true);
+    let marker = this.builder.scratch(DType::I64, 1);
+    let mut layouts = vec![vec![Place::Register; operands.len()]; 2];
+    layouts.push(vec![Place::Memory; operands.len()]);
+    for position in 0..operands.len() {
+        for place in [Place::Memory, Place::Constant, Place::Broadcast, Place::Repeated] {
+            layouts.push(layouts[0].clone());
+            layouts.last_mut().unwrap()[position] = place;
+        }
+    }
+
+    let mut supported = true;
+    let [start, end, stride] = [0, LEN / lanes, lanes].map(|n| this.builder.int(I64, n as i64));
+    this.for_loop(start, end, &[], |this, step, _| {
+        let position = Some(this.builder.binary(Binary::Mul, step, stride));
+        for (number, layout) in layouts.iter().enumerate() {
+            let b = &mut this.builder;
+            let types = operands.iter().map(|operand| Type { scalar: operand.0, lanes });
+            let from = |input: usize| access(inputs[input], position, 0);
+            let mut values: Vec<Val> =
+                (0..).zip(types.clone()).map(|(i, ty)| load(b, ty, from(i))).collect();
+            // No load above is folded across this store.
+            b.store(access(marker, None, 0), step);
+            for (i, ty) in types.enumerate() {
+                values[i] = match layout[i] {
+                    Place::Memory => load(b, ty, from(i)),
+                    Place::Constant => b.expr(Expr::Const(operands[i].1(&mut rng, ty.scalar)), ty),
+                    Place::Broadcast if lanes > 1 => {
+                        let scalar = b.load(from(i));
+                        b.expr(Expr::Splat(scalar), ty)
+                    }
+                    Place::Repeated if operands[i] == operands[0] => values[0],
+                    _ => values[i],
+                };
+            }
+            let mut finish = |this: &mut Supported| {
+                match build(this, &values, lanes) {
+                    Some(value) => {
+                        this.builder.store(access(output, position, number * LEN), value)
+                    }
+                    None => supported = false,
+                }
+                Vec::new()
+            };
+            if number == 1 {
+                // On entry to a cold block, every operand is in a spill slot.
+                let always = this.builder.int(Type { scalar: Bool, lanes: 2 }, 1);
+                let rare = this.builder.expr(Expr::Fold(Binary::Or, always), Bool);
+                this.if_else(rare, finish, |_| Vec::new());
+            } else {
+                finish(this);
+            }
+        }
+        Vec::new()
+    });
+
+    let mut draw = |&(scalar, domain): &(Scalar, Domain)| {
+        to_bytes(scalar.dtype(), (0..LEN).map(|_| domain(&mut rng, scalar)))
+    };
+    let mut buffers: Vec<Vec<u8>> = operands.iter().map(&mut draw).collect();
+    buffers.push(vec![0; layouts.len() * LEN * result.size()]);
+    let kernel = this.builder.finish();
+    let either_zero = ["max", "min"].iter().any(|name| kernel.to_string().contains(name));
+    let canonical = |dtype: DType, bits| match magnitude(dtype, bits) {
+        0 if either_zero && dtype.is_float() => 0,
+        _ => any_nan(dtype, bits),
+    };
+    supported.then(|| check(isa, &kernel, buffers, &[], canonical))
+}
+
+fn sweep_binary(ops: &[Binary], scalars: &[Scalar], right: Domain) {
+    for &op in ops {
+        for &scalar in scalars {
+            sweep(&[(scalar, anything), (scalar, right)], scalar, 1, &|b, x, lanes| {
+                b.expr(Expr::Binary(op, x[0], x[1]), scalar, lanes)
+            });
+        }
+    }
+}
+
+#[test]
+fn unary_ops_match_the_evaluator() {
+    use Unary::*;
+    let groups: [(&[Unary], &[Scalar]); 4] = [
+        (&[Neg], &NUMBERS),
+        (&[Abs], &[I32, I64, F32, F64]),
+        (&[Not], &BITS),
+        (&[Floor, Ceil, Round, Trunc, Sqrt], &FLOATS),
+    ];
+    for (ops, scalars) in groups {
+        for (&op, &scalar) in ops.iter().flat_map(|op| scalars.iter().map(move |s| (op, s))) {
+            sweep(&[(scalar, anything)], scalar, 1, &|b, x, lanes| {
+                b.expr(Expr::Unary(op, x[0]), scalar, lanes)
+            });
+        }
+    }
+}
+
+#[test]
+fn arithmetic_matches_the_evaluator() {
+    use Binary::*;
+    sweep_binary(&[Add, Sub, Mul, Max, Min], &NUMBERS, anything);
+    sweep_binary(&[Div, PickGreater, PickLess], &FLOATS, anything);
+    sweep_binary(&[Div, Rem], &INTEGERS, divisor);
+    for scalar in FLOATS {
+        sweep(&[(scalar, anything), (scalar, small_or_nan)], scalar, 1, &|b, x, lanes| {
+            b.expr(Expr::Scale(x[0], x[1]), scalar, lanes)
+        });
+    }
+}
+
+#[test]
+fn logic_and_shifts_match_the_evaluator() {
+    sweep_binary(&[Binary::And, Binary::Or, Binary::Xor], &BITS, anything);
+    sweep_binary(&[Binary::ShiftLeft, Binary::ShiftRight], &INTEGERS, shift_count);
+}
+
+#[test]
+fn multiply_adds_fold_any_negations() {
+    for (scalar, signs) in FLOATS.into_iter().flat_map(|s| (0..8).map(move |signs| (s, signs))) {
+        sweep(&[(scalar, anything as Domain); 3], scalar, 1, &|b, x, lanes| {
+            let [p, q, r] = [0, 1, 2].map(|i| match signs >> i & 1 {
+                1 => b.builder.unary(Unary::Neg, x[i]),
+                _ => x[i],
+            });
+            b.expr(Expr::Fma(p, q, r), scalar, lanes)
+        });
+    }
+}
+
+#[test]
+fn comparisons_match_the_evaluator() {
+    for (op, scalar) in RELATIONS.into_iter().flat_map(|op| NUMBERS.map(|scalar| (op, scalar))) {
+        sweep(&[(scalar, anything as Domain); 2], Bool, 1, &|b, x, lanes| {
+            b.expr(Expr::Compare(op, x[0], x[1]), Bool, lanes)
+        });
+    }
+}
+
+#[test]
+fn a_mask_of_any_width_selects_lanes_of_any_other() {
+    for (number, scalar) in ALL.into_iter().enumerate() {
+        let data = (scalar, anything as Domain);
+        sweep(&[(Bool, anything), data, data], scalar, 1, &|b, x, lanes| {
+            b.expr(Expr::Select(x[0], x[1], x[2]), scalar, lanes)
+        });
+        for (turn, compared) in [U32, I64, F32, F64].into_iter().enumerate() {
+            let op = RELATIONS[(number + turn) % RELATIONS.len()];
+            sweep(
+                &[(compared, anything), (compared, anything), data],
+                scalar,
+                1,
+                &|b, x, lanes| {
+                    let mask = b.builder.compare(op, x[0], x[1]);
+                    let otherwise = b.builder.int(Type { scalar, lanes }, turn as i64 % 2);
+                    b.expr(Expr::Select(mask, x[2], otherwise), scalar, lanes)
+                },
+            );
+        }
+    }
+}
+
+#[test]
+fn conversions_match_the_evaluator() {
+    let fitting = |to: Scalar| -> Domain {
+        match to {
+            I32 => |rng, from| number(from, rng.random_range(-2e9..2e9)),
+            U32 => |rng, from| number(from, rng.random_range(0.0..4e9)),
+            I64 => |rng, from| number(from, rng.random_range(-9e18..9e18)),
+            _ => |rng, from| number(from, rng.random_range(0.0..18e18)),
+        }
+    };
+    for (from, to) in NUMBERS.into_iter().flat_map(|from| NUMBERS.map(|to| (from, to))) {
+        let domain = if from.is_float() && to.is_integer() { fitting(to) } else { anything };
+        sweep(&[(from, domain)], to, 1, &|b, x, lanes| b.expr(Expr::Convert(x[0]), to, lanes));
+        if from.size() == to.size() {
+            sweep(&[(from, anything)], to, 1, &|b, x, lanes| {
+                b.expr(Expr::Bitcast(x[0]), to, lanes)
+            });
+        }
+    }
+    for dtype in [DType::F16, DType::BF16] {
+        sweep(&[(F32, anything)], F32, 1, &|b, x, lanes| {
+            b.expr(Expr::Narrow(dtype, x[0]), F32, lanes)
+        });
+    }
+}
+
+#[test]
+fn lanes_can_be_taken_apart_and_put_together() {
+    for scalar in ALL {
+        sweep(&[(scalar, anything as Domain); 2], scalar, 2, &|b, x, lanes| {
+            let reversed =
+                (0..lanes).map(|n| b.expr(Expr::Extract(x[n / 3 % 2], lanes - 1 - n), scalar, 1));
+            let reversed = reversed.collect::<Option<_>>()?;
+            b.expr(Expr::Pack(reversed), scalar, lanes)
+        });
+        sweep(&[(scalar, anything)], scalar, 2, &|b, x, lanes| {
+            let constants = (0..lanes).map(|n| b.builder.int(scalar, n as i64 % 3)).collect();
+            let constants = b.expr(Expr::Pack(constants), scalar, lanes)?;
+            let last = b.expr(Expr::Extract(x[0], lanes - 1), scalar, 1)?;
+            let splat = b.expr(Expr::Splat(last), scalar, lanes)?;
+            let op = if scalar == Bool { Binary::Xor } else { Binary::Sub };
+            b.expr(Expr::Binary(op, splat, constants), scalar, lanes)
+        });
+    }
+}
+
+#[test]
+fn folds_cover_every_lane_and_no_more() {
+    use Binary::*;
+    let numbers = NUMBERS.into_iter().flat_map(|scalar| {
+        [(Add, small as Domain), (Mul, small), (Max, small_or_nan), (Min, small_or_nan)]
+            .map(|(op, domain)| (op, scalar, domain))
+    });
+    for (op, scalar, domain) in numbers.chain([(And, Bool, small as Domain), (Or, Bool, small)]) {
+        sweep(&[(scalar, domain)], scalar, 2, &|b, x, _| {
+            let x = if op == Or { b.builder.unary(Unary::Not, x[0]) } else { x[0] };
+            b.expr(Expr::Fold(op, x), scalar, 1)
+        });
+    }
+}
+
+#[test]
+fn accesses_touch_only_the_lanes_below_their_bound() {
+    for (isa, dtype) in available().into_iter().flat_map(|isa| DType::ALL.map(|dtype| (isa, dtype)))
+    {
+        let scalar = Scalar::holding(dtype);
+        for lanes in [1, 2, 4, 8, 16].into_iter().filter(|&n| n <= widest(isa, scalar).lanes) {
+            let ty = Type { scalar, lanes };
+            let mut b = KernelBuilder::new(I64);
+            let arrays = [dtype, scalar.dtype()].map(|d| [false, true].map(|w| b.argument(d, w)));
+            let params = [-3, 1, lanes as i64 - 1, 1 << 40];
+            let mut bounds = vec![None];
+            if supports_access(isa, dtype, lanes, true) {
+                bounds.extend(params.map(|_| Some(b.param())));
+                bounds.push(Some(b.int(I64, 1)));
+            }
+            for (number, bound) in bounds.into_iter().enumerate() {
+                let mask = bound.map(|bound| b.expr(Expr::LanesBelow(bound), ty.with(Bool)));
+                for (from, to) in [(0, 1), (1, 0)] {
+                    let at = |array| Access { mask, ..access(array, None, number * 20 + 1) };
+                    let value = load(&mut b, ty, at(arrays[from][0]));
+                    b.store(at(arrays[to][1]), value);
+                }
+            }
+            let kernel = b.finish();
+            let mut rng = SmallRng::seed_from_u64(1);
+            let buffers = kernel.arguments.iter().map(|argument| {
+                let element = |_| match argument.dtype {
+                    DType::Bool => rng.random_range(0..3) * 100,
+                    DType::F32 => anything(&mut rng, F32),
+                    _ => rng.random(),
+                };
+                to_bytes(argument.dtype, (0..128).map(element))
+            });
+            check(isa, &kernel, buffers.collect(), &params[..kernel.params], any_nan);
+        }
+    }
+}

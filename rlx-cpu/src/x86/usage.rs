@@ -1,0 +1,281 @@
+//! Finds where each value is read, which expressions fold into their reader, and what is cold.
+
+use std::collections::BTreeMap;
+
+use rlx_kernel::ir::{Array, Binary, Block, Carry, Expr, Kernel, Scalar, Stmt, Unary, Val};
+
+use super::Isa;
+use super::invariants::{self, Home, Name};
+use super::registers::View;
+
+/// What is known about one value. Times count statements, in the order of the source.
+#[derive(Clone, Copy, Default)]
+pub struct Facts<'k> {
+    pub definition: Option<&'k Expr>,
+    pub defined_at: usize,
+    /// A value that a loop reads from outside is read until that loop ends.
+    pub last_read_at: usize,
+    /// Whether its expression is emitted as a part of its one reader, or is a constant.
+    pub deferred: bool,
+    /// Whether it asks if any lane of a mask is set, which seldom holds.
+    pub rare: bool,
+    /// The carry whose next value it is.
+    pub replaces: Option<Val>,
+    reads: usize,
+}
+
+pub struct Usage<'k> {
+    pub facts: Vec<Facts<'k>>,
+    /// For each loop, in the order of the source: if it is hot and innermost, where it keeps the
+    /// values that it reads from outside.
+    pub loops: Vec<Option<Vec<(Name, Home)>>>,
+}
+
+impl<'k> Usage<'k> {
+    pub fn of(kernel: &'k Kernel, isa: Isa) -> Usage<'k> {
+        let mut facts = vec![Facts::default(); kernel.types.len()];
+        count_reads(&kernel.body, &mut facts);
+        let usage = Usage { facts, loops: Vec::new() };
+        let mut walk =
+            Walk { kernel, isa, usage, now: 0, barrier: 0, cold: false, open: Vec::new() };
+        walk.block(&kernel.body);
+        walk.usage
+    }
+}
+
+fn count_reads(block: &Block, facts: &mut [Facts<'_>]) {
+    let initial = |carry: &Carry| carry.initial;
+    for stmt in &block.stmts {
+        let (reads, blocks): (Vec<Val>, Vec<&Block>) = match stmt {
+            Stmt::Let(_, expr) => (expr.operands(), vec![]),
+            Stmt::Store(access, value) => (access.operands().chain([*value]).collect(), vec![]),
+            Stmt::Prefetch(_, index) => (index.terms.iter().map(|term| term.0).collect(), vec![]),
+            Stmt::For { start, end, carries, body, .. } => {
+                (carries.iter().map(initial).chain([*start, *end]).collect(), vec![body])
+            }
+            Stmt::While { carries, test, body } => {
+                (carries.iter().map(initial).collect(), vec![test, body])
+            }
+            Stmt::If { condition, then_block, else_block, .. } => {
+                (vec![*condition], vec![then_block, else_block])
+            }
+            Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
+        };
+        reads.into_iter().for_each(|value| facts[value.index()].reads += 1);
+        blocks.into_iter().for_each(|block| count_reads(block, facts));
+    }
+    block.yields.iter().for_each(|value| facts[value.index()].reads += 1);
+}
+
+struct Walk<'k> {
+    kernel: &'k Kernel,
+    isa: Isa,
+    usage: Usage<'k>,
+    now: usize,
+    /// The time of the latest store or change of block. Nothing is deferred across one.
+    barrier: usize,
+    cold: bool,
+    open: Vec<OpenLoop>,
+}
+
+#[derive(Default)]
+struct OpenLoop {
+    /// Its position in [`Usage::loops`].
+    number: usize,
+    start: usize,
+    has_hot_loop: bool,
+    /// What it reads from outside, and how often its hot code does so.
+    invariants: BTreeMap<Name, usize>,
+    /// What its hot code defines in registers.
+    locals: Vec<Val>,
+}
+
+impl<'k> Walk<'k> {
+    fn block(&mut self, block: &'k Block) {
+        self.statements(block);
+        block.yields.iter().for_each(|&value| self.read(value));
+    }
+
+    fn statements(&mut self, block: &'k Block) {
+        self.barrier = self.now;
+        for stmt in &block.stmts {
+            self.now += 1;
+            self.statement(stmt);
+            if !matches!(stmt, Stmt::Let(..) | Stmt::Prefetch(..)) {
+                self.barrier = self.now;
+            }
+        }
+        self.now += 1;
+    }
+
+    fn statement(&mut self, stmt: &'k Stmt) {
+        match stmt {
+            Stmt::Let(value, expr) => self.expression(*value, expr),
+            Stmt::Store(access, value) => {
+                self.read_base(access.array);
+                access.operands().chain([*value]).for_each(|value| self.read(value));
+            }
+            Stmt::Prefetch(array, index) => {
+                self.read_base(*array);
+                index.terms.iter().for_each(|term| self.read(term.0));
+            }
+            Stmt::For { counter, start, end, carries, body } => {
+                self.read(*start);
+                self.open_loop(carries);
+                self.define(*counter);
+                self.block(body);
+                self.read(*counter);
+                self.read(*end);
+                self.close_loop(carries, body);
+            }
+            Stmt::While { carries, test, body } => {
+                self.open_loop(carries);
+                self.statements(test);
+                self.read_condition(test.yields[0]);
+                // The loop may end here, with the carries as its results.
+                carries.iter().for_each(|carry| self.read(carry.current));
+                self.block(body);
+                self.close_loop(carries, body);
+            }
+            Stmt::If { condition, results, then_block, else_block } => {
+                self.read_condition(*condition);
+                let was_cold = self.cold;
+                self.cold |= self.facts(*condition).rare;
+                self.block(then_block);
+                self.cold = was_cold;
+                self.block(else_block);
+                results.iter().for_each(|&result| self.define(result));
+            }
+            Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
+        }
+    }
+
+    fn expression(&mut self, value: Val, expr: &'k Expr) {
+        for operand in expr.operands() {
+            if self.movable(operand).is_some_and(|inner| self.folds_into(operand, inner, expr)) {
+                self.usage.facts[operand.index()].deferred = true;
+            }
+            self.read(operand);
+        }
+        if let Expr::Load(access) = expr {
+            self.read_base(access.array);
+        }
+        let is_const = |lane: &Val| matches!(self.facts(*lane).definition, Some(Expr::Const(_)));
+        let deferred = match expr {
+            Expr::Const(_) => true,
+            Expr::Pack(lanes) => {
+                self.kernel.ty(value).scalar != Scalar::Bool && lanes.iter().all(is_const)
+            }
+            _ => false,
+        };
+        let rare = match *expr {
+            Expr::Fold(Binary::Or, _) => true,
+            Expr::Binary(Binary::Or, a, b) => self.facts(a).rare && self.facts(b).rare,
+            _ => false,
+        };
+        let facts = &mut self.usage.facts[value.index()];
+        *facts = Facts { definition: Some(expr), deferred, rare, ..*facts };
+        self.define(value);
+    }
+
+    /// The definition of a value, if it could as well be evaluated now.
+    fn movable(&self, value: Val) -> Option<&'k Expr> {
+        let facts = self.facts(value);
+        facts.definition.filter(|_| facts.reads == 1 && facts.defined_at > self.barrier)
+    }
+
+    /// Whether `reader` can do the work of `inner`, which defines `value`, for less.
+    fn folds_into(&self, value: Val, inner: &Expr, reader: &Expr) -> bool {
+        match (inner, reader) {
+            (_, Expr::Load(_) | Expr::Pack(_) | Expr::Bitcast(_) | Expr::Convert(_)) => false,
+            (Expr::Load(access), _) => {
+                let dtype = self.kernel.dtype(access.array);
+                access.mask.is_none() && dtype.size() >= 4
+            }
+            (&Expr::Splat(scalar), Expr::Fma(..) | Expr::Binary(..)) => {
+                let is_load = matches!(self.facts(scalar).definition, Some(Expr::Load(_)));
+                self.isa == Isa::Avx512 && is_load && self.facts(scalar).deferred
+            }
+            (Expr::Unary(Unary::Neg, _), Expr::Fma(..)) => true,
+            // That spares a bool its trip through a general register, or an AVX2 mask its trip
+            // through 32-bit lanes.
+            (&Expr::Compare(_, operand, _), &Expr::Select(condition, ..)) => {
+                let ty = self.kernel.ty(operand);
+                let is_wide = self.isa == Isa::Avx2 && ty.scalar.size() == 8;
+                condition == value && (!ty.is_vector() || is_wide)
+            }
+            _ => false,
+        }
+    }
+
+    fn read_condition(&mut self, condition: Val) {
+        if let Some(Expr::Compare(..) | Expr::Fold(..)) = self.movable(condition) {
+            self.usage.facts[condition.index()].deferred = true;
+        }
+        self.read(condition);
+    }
+
+    fn read(&mut self, value: Val) {
+        let facts = &mut self.usage.facts[value.index()];
+        facts.last_read_at = self.now;
+        if let Some(expr) = facts.definition.filter(|_| facts.deferred) {
+            expr.operands().into_iter().for_each(|operand| self.read(operand));
+        } else if self.open.last().is_some_and(|open| facts.defined_at < open.start) {
+            self.read_invariant(Name::Value(value));
+        }
+    }
+
+    fn read_base(&mut self, array: Array) {
+        self.read_invariant(Name::base_of(array));
+    }
+
+    fn read_invariant(&mut self, name: Name) {
+        if let Some(open) = self.open.last_mut() {
+            *open.invariants.entry(name).or_default() += usize::from(!self.cold);
+        }
+    }
+
+    fn define(&mut self, value: Val) {
+        self.usage.facts[value.index()].defined_at = self.now;
+        if let Some(open) = self.open.last_mut().filter(|_| !self.cold) {
+            open.locals.push(value);
+        }
+    }
+
+    fn open_loop(&mut self, carries: &[Carry]) {
+        carries.iter().for_each(|carry| self.read(carry.initial));
+        if let Some(outer) = self.open.last_mut() {
+            outer.has_hot_loop |= !self.cold;
+        }
+        let number = self.usage.loops.len();
+        self.usage.loops.push(None);
+        self.open.push(OpenLoop { number, start: self.now, ..OpenLoop::default() });
+        carries.iter().for_each(|carry| self.define(carry.current));
+    }
+
+    fn close_loop(&mut self, carries: &[Carry], body: &Block) {
+        let open = self.open.pop().expect("a loop is open");
+        for (carry, next) in carries.iter().zip(&body.yields) {
+            self.usage.facts[next.index()].replaces = Some(carry.current);
+            self.define(carry.last);
+        }
+        for &name in open.invariants.keys() {
+            if let Name::Value(value) = name {
+                self.read(value);
+            }
+        }
+        if !self.cold && !open.has_hot_loop {
+            let in_registers = open.locals.iter().filter(|&&local| !self.facts(local).deferred);
+            let lives = in_registers.map(|&local| {
+                let Facts { defined_at, last_read_at, .. } = self.facts(local);
+                (View::of(self.kernel.ty(local), self.isa).class(), defined_at..last_read_at)
+            });
+            let homes = invariants::place(self.kernel, self.isa, &open.invariants, lives.collect());
+            self.usage.loops[open.number] = Some(homes);
+        }
+    }
+
+    fn facts(&self, value: Val) -> Facts<'k> {
+        self.usage.facts[value.index()]
+    }
+}
