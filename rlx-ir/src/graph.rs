@@ -90,6 +90,11 @@ impl Graph {
         self.values.len()
     }
 
+    /// The inputs and node results, in order.
+    pub fn values(&self) -> impl Iterator<Item = Value> + use<> {
+        (0..self.values.len() as u32).map(Value)
+    }
+
     /// The type of a value.
     pub fn ty(&self, value: Value) -> &TensorType {
         &self.values[value.index()].ty

@@ -12,7 +12,9 @@ mod names;
 mod number;
 mod op;
 mod tensor;
+mod text;
 mod types;
+mod verify;
 
 pub use builder::{Builder, common_shape};
 pub use control::{If, Scan, ScanInputs, ScanOutputs, While, WhileInputs};
@@ -27,3 +29,4 @@ pub use op::{
 };
 pub use tensor::{Element, Tensor};
 pub use types::{DType, TensorType, row_major_strides};
+pub use verify::verify;

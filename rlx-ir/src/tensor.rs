@@ -204,7 +204,7 @@ impl Tensor {
     }
 }
 
-fn check_count(ty: &TensorType, found: usize) -> Result<()> {
+pub(crate) fn check_count(ty: &TensorType, found: usize) -> Result<()> {
     ty.check()?;
     ensure!(found == ty.elements(), "{ty} has {} elements, found {found}", ty.elements());
     Ok(())

@@ -55,6 +55,11 @@ impl DType {
         !self.is_float() && self != DType::Bool
     }
 
+    /// The type in which a reduction of this type keeps its running result.
+    pub fn accumulator(self) -> DType {
+        if matches!(self, DType::F16 | DType::BF16) { DType::F32 } else { self }
+    }
+
     /// The name in the text form, such as `f32`.
     pub fn name(self) -> &'static str {
         use DType::*;

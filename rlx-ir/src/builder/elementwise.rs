@@ -100,7 +100,7 @@ impl Builder {
         self.unary(UnaryOp::Cos, x)
     }
 
-    fn apply_broadcasting(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
+    pub(crate) fn apply_broadcasting(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
         let types = self.operand_types(op.name(), operands)?;
         let Some(shape) = common_shape(types.iter().map(|ty| &ty.shape[..])) else {
             let found: Vec<String> = types.iter().map(ToString::to_string).collect();

@@ -88,6 +88,11 @@ impl Builder {
         self.name = name.into();
     }
 
+    /// The name that the next node gets.
+    pub fn name(&self) -> Name {
+        self.name.clone()
+    }
+
     /// Adds exactly this node, and gives its results.
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Result<Vec<Value>> {
         let types = self.infer(&op, operands)?;

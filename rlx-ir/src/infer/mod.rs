@@ -5,6 +5,8 @@ mod indexing;
 mod layout;
 mod reduction;
 
+pub(crate) use layout::span;
+
 use crate::error::ensure;
 use crate::{BinaryOp, DType, Error, MAX_TENSOR_BYTES, Op, Result, TensorType, UnaryOp};
 

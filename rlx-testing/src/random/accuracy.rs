@@ -62,13 +62,13 @@ impl Accuracy {
     /// Of a sum of `count` such terms. Its roundings are taken to add up as a random walk.
     pub fn summed(self, count: usize, dtype: DType) -> Accuracy {
         let count = count as f64;
-        self.scaled(count).with_roundings(count.sqrt(), working_type(dtype)).rounded(dtype)
+        self.scaled(count).with_roundings(count.sqrt(), dtype.accumulator()).rounded(dtype)
     }
 
     /// Of a math function with this greatest magnitude and slope.
     pub fn through(self, magnitude: f64, slope: f64, dtype: DType) -> Accuracy {
         let ideal = Accuracy { magnitude, error: self.error * slope };
-        ideal.with_roundings(FUNCTION_ROUNDINGS, working_type(dtype)).rounded(dtype)
+        ideal.with_roundings(FUNCTION_ROUNDINGS, dtype.accumulator()).rounded(dtype)
     }
 
     /// After a rounding, which each backend may do to a slightly different value, or skip.
@@ -79,8 +79,4 @@ impl Accuracy {
     fn with_roundings(self, count: f64, dtype: DType) -> Accuracy {
         Accuracy { error: self.error + count * rounding_error(dtype) * self.magnitude, ..self }
     }
-}
-
-fn working_type(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
 }
