@@ -13,3 +13,5 @@ pub use case::Case;
 pub use compare::compare;
 pub use random::random_case;
 pub use table::table;
+
+pub mod driver;
