@@ -1,0 +1,168 @@
+#!/usr/bin/env python3
+"""Checks rlx's results on the loop workloads, and times it beside the fastest peer."""
+
+import argparse
+import inspect
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import peers
+import workloads
+from case import Arrays, Case
+from to_onnx import scan_model
+
+TOLERANCE = {np.dtype(np.float32): 1e-3, np.dtype(np.float64): 1e-9}
+
+
+def export(case: Case, grad: bool, folder: Path) -> list[str]:
+    """Writes the model and its inputs, and returns the arguments that name them to rlx."""
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(scan_model(case, loss=grad), folder / "model.onnx")
+    np.savez(folder / "inputs.npz", allow_pickle=False, **case.init, **case.xs,
+             **(case.params if grad else {}))
+    wanted = ["--grad", ",".join(case.params)] if grad else []
+    return [str(folder / "model.onnx"), "--inputs", str(folder / "inputs.npz"), *wanted]
+
+
+def error(results: dict, expected: Arrays) -> float:
+    """The worst relative error, in norm, of any result. NaN or a wrong shape is infinite."""
+    errors = []
+    for name, want in expected.items():
+        got = np.asarray(results[name].cpu() if hasattr(results[name], "cpu") else results[name])
+        if got.shape != want.shape or not np.isfinite(got).all():
+            return np.inf
+        errors.append(np.linalg.norm(got - want) / np.linalg.norm(want))
+    return float(max(errors))
+
+
+def choose_sizes(make: Callable, args: argparse.Namespace) -> dict[str, int]:
+    """The sizes that --resize and --set change, of those that this workload has."""
+    defaults = {p.name: p.default for p in list(inspect.signature(make).parameters.values())[1:]}
+    rng = np.random.default_rng([args.seed, *make.__name__.encode()])
+    drawn = {name: max(1, round(size * 2 ** rng.uniform(-2, 1))) for name, size in defaults.items()}
+    fixed = (setting.split("=") for setting in args.set)
+    return (drawn if args.resize else {}) | {name: int(n) for name, n in fixed if name in defaults}
+
+
+def median_ms(call: Callable, seconds: float = 0.4) -> float:
+    """Call it once before, to warm it up."""
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end or (len(times) < 3 and sum(times) < 2):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
+def time_peers(case: Case, grad: bool, gpu: bool, expected: Arrays) -> tuple[dict, float]:
+    """Returns each peer's time, and the time that plain JAX took to compile, all in ms."""
+    times, compile_ms = {}, np.nan
+    for peer in peers.PEERS:
+        for label, call in peer(case, grad, gpu):
+            start = time.perf_counter()
+            results = call()
+            first_ms = 1e3 * (time.perf_counter() - start)
+            # Peers get room for TF32, which some of them use by default.
+            if error(results, expected) > 1e-2:
+                print(f"  {label} is left out: wrong result", file=sys.stderr)
+                continue
+            times[label] = median_ms(call)
+            if label == "jax":
+                compile_ms = first_ms - times[label]
+    return times, compile_ms
+
+
+def rlx(binary: str, *arguments: str) -> str:
+    return subprocess.run([binary, *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def time_rlx(args: argparse.Namespace, case: Case, grad: bool, expected: Arrays) -> dict:
+    """Returns the report of `rlx bench`, after checking what `rlx run` writes."""
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = [*export(case, grad, Path(folder)), "--device", args.device]
+        arguments += ["--placement", args.placement] if args.placement else []
+        rlx(args.rlx, "run", *arguments, "--output", f"{folder}/out.npz")
+        worst = error(dict(np.load(f"{folder}/out.npz")), expected)
+        if worst > TOLERANCE[next(iter(case.init.values())).dtype]:
+            raise ValueError(f"wrong result, relative error {worst:.1e}")
+        time.sleep(0.3)  # Lets the peers' spinning threads go to sleep.
+        return json.loads(rlx(args.rlx, "bench", *arguments, "--json"))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--rlx", help="the rlx binary; without it only the peers are timed")
+    add("--device", default="cpu")
+    add("--placement", help="passed on to rlx")
+    add("--gpu-peers", action="store_true", help="run the peers on the GPU")
+    add("--no-peers", action="store_true", help="check and time rlx alone")
+    add("--only", help="workload names, with commas")
+    add("--modes", default="forward,grad")
+    add("--seed", type=int, default=0)
+    add("--resize", action="store_true", help="redraw each size from the seed, at 1/4 to 2 times")
+    add("--set", action="append", default=[], metavar="SIZE=N", help="for example steps=50")
+    add("--export", type=Path, help="only write models, inputs and expected results")
+    add("--geomean", type=float, default=0, help="fail below this mean speed-up")
+    add("--floor", type=float, default=0, help="fail where any speed-up is below this")
+    return parser.parse_args()
+
+
+def main(cases: list[Callable[..., Case]]) -> int:
+    args = parse_arguments()
+    ratios, failed, rows = [], 0, 0
+    for make in cases:
+        if args.only and make.__name__ not in args.only.split(","):
+            continue
+        sizes = choose_sizes(make, args)
+        if sizes:
+            print(make.__name__, sizes)
+        for mode in args.modes.split(","):
+            case, grad, rows = make(args.seed, **sizes), mode == "grad", rows + 1
+            expected = peers.reference(case, grad)
+            if args.export:
+                folder = args.export / f"{make.__name__}_{mode}"
+                export(case, grad, folder)
+                np.savez(folder / "expected.npz", allow_pickle=False, **expected)
+                continue
+            times: dict[str, float] = {}
+            jax_compile_ms = np.nan
+            if not args.no_peers:
+                times, jax_compile_ms = time_peers(case, grad, args.gpu_peers, expected)
+            row = f"{make.__name__:12} {mode:8}"
+            if args.rlx:
+                try:
+                    report = time_rlx(args, case, grad, expected)
+                    row += f" rlx {report['median_ms']:8.3f} ms, compile {report['compile_ms']:4.0f}"
+                    if times:
+                        ratios.append(min(times.values()) / report["median_ms"])
+                        row += f" (jax {jax_compile_ms:4.0f}), {ratios[-1]:5.2f}x |"
+                except (OSError, KeyError, ValueError, subprocess.CalledProcessError) as problem:
+                    failed += 1
+                    reason = getattr(problem, "stderr", "") or str(problem)
+                    row += f" FAILED: {reason.strip()[:200]} |"
+            ranked = sorted(times.items(), key=lambda item: item[1])
+            print(row, ", ".join(f"{label} {ms:.2f}" for label, ms in ranked), flush=True)
+
+    if not args.rlx:
+        return 0
+    summary, fast_enough = f"{rows - failed} of {rows} right", not (args.geomean or args.floor)
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        summary += f"; speed-up over the best peer: geomean {mean:.2f}x, worst {min(ratios):.2f}x"
+        fast_enough = mean >= args.geomean and min(ratios) >= args.floor
+    print(summary)
+    return 0 if rows and not failed and fast_enough else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(workloads.CASES))
