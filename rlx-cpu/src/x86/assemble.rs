@@ -1,7 +1,7 @@
 //! Applies a register allocation, lays out the blocks, and wraps them in a stack frame.
 //!
 //! ```text
-//! rsp, aligned to 64 -> | locals | spill slots | the old rsp | padding | saved registers |
+//! rsp, aligned to 64 -> | sink | invariants | spill slots | the old rsp | padding | saved registers |
 //! ```
 
 use iced_x86::{Code, Mnemonic};

@@ -12,6 +12,9 @@ use super::registers::{self, GENERAL, MASK, VECTOR, View};
 /// The allocator counts spill slots in units of this many bytes.
 pub const SLOT_BYTES: usize = 8;
 
+/// The frame starts with this many bytes, for the scalar stores whose mask is false.
+pub const SINK_BYTES: usize = 8;
+
 pub enum Instruction {
     Machine(Operation<VReg>),
     /// Defines the registers that the caller filled.
@@ -62,7 +65,7 @@ impl Function {
             blocks: Vec::new(),
             layout: Vec::new(),
             pool: Pool::default(),
-            local_bytes: 0,
+            local_bytes: SINK_BYTES,
             widest: View::Xmm,
             instructions: Vec::new(),
             operands: Vec::new(),

@@ -17,8 +17,6 @@ pub struct Facts<'k> {
     pub last_read_at: usize,
     /// Whether its expression is emitted as a part of its one reader, or is a constant.
     pub deferred: bool,
-    /// Whether it asks if any lane of a mask is set, which seldom holds.
-    pub rare: bool,
     /// The carry whose next value it is.
     pub replaces: Option<Val>,
     reads: usize,
@@ -40,6 +38,16 @@ impl<'k> Usage<'k> {
             Walk { kernel, isa, usage, now: 0, barrier: 0, cold: false, open: Vec::new() };
         walk.block(&kernel.body);
         walk.usage
+    }
+
+    /// Whether an `If` is one that patches usual values when any lane, or any copy, needs it.
+    pub fn is_rare(&self, condition: Val, else_block: &Block) -> bool {
+        let asks_for_any = match self.facts[condition.index()].definition {
+            Some(Expr::Fold(Binary::Or, _)) => true,
+            Some(Expr::Binary(Binary::Or, ..)) => !else_block.yields.is_empty(),
+            _ => false,
+        };
+        asks_for_any && else_block.stmts.is_empty()
     }
 }
 
@@ -140,7 +148,7 @@ impl<'k> Walk<'k> {
             Stmt::If { condition, results, then_block, else_block } => {
                 self.read_condition(*condition);
                 let was_cold = self.cold;
-                self.cold |= self.facts(*condition).rare;
+                self.cold |= self.usage.is_rare(*condition, else_block);
                 self.block(then_block);
                 self.cold = was_cold;
                 self.block(else_block);
@@ -168,13 +176,8 @@ impl<'k> Walk<'k> {
             }
             _ => false,
         };
-        let rare = match *expr {
-            Expr::Fold(Binary::Or, _) => true,
-            Expr::Binary(Binary::Or, a, b) => self.facts(a).rare && self.facts(b).rare,
-            _ => false,
-        };
         let facts = &mut self.usage.facts[value.index()];
-        *facts = Facts { definition: Some(expr), deferred, rare, ..*facts };
+        *facts = Facts { definition: Some(expr), deferred, ..*facts };
         self.define(value);
     }
 

@@ -146,9 +146,9 @@ impl Selector<'_> {
         let both_continue = [a, b].iter().all(|operand| operand.expendability() == 0);
         let mnemonic = match (op, small) {
             (Binary::Add, Some(offset)) if a.life == Life::Continues => {
-                return self.load_address(a, None, offset);
+                return self.sum(a, None, offset);
             }
-            (Binary::Add, None) if both_continue => return self.load_address(a, Some(b), 0),
+            (Binary::Add, None) if both_continue => return self.sum(a, Some(b), 0),
             (Binary::Mul, Some(_)) => return self.op(Mnemonic::Imul, a.ty, &[a, b]),
             (Binary::Div | Binary::Rem, _) => return self.divide(op, a, b),
             (Binary::Sub, _) => return self.update(Mnemonic::Sub, a, &[b]),
@@ -165,10 +165,10 @@ impl Selector<'_> {
     }
 
     /// A sum that overwrites none of its terms.
-    fn load_address(&mut self, a: Value, b: Option<Value>, offset: i32) -> Value {
+    fn sum(&mut self, a: Value, b: Option<Value>, offset: i32) -> Value {
         let base = Base::Register(self.register(a));
         let index = b.map(|b| (self.register(b), 1));
-        self.op(Mnemonic::Lea, a.ty, &[Value::memory(a.ty, Address { base, index, offset })])
+        self.lea(a.ty.scalar, Address { base, index, offset })
     }
 
     fn divide(&mut self, op: Binary, dividend: Value, divisor: Value) -> Value {

@@ -15,12 +15,12 @@
 
 use std::ops::Range;
 
-use regalloc2::{Block as Label, VReg};
+use regalloc2::{Block as Label, Operand, VReg};
 use rlx_ir::CompareOp;
 use rlx_kernel::ir::{Binary, Block, Carry, Scalar, Val};
 
 use super::{Selector, Source, Value};
-use crate::x86::function::Instruction;
+use crate::x86::function::{Instruction, SINK_BYTES};
 use crate::x86::invariants::{Home, Name};
 use crate::x86::operation::{Address, Base, Condition};
 use crate::x86::registers::View;
@@ -83,7 +83,7 @@ impl Selector<'_> {
         let holds = self.test(condition);
         let test = self.branch(holds);
         let was_cold = self.cold;
-        self.cold |= self.usage.facts[condition.index()].rare;
+        self.cold |= self.usage.is_rare(condition, otherwise);
         self.begin(test);
         if self.cold && !was_cold {
             // The allocator splits a value at the edges of cold code only if it finds no register
@@ -104,7 +104,8 @@ impl Selector<'_> {
         let homes = self.usage.loops[self.loops_entered].take();
         self.loops_entered += 1;
         let originals = homes.map(|homes| self.move_invariants(&homes));
-        let initial = if originals.is_some() { self.copies(initial) } else { initial.to_vec() };
+        let enter = |&value: &Value| if originals.is_some() { self.copy_in(value) } else { value };
+        let initial: Vec<Value> = initial.iter().map(enter).collect();
         let entry = self.jump(&initial);
         OpenLoop { header: self.join(&[entry], variables), originals }
     }
@@ -125,17 +126,17 @@ impl Selector<'_> {
         self.begin(test);
         let Some(originals) = originals else { return results.to_vec() };
         self.values.extend(originals);
-        self.copies(results)
+        results.iter().map(|&result| self.copy_out(result)).collect()
     }
 
     /// Copies each invariant to its home, and returns the originals.
     fn move_invariants(&mut self, homes: &[(Name, Home)]) -> Vec<(Name, Value)> {
-        let mut frame_bytes = 0usize;
+        let mut frame_bytes = SINK_BYTES;
         let mut originals = Vec::new();
         for &(name, home) in homes {
             let original = self.values[&name];
             let moved = match home {
-                Home::Register => self.copy(original),
+                Home::Register => self.copy_in(original),
                 Home::Frame => {
                     let bytes = original.view(self.isa).bytes();
                     let offset = frame_bytes.next_multiple_of(bytes);
@@ -152,8 +153,22 @@ impl Selector<'_> {
         originals
     }
 
-    fn copies(&mut self, values: &[Value]) -> Vec<Value> {
-        values.iter().map(|&value| self.copy(value)).collect()
+    /// The same value in a register of its own, from wherever it is.
+    fn copy_in(&mut self, value: Value) -> Value {
+        let Source::Register(source) = value.source else { return self.in_register(value) };
+        let result = self.function.fresh(source.class());
+        self.function
+            .push(Instruction::Copy, &[Operand::reg_def(result), Operand::any_use(source)]);
+        Value::register(value.ty, result)
+    }
+
+    /// The same value in a register or a spill slot of its own.
+    fn copy_out(&mut self, value: Value) -> Value {
+        let source = self.register(value);
+        let result = self.function.fresh(source.class());
+        self.function
+            .push(Instruction::Copy, &[Operand::any_def(result), Operand::reg_use(source)]);
+        Value::register(value.ty, result)
     }
 
     /// Selects a block, and returns its yields in registers.

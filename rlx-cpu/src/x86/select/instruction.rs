@@ -228,13 +228,4 @@ impl Selector<'_> {
         self.function.push(Instruction::Machine(operation), &[Operand::reg_def(result)]);
         result
     }
-
-    /// The same value in a register that nothing else has used.
-    pub fn copy(&mut self, value: Value) -> Value {
-        let Source::Register(source) = value.source else { return self.in_register(value) };
-        let result = self.function.fresh(source.class());
-        self.function
-            .push(Instruction::Copy, &[Operand::reg_def(result), Operand::any_use(source)]);
-        Value::register(value.ty, result)
-    }
 }

@@ -20,12 +20,16 @@ impl Selector<'_> {
     /// The loaded value, which is left in memory if an instruction could take it from there.
     pub fn load(&mut self, access: &Access, ty: Type) -> Value {
         let dtype = self.kernel.dtype(access.array);
-        let address = self.address(access.array, &access.index);
+        let mut address = self.address(access.array, &access.index);
+        if let Some(mask) = access.mask.filter(|_| !ty.is_vector()) {
+            let zero = self.function.pool.intern(vec![0; dtype.size()]);
+            address = self.address_if(mask, address, zero);
+        }
         let bytes = dtype.size() * ty.lanes;
         let is_general = View::of(ty, self.isa).class() == GENERAL;
         let stored_type = if dtype.size() >= 4 || is_general { ty } else { raw(bytes) };
         let mut stored = Value::new(stored_type, Source::Memory(address, bytes));
-        if let Some(mask) = access.mask {
+        if let Some(mask) = access.mask.filter(|_| ty.is_vector()) {
             // Masked lanes are not read, so the instruction may be wider than the data.
             let whole = Value::new(stored_type, Source::Memory(address, usize::MAX));
             let mask = self.access_mask(mask, whole, bytes);
@@ -70,6 +74,10 @@ impl Selector<'_> {
         let stored = self.narrow_for_memory(value, dtype);
         let address = self.address(access.array, &access.index);
         let Some(mask) = access.mask else { return self.write(address, bytes, stored) };
+        if !value.ty.is_vector() {
+            let address = self.address_if(mask, address, Address::new(Base::Frame, 0));
+            return self.write(address, bytes, stored);
+        }
         let mask = self.access_mask(mask, stored, bytes);
         let output = Output::Memory(address, stored.view(self.isa));
         match self.isa {
@@ -145,6 +153,24 @@ impl Selector<'_> {
             // Only two 32-bit lanes fall short of a register, and this clears the other two.
             Isa::Avx2 => self.op(Mnemonic::Vmovq, mask.ty, &[mask]),
         }
+    }
+
+    /// Chooses between two addresses, so that a masked scalar access needs no branch.
+    fn address_if(
+        &mut self,
+        condition: Val,
+        chosen: Address<VReg>,
+        otherwise: Address<VReg>,
+    ) -> Address<VReg> {
+        let [chosen, otherwise] = [chosen, otherwise].map(|address| self.lea(Scalar::I64, address));
+        let holds = self.test(condition);
+        let pointer = self.update(holds.conditional_move(), otherwise, &[chosen]);
+        Address::new(Base::Register(self.register(pointer)), 0)
+    }
+
+    /// An address as a number.
+    pub fn lea(&mut self, scalar: Scalar, address: Address<VReg>) -> Value {
+        self.op(Mnemonic::Lea, scalar, &[Value::memory(scalar, address)])
     }
 
     fn address(&mut self, array: Array, index: &Index) -> Address<VReg> {

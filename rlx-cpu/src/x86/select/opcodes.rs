@@ -27,7 +27,7 @@ pub(crate) fn supports(isa: Isa, expr: &Expr, result: Type, operand_types: &[Typ
 
 /// Whether a load or a store can be emitted as it is.
 pub(crate) fn supports_access(isa: Isa, dtype: DType, lanes: usize, masked: bool) -> bool {
-    !masked || lanes > 1 && (isa == Isa::Avx512 || dtype.size() >= 4)
+    !masked || lanes == 1 || isa == Isa::Avx512 || dtype.size() >= 4
 }
 
 /// Whether selection has another way to do this on integer vectors that lack an instruction.

@@ -2,8 +2,10 @@
 
 #![allow(unsafe_code)]
 
+mod domains;
 mod loops;
 mod ops;
+mod sweep;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};

@@ -1,14 +1,15 @@
-//! Every expression and access, for every type and width, with its operands in every place.
+//! Every expression and access, for every type and width.
 
 use rand::rngs::SmallRng;
-use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rlx_ir::{CompareOp, DType};
 use rlx_kernel::ir::Scalar::{self, Bool, F32, F64, I32, I64, U32, U64};
-use rlx_kernel::ir::{Access, Array, Binary, Control, Expr, KernelBuilder, Type, Unary, Val};
+use rlx_kernel::ir::{Access, Binary, Expr, KernelBuilder, Type, Unary};
 
-use super::{access, any_nan, available, check, load, magnitude, to_bytes, widest};
-use crate::x86::{Isa, supports, supports_access};
+use super::domains::{Domain, anything, divisor, number, shift_count, small, small_or_nan};
+use super::sweep::sweep;
+use super::{access, any_nan, available, check, load, to_bytes, widest};
+use crate::x86::supports_access;
 
 const FLOATS: [Scalar; 2] = [F32, F64];
 const INTEGERS: [Scalar; 4] = [I32, U32, I64, U64];
@@ -19,189 +20,6 @@ const RELATIONS: [CompareOp; 6] = {
     use CompareOp::*;
     [Eq, Ne, Lt, Le, Gt, Ge]
 };
-
-/// The number of elements that each case runs on.
-const LEN: usize = 32;
-
-/// Draws the bits of an operand.
-type Domain = fn(&mut SmallRng, Scalar) -> u64;
-
-fn anything(rng: &mut SmallRng, scalar: Scalar) -> u64 {
-    let floats = [0.0, -0.0, 1.0, -1.5, 2.5, 1e-40, 65520.0, 3e38, f64::INFINITY, f64::NAN];
-    let integers = [0, 1, 2, 8, -1, -7, 127, 128, 1 << 31, (1 << 31) - 1, i64::MIN, i64::MAX];
-    match (scalar, rng.random_range(0..4)) {
-        (Bool, _) => rng.random_range(0..2),
-        (_, 0) => cut(scalar, rng.random()),
-        (F32 | F64, 1) => number(scalar, rng.random_range(-9.0..9.0)),
-        (F32 | F64, _) => number(scalar, *floats.choose(rng).unwrap()),
-        _ => cut(scalar, *integers.choose(rng).unwrap() as u64),
-    }
-}
-
-fn divisor(rng: &mut SmallRng, scalar: Scalar) -> u64 {
-    let traps = |bits: &u64| *bits == 0 || *bits == cut(scalar, u64::MAX);
-    std::iter::repeat_with(|| anything(rng, scalar)).find(|bits| !traps(bits)).unwrap()
-}
-
-fn shift_count(rng: &mut SmallRng, scalar: Scalar) -> u64 {
-    rng.random_range(0..8 * scalar.size() as u64)
-}
-
-/// Small enough for sums and products to be exact in any order. Mostly true, as a bool.
-fn small(rng: &mut SmallRng, scalar: Scalar) -> u64 {
-    match scalar {
-        Bool => rng.random_ratio(15, 16).into(),
-        _ => number(scalar, *[-2.0, -1.0, 1.0, 2.0].choose(rng).unwrap()),
-    }
-}
-
-fn small_or_nan(rng: &mut SmallRng, scalar: Scalar) -> u64 {
-    match scalar {
-        F32 | F64 if rng.random_ratio(1, 24) => number(scalar, f64::NAN),
-        _ => number(scalar, rng.random_range(-200.0..200.0)),
-    }
-}
-
-fn number(scalar: Scalar, value: f64) -> u64 {
-    match scalar {
-        F32 => (value as f32).to_bits().into(),
-        F64 => value.to_bits(),
-        _ => cut(scalar, value as i64 as u64),
-    }
-}
-
-fn cut(scalar: Scalar, bits: u64) -> u64 {
-    bits & (u64::MAX >> (64 - 8 * scalar.size()))
-}
-
-/// Where an operand comes from.
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Register,
-    Memory,
-    Constant,
-    Broadcast,
-    /// The first operand again, if it has the same type.
-    Repeated,
-}
-
-/// Builds a result from operands, unless the instruction set lacks something that it needs.
-type Build<'a> = &'a dyn Fn(&mut Supported, &[Val], usize) -> Option<Val>;
-
-struct Supported {
-    builder: KernelBuilder,
-    isa: Isa,
-}
-
-impl AsMut<KernelBuilder> for Supported {
-    fn as_mut(&mut self) -> &mut KernelBuilder {
-        &mut self.builder
-    }
-}
-
-impl Supported {
-    fn expr(&mut self, expr: Expr, scalar: Scalar, lanes: usize) -> Option<Val> {
-        let ty = Type { scalar, lanes };
-        let operands: Vec<Type> = expr.operands().iter().map(|&v| self.builder.ty(v)).collect();
-        supports(self.isa, &expr, ty, &operands).then(|| self.builder.expr(expr, ty))
-    }
-}
-
-/// Checks what `build` makes at each width that `lanes` allows, and says on how many it ran.
-fn sweep(operands: &[(Scalar, Domain)], result: Scalar, least_lanes: usize, build: Build<'_>) {
-    let mut ran = false;
-    for isa in available() {
-        let scalars = operands.iter().map(|operand| operand.0).chain([result]);
-        let most_lanes = scalars.map(|scalar| widest(isa, scalar).lanes).min().unwrap();
-        for lanes in [1, 2, 4, 8, 16].into_iter().filter(|n| (least_lanes..=most_lanes).contains(n))
-        {
-            ran |= case(isa, lanes, operands, result, build).is_some();
-        }
-    }
-    assert!(ran || !available().contains(&Isa::Avx512), "nothing was supported");
-}
-
-fn case(
-    isa: Isa,
-    lanes: usize,
-    operands: &[(Scalar, Domain)],
-    result: Scalar,
-    build: Build<'_>,
-) -> Option<()> {
-    let mut rng = SmallRng::seed_from_u64(lanes as u64);
-    let mut this = Supported { builder: KernelBuilder::new(I64), isa };
-    // As these count as written, their loads are not shared.
-    let inputs: Vec<Array> =
-        operands.iter().map(|o| this.builder.argument(o.0.dtype(), true)).collect();
-    let output = this.builder.argument(result.dtype(), true);
-    let marker = this.builder.scratch(DType::I64, 1);
-    let mut layouts = vec![vec![Place::Register; operands.len()]; 2];
-    layouts.push(vec![Place::Memory; operands.len()]);
-    for position in 0..operands.len() {
-        for place in [Place::Memory, Place::Constant, Place::Broadcast, Place::Repeated] {
-            layouts.push(layouts[0].clone());
-            layouts.last_mut().unwrap()[position] = place;
-        }
-    }
-
-    let mut supported = true;
-    let [start, end, stride] = [0, LEN / lanes, lanes].map(|n| this.builder.int(I64, n as i64));
-    this.for_loop(start, end, &[], |this, step, _| {
-        let position = Some(this.builder.binary(Binary::Mul, step, stride));
-        for (number, layout) in layouts.iter().enumerate() {
-            let b = &mut this.builder;
-            let types = operands.iter().map(|operand| Type { scalar: operand.0, lanes });
-            let from = |input: usize| access(inputs[input], position, 0);
-            let mut values: Vec<Val> =
-                (0..).zip(types.clone()).map(|(i, ty)| load(b, ty, from(i))).collect();
-            // No load above is folded across this store.
-            b.store(access(marker, None, 0), step);
-            for (i, ty) in types.enumerate() {
-                values[i] = match layout[i] {
-                    Place::Memory => load(b, ty, from(i)),
-                    Place::Constant => b.expr(Expr::Const(operands[i].1(&mut rng, ty.scalar)), ty),
-                    Place::Broadcast if lanes > 1 => {
-                        let scalar = b.load(from(i));
-                        b.expr(Expr::Splat(scalar), ty)
-                    }
-                    Place::Repeated if operands[i] == operands[0] => values[0],
-                    _ => values[i],
-                };
-            }
-            let mut finish = |this: &mut Supported| {
-                match build(this, &values, lanes) {
-                    Some(value) => {
-                        this.builder.store(access(output, position, number * LEN), value)
-                    }
-                    None => supported = false,
-                }
-                Vec::new()
-            };
-            if number == 1 {
-                // On entry to a cold block, every operand is in a spill slot.
-                let always = this.builder.int(Type { scalar: Bool, lanes: 2 }, 1);
-                let rare = this.builder.expr(Expr::Fold(Binary::Or, always), Bool);
-                this.if_else(rare, finish, |_| Vec::new());
-            } else {
-                finish(this);
-            }
-        }
-        Vec::new()
-    });
-
-    let mut draw = |&(scalar, domain): &(Scalar, Domain)| {
-        to_bytes(scalar.dtype(), (0..LEN).map(|_| domain(&mut rng, scalar)))
-    };
-    let mut buffers: Vec<Vec<u8>> = operands.iter().map(&mut draw).collect();
-    buffers.push(vec![0; layouts.len() * LEN * result.size()]);
-    let kernel = this.builder.finish();
-    let either_zero = ["max", "min"].iter().any(|name| kernel.to_string().contains(name));
-    let canonical = |dtype: DType, bits| match magnitude(dtype, bits) {
-        0 if either_zero && dtype.is_float() => 0,
-        _ => any_nan(dtype, bits),
-    };
-    supported.then(|| check(isa, &kernel, buffers, &[], canonical))
-}
 
 fn sweep_binary(ops: &[Binary], scalars: &[Scalar], right: Domain) {
     for &op in ops {
@@ -372,7 +190,13 @@ fn accesses_touch_only_the_lanes_below_their_bound() {
                 bounds.push(Some(b.int(I64, 1)));
             }
             for (number, bound) in bounds.into_iter().enumerate() {
-                let mask = bound.map(|bound| b.expr(Expr::LanesBelow(bound), ty.with(Bool)));
+                let mask = bound.map(|bound| match lanes {
+                    1 => {
+                        let zero = b.int(I64, 0);
+                        b.compare(CompareOp::Gt, bound, zero)
+                    }
+                    _ => b.expr(Expr::LanesBelow(bound), ty.with(Bool)),
+                });
                 for (from, to) in [(0, 1), (1, 0)] {
                     let at = |array| Access { mask, ..access(array, None, number * 20 + 1) };
                     let value = load(&mut b, ty, at(arrays[from][0]));
