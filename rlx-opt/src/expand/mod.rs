@@ -1,0 +1,23 @@
+//! Rewrites that turn an op into simpler ones, so that no scheduler needs code for it.
+
+mod cumulative;
+mod long_reductions;
+mod sort;
+
+pub use long_reductions::block_reductions;
+use rlx_ir::{Graph, Op, Result};
+
+use crate::rewrite::everywhere;
+
+/// Turns each `Cumulative` and each `Sort` into a scan.
+pub fn expand_sequential_ops(graph: &Graph) -> Result<Graph> {
+    everywhere(graph, &mut |site, out| match *site.op {
+        Op::Cumulative { op, axis, direction } => {
+            Ok(Some(vec![cumulative::as_scan(op, axis, direction, site.operands[0], out)?]))
+        }
+        Op::Sort { axis, descending } => {
+            sort::as_scan(axis, descending, site.operands, out).map(Some)
+        }
+        _ => Ok(None),
+    })
+}

@@ -1,0 +1,172 @@
+//! What every rewrite needs: copying nodes into a builder, and following dependencies.
+
+use rlx_ir::{Builder, Graph, Node, Op, Result, Tensor, Value};
+
+/// A node that a rule may replace.
+pub(crate) struct Site<'a> {
+    /// The op, with its nested graphs already rewritten.
+    pub op: &'a Op,
+    /// Its operands, in the new graph.
+    pub operands: &'a [Value],
+    /// Whether anything reads each result. A rule may give any value for one that nothing reads.
+    pub used: &'a [bool],
+}
+
+/// Gives a node's results, or `None` to keep the node.
+pub(crate) type Rule<'a> = dyn FnMut(&Site<'_>, &mut Builder) -> Result<Option<Vec<Value>>> + 'a;
+
+/// Applies a rule to each node, in nested graphs first. What the rule builds is not visited.
+pub(crate) fn everywhere(graph: &Graph, rule: &mut Rule<'_>) -> Result<Graph> {
+    shallow(graph, &mut |site, out| {
+        let op = site.op.map_graphs(|nested| everywhere(nested, rule))?;
+        match rule(&Site { op: &op, ..*site }, out)? {
+            None => out.push(op, site.operands).map(Some),
+            replaced => Ok(replaced),
+        }
+    })
+}
+
+/// Applies a rule to each node of one graph.
+pub(crate) fn shallow(graph: &Graph, rule: &mut Rule<'_>) -> Result<Graph> {
+    let mut out = Builder::new();
+    let inputs =
+        graph.inputs().iter().map(|port| out.input(&port.name, graph.ty(port.value).clone()));
+    let mut copy = Copier::new(graph, &inputs.collect::<Result<Vec<_>>>()?);
+    let used = upstream(graph, graph.output_values());
+    for node in graph.nodes() {
+        let operands = copy.all(&node.operands);
+        let used: Vec<bool> = node.results.iter().map(|&result| used[result]).collect();
+        out.set_name(node.name.clone());
+        match rule(&Site { op: &node.op, operands: &operands, used: &used }, &mut out)? {
+            Some(results) => copy.bind(&node.results, &results),
+            None => copy.node(node, &mut out)?,
+        }
+    }
+    out.finish(graph.outputs().iter().map(|port| (port.name.clone(), copy.get(port.value))))
+}
+
+/// Copies a graph, or part of one, into a builder.
+#[derive(Clone)]
+pub(crate) struct Copier<'g> {
+    graph: &'g Graph,
+    copies: Vec<Option<Value>>,
+}
+
+impl<'g> Copier<'g> {
+    /// Starts from what stands for the graph's first inputs.
+    pub fn new(graph: &'g Graph, inputs: &[Value]) -> Self {
+        let mut copies: Vec<_> = inputs.iter().copied().map(Some).collect();
+        copies.resize(graph.value_count(), None);
+        Copier { graph, copies }
+    }
+
+    pub fn bind(&mut self, originals: &[Value], copies: &[Value]) {
+        for (original, &copy) in originals.iter().zip(copies) {
+            self.copies[original.index()] = Some(copy);
+        }
+    }
+
+    pub fn get(&self, original: Value) -> Value {
+        self.copies[original.index()].expect("a value is copied before what reads it")
+    }
+
+    pub fn all(&self, originals: &[Value]) -> Vec<Value> {
+        originals.iter().map(|&original| self.get(original)).collect()
+    }
+
+    pub fn node(&mut self, node: &Node, out: &mut Builder) -> Result<()> {
+        out.set_name(node.name.clone());
+        let results = out.push(node.op.clone(), &self.all(&node.operands))?;
+        self.bind(&node.results, &results);
+        Ok(())
+    }
+
+    /// Copies the nodes that pass a test.
+    pub fn nodes(&mut self, out: &mut Builder, wanted: impl Fn(&Node) -> bool) -> Result<()> {
+        self.graph.nodes().iter().filter(|node| wanted(node)).try_for_each(|n| self.node(n, out))
+    }
+}
+
+/// A set of one graph's values.
+#[derive(Clone, PartialEq)]
+pub(crate) struct ValueSet(Vec<bool>);
+
+impl ValueSet {
+    pub fn new(graph: &Graph, members: impl IntoIterator<Item = Value>) -> Self {
+        let mut set = ValueSet(vec![false; graph.value_count()]);
+        set.extend(members);
+        set
+    }
+
+    pub fn extend(&mut self, members: impl IntoIterator<Item = Value>) {
+        members.into_iter().for_each(|value| self.0[value.index()] = true);
+    }
+
+    pub fn any(&self, values: &[Value]) -> bool {
+        values.iter().any(|&value| self[value])
+    }
+
+    /// Whether the set has a result of this node.
+    pub fn has(&self, node: &Node) -> bool {
+        self.any(&node.results)
+    }
+}
+
+impl std::ops::Index<Value> for ValueSet {
+    type Output = bool;
+
+    fn index(&self, value: Value) -> &bool {
+        &self.0[value.index()]
+    }
+}
+
+/// The seeds and all that is computed from them.
+pub(crate) fn downstream(graph: &Graph, seeds: impl IntoIterator<Item = Value>) -> ValueSet {
+    let mut set = ValueSet::new(graph, seeds);
+    for node in graph.nodes() {
+        if set.any(&node.operands) {
+            set.extend(node.results.iter().copied());
+        }
+    }
+    set
+}
+
+/// The seeds and all that they are computed from.
+pub(crate) fn upstream(graph: &Graph, seeds: impl IntoIterator<Item = Value>) -> ValueSet {
+    let mut set = ValueSet::new(graph, seeds);
+    for node in graph.nodes().iter().rev() {
+        if set.has(node) {
+            set.extend(node.operands.iter().copied());
+        }
+    }
+    set
+}
+
+/// The one number that fills a value, if it is a constant with one element or a view of one.
+pub(crate) fn splat(out: &Builder, mut value: Value) -> Option<Tensor> {
+    loop {
+        let node = out.producer(value)?;
+        match &node.op {
+            Op::Constant(tensor) if tensor.ty().elements() == 1 => return tensor.reshaped([]).ok(),
+            op if op.is_view() => value = node.operands[0],
+            _ => return None,
+        }
+    }
+}
+
+/// Whether an op may run for ever, so that it must not run where the user's graph would skip it.
+pub(crate) fn may_diverge(op: &Op) -> bool {
+    let nested = |graph: &Graph| graph.nodes().iter().any(|node| may_diverge(&node.op));
+    matches!(op, Op::While(_)) || op.graphs().into_iter().any(|graph| nested(graph))
+}
+
+/// The items whose flag is set.
+pub(crate) fn kept<T: Copy>(items: &[T], flags: &[bool]) -> Vec<T> {
+    items.iter().zip(flags).filter(|(_, keep)| **keep).map(|(item, _)| *item).collect()
+}
+
+/// Undoes [`kept`]: puts `values` where the flag is set, in order.
+pub(crate) fn put_back<T: Copy>(items: &mut [T], flags: &[bool], values: &[T]) {
+    let places = items.iter_mut().zip(flags).filter(|(_, keep)| **keep);
+    places.zip(values).for_each(|((item, _), value)| *item = *value);
+}
