@@ -1,0 +1,36 @@
+//! From a graph to a plan: place, cut into regions, schedule, lay out the arena.
+
+mod allocator;
+mod arena;
+mod assemble;
+mod link;
+mod liveness;
+mod place;
+mod regions;
+
+use rlx_ir::Graph;
+use rlx_kernel::{Target, Tuning};
+
+use crate::{Plan, Result};
+pub use place::Placement;
+
+/// The choices that lowering leaves to its caller.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// Which ops become host ops.
+    pub placement: Placement,
+    /// Forces schedules, for tests.
+    #[doc(hidden)]
+    pub tuning: Tuning,
+}
+
+/// The plan for an optimised graph. The device need not be present.
+pub fn lower(graph: &Graph, target: &Target, options: &Options) -> Result<Plan> {
+    let _span = tracing::debug_span!("lower", device = target.name).entered();
+    let regions = regions::cut(graph, target, options.placement)?;
+    let linked = link::schedule_regions(graph, regions, target, &options.tuning)?;
+    let layout = arena::lay_out(&linked, target.largest_buffer);
+    let plan = assemble::assemble(&linked, layout, target)?;
+    plan.verify()?;
+    Ok(plan)
+}
