@@ -1,0 +1,258 @@
+//! The memory of one run on the CPU, and the calls of kernels on it.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::ptr;
+use std::sync::Arc;
+
+use memmap2::MmapMut;
+use rlx_ir::Tensor;
+use rlx_runtime::{Address, Arena, Error, HostOpSpan, Location, Result, Slot};
+
+use super::script::{Batch, Call, Entry, Script, Step};
+use super::{NAME, failure};
+use crate::threads::{Job, Team};
+
+/// Threads' private memories are whole pages apart, since prefetchers run on within a page.
+const PAGE_BYTES: usize = 4096;
+
+/// From this size on a segment asks for huge pages: it is past what the TLB covers with small ones.
+#[cfg(target_os = "linux")]
+const HUGE_PAGE_THRESHOLD: usize = 4 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+struct Pointer(*mut u8);
+
+// SAFETY: a pointer is only an address. Each use of one below says why it does not race.
+unsafe impl Send for Pointer {}
+// SAFETY: as above.
+unsafe impl Sync for Pointer {}
+
+pub(super) struct CpuArena {
+    script: Arc<Script>,
+    segments: Vec<MmapMut>,
+    /// Backs `Frame::private`.
+    _private: MmapMut,
+    frame: Frame,
+}
+
+/// What steps run on.
+struct Frame {
+    team: Arc<Team>,
+    /// Entries for inputs and outputs are set at the start of each run, and dangle after it.
+    table: Vec<Pointer>,
+    counters: Vec<i64>,
+    /// For each thread, a kernel's scratch and then its parameters.
+    private: Vec<Pointer>,
+    scratch_bytes: usize,
+    launches: usize,
+}
+
+impl CpuArena {
+    pub fn new(script: Arc<Script>, team: Arc<Team>) -> Result<CpuArena> {
+        let plan = &script.plan;
+        let mut segments: Vec<MmapMut> =
+            plan.segments.iter().map(|&bytes| map(bytes)).collect::<Result<_>>()?;
+        let bases: Vec<*mut u8> = segments.iter_mut().map(|segment| segment.as_mut_ptr()).collect();
+        let pointer = |location: &Location| match *location {
+            Location::Arena(at) => Pointer(bases[at.segment.0].wrapping_add(at.offset.0)),
+            Location::Constant(position) => read_only(&plan.constants[position].tensor),
+            _ => Pointer(ptr::null_mut()),
+        };
+
+        let threads = if script.width > 1 { team.threads() } else { 1 };
+        let stride = script.scratch_bytes + script.params * size_of::<i64>();
+        let stride = stride.max(1).next_multiple_of(PAGE_BYTES);
+        let mut private = map(threads * stride)?;
+        let base = private.as_mut_ptr();
+        let frame = Frame {
+            team,
+            table: script.table.iter().map(pointer).collect(),
+            counters: vec![0; plan.counters],
+            private: (0..threads)
+                .map(|thread| Pointer(base.wrapping_add(thread * stride)))
+                .collect(),
+            scratch_bytes: script.scratch_bytes,
+            launches: 0,
+        };
+        Ok(CpuArena { script, segments, _private: private, frame })
+    }
+}
+
+fn map(bytes: usize) -> Result<MmapMut> {
+    let pages =
+        MmapMut::map_anon(bytes).map_err(|_| Error::OutOfMemory { device: NAME.into(), bytes })?;
+    #[cfg(target_os = "linux")]
+    if bytes >= HUGE_PAGE_THRESHOLD
+        && let Err(error) = pages.advise(memmap2::Advice::HugePage)
+    {
+        tracing::debug!("no huge pages: {error}");
+    }
+    Ok(pages)
+}
+
+/// The verifier has seen to it that no kernel writes an input or a constant.
+fn read_only(tensor: &Tensor) -> Pointer {
+    Pointer(tensor.bytes().as_ptr().cast_mut())
+}
+
+impl Arena for CpuArena {
+    fn run(
+        &mut self,
+        thunks: Range<usize>,
+        inputs: &[Tensor],
+        outputs: &mut [Tensor],
+    ) -> Result<usize> {
+        let (script, frame) = (&*self.script, &mut self.frame);
+        let agree = |tensors: &[Tensor], slots: &[Slot]| {
+            tensors.iter().map(Tensor::ty).eq(slots.iter().map(|slot| &slot.ty))
+        };
+        let is_callable =
+            agree(inputs, &script.plan.inputs) && agree(outputs, &script.plan.outputs);
+        let section = script.sections.iter().find(|(range, _)| *range == thunks);
+        let Some((_, steps)) = section.filter(|_| is_callable) else {
+            return Err(failure("the thunks or tensors are not those of the plan".into()));
+        };
+        for (input, entries) in inputs.iter().zip(&script.input_entries) {
+            frame.point(entries, read_only(input));
+        }
+        for (output, entries) in outputs.iter_mut().zip(&script.output_entries) {
+            frame.point(entries, Pointer(output.bytes_mut().as_mut_ptr()));
+        }
+        frame.launches = 0;
+        frame.run(steps);
+        Ok(frame.launches)
+    }
+
+    fn write(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
+        self.segments[to.segment.0][to.offset.0..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        spans: &[HostOpSpan],
+        receive: &mut dyn FnMut(&HostOpSpan, &[u8]),
+    ) -> Result<()> {
+        for span in spans {
+            receive(span, &self.segments[span.segment.0][span.lo.0..span.hi.0]);
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Frame {
+    /// An entry that is right already is left alone, so that it stays in the helpers' caches.
+    fn point(&mut self, entries: &[Entry], pointer: Pointer) {
+        for entry in entries {
+            if self.table[entry.0] != pointer {
+                self.table[entry.0] = pointer;
+            }
+        }
+    }
+
+    fn run(&mut self, steps: &[Step]) {
+        for step in steps {
+            match step {
+                Step::Batch(batch) => {
+                    self.team.run(&BatchJob { batch, frame: self });
+                    self.launches += batch.steps * batch.calls.len();
+                    if let Some(counter) = batch.counter {
+                        self.counters[counter.0] = batch.steps as i64;
+                    }
+                }
+                Step::Repeat { counter, steps, body } => {
+                    self.counters[counter.0] = 0;
+                    for _ in 0..*steps {
+                        self.run(body);
+                        self.counters[counter.0] += 1;
+                    }
+                }
+                Step::While { counter, test, condition, body } => {
+                    self.counters[counter.0] = 0;
+                    self.run(test);
+                    while self.holds(*condition) {
+                        self.run(body);
+                        self.counters[counter.0] += 1;
+                        self.run(test);
+                    }
+                }
+                Step::Branch { condition, then_steps, else_steps } => {
+                    self.run(if self.holds(*condition) { then_steps } else { else_steps });
+                }
+            }
+        }
+    }
+
+    fn holds(&self, condition: Entry) -> bool {
+        // SAFETY: the entry points to a slot of one bool, and no job is running on this frame.
+        unsafe { self.table[condition.0].0.read() != 0 }
+    }
+}
+
+/// Aligned so that helpers, which read it at every stage, share no line with the caller's stack.
+#[repr(align(128))]
+struct BatchJob<'a> {
+    batch: &'a Batch,
+    frame: &'a Frame,
+}
+
+impl BatchJob<'_> {
+    /// The step of the loop, and the call within it.
+    fn locate(&self, stage: u64) -> (usize, &Call) {
+        let calls = self.batch.calls.len() as u64;
+        ((stage / calls) as usize, &self.batch.calls[(stage % calls) as usize])
+    }
+
+    fn call(&self, call: &Call, step: usize, piece: usize, thread: usize) {
+        let Frame { table, counters, private, scratch_bytes, .. } = self.frame;
+        let scratch = private[thread].0;
+        let params = scratch.wrapping_add(*scratch_bytes).cast::<i64>();
+        for (position, &counter) in call.params.iter().enumerate() {
+            let is_stepping = Some(counter) == self.batch.counter;
+            let value = if is_stepping { step as i64 } else { counters[counter.0] };
+            // SAFETY: this thread's own memory has room for every kernel's parameters after the
+            // scratch, whose size is a multiple of 64.
+            unsafe { params.add(position).write(value) };
+        }
+        let arguments = table[call.arguments.0..].as_ptr().cast::<*mut u8>();
+        // SAFETY: the plan is verified, so the table has an aligned buffer of its own for each
+        // argument, and those of the caller's tensors were checked and set for this run. Lowering
+        // keeps a piece within its buffers and apart from the other pieces, the team orders the
+        // stages, and no other piece that is running has this `thread`.
+        unsafe { call.code.call(arguments, params, piece, scratch) }
+    }
+}
+
+impl Job for BatchJob<'_> {
+    fn stages(&self) -> u64 {
+        (self.batch.steps as u64).saturating_mul(self.batch.calls.len() as u64)
+    }
+
+    fn pieces(&self, stage: u64) -> usize {
+        self.locate(stage).1.pieces
+    }
+
+    fn width(&self) -> usize {
+        self.batch.width
+    }
+
+    fn run(&self, stage: u64, piece: usize, thread: usize) {
+        let (step, call) = self.locate(stage);
+        self.call(call, step, piece, thread);
+    }
+
+    fn run_alone(&self) {
+        for step in 0..self.batch.steps {
+            for call in &self.batch.calls {
+                (0..call.pieces).for_each(|piece| self.call(call, step, piece, 0));
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! A plan in the form that the CPU runs: launches grouped into jobs, over one table of pointers.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::vec;
+
+use rlx_kernel::Counter;
+use rlx_runtime::{Launch, Location, Plan, Slot, Thunk};
+
+use crate::Compiled;
+
+pub(super) struct Script {
+    pub plan: Arc<Plan>,
+    /// The steps for each range of thunks between host ops.
+    pub sections: Vec<(Range<usize>, Vec<Step>)>,
+    /// What each entry of the table points to.
+    pub table: Vec<Location>,
+    /// The entries that point to each input.
+    pub input_entries: Vec<Vec<Entry>>,
+    /// The entries that point to each output.
+    pub output_entries: Vec<Vec<Entry>>,
+    /// The most scratch that any kernel needs.
+    pub scratch_bytes: usize,
+    /// The most parameters that any kernel has.
+    pub params: usize,
+    /// The most pieces that any launch has.
+    pub width: usize,
+}
+
+/// A position in the table of pointers.
+#[derive(Clone, Copy)]
+pub(super) struct Entry(pub usize);
+
+pub(super) enum Step {
+    Batch(Batch),
+    Repeat { counter: Counter, steps: usize, body: Vec<Step> },
+    While { counter: Counter, test: Vec<Step>, condition: Entry, body: Vec<Step> },
+    Branch { condition: Entry, then_steps: Vec<Step>, else_steps: Vec<Step> },
+}
+
+/// Launches that follow each other, perhaps as the whole body of a loop. It runs as one job.
+pub(super) struct Batch {
+    pub calls: Vec<Call>,
+    /// The loop's counter, if there is a loop.
+    pub counter: Option<Counter>,
+    pub steps: usize,
+    /// The most pieces that any call has.
+    pub width: usize,
+}
+
+pub(super) struct Call {
+    pub code: Arc<Compiled>,
+    /// The first of its arguments, which are neighbours in the table.
+    pub arguments: Entry,
+    pub params: Vec<Counter>,
+    pub pieces: usize,
+}
+
+impl Script {
+    /// `code` has an item for each of [`Plan::launches`].
+    pub fn new(plan: Arc<Plan>, code: Vec<Arc<Compiled>>) -> Script {
+        let launches = plan.launches();
+        let mut script = Script {
+            sections: Vec::new(),
+            table: Vec::new(),
+            input_entries: vec![Vec::new(); plan.inputs.len()],
+            output_entries: vec![Vec::new(); plan.outputs.len()],
+            scratch_bytes: code.iter().map(|code| code.scratch_bytes()).max().unwrap_or(0),
+            params: launches.iter().map(|launch| launch.params.len()).max().unwrap_or(0),
+            width: launches.iter().map(|launch| launch.pieces).max().unwrap_or(0),
+            plan: plan.clone(),
+        };
+        let (mut code, mut start) = (code.into_iter(), 0);
+        for thunks in plan.thunks.split(|thunk| matches!(thunk, Thunk::HostOp(_))) {
+            let steps = script.steps(thunks, &mut code);
+            script.sections.push((start..start + thunks.len(), steps));
+            start += thunks.len() + 1;
+        }
+        script
+    }
+
+    fn steps(&mut self, thunks: &[Thunk], code: &mut vec::IntoIter<Arc<Compiled>>) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for thunk in thunks {
+            match thunk {
+                Thunk::Launch(launch) => {
+                    let call = self.call(launch, code.next().expect("each launch has its code"));
+                    append_call(&mut steps, call);
+                }
+                Thunk::Repeat { counter, steps: count, body, .. } => {
+                    steps.push(repeat(*counter, *count, self.steps(body, code)));
+                }
+                Thunk::While { counter, test, condition, body, .. } => steps.push(Step::While {
+                    counter: *counter,
+                    test: self.steps(test, code),
+                    condition: self.entry(condition),
+                    body: self.steps(body, code),
+                }),
+                Thunk::Branch { condition, then_thunks, else_thunks, .. } => {
+                    steps.push(Step::Branch {
+                        condition: self.entry(condition),
+                        then_steps: self.steps(then_thunks, code),
+                        else_steps: self.steps(else_thunks, code),
+                    });
+                }
+                Thunk::HostOp(_) => unreachable!("a verified plan nests no host op"),
+            }
+        }
+        steps
+    }
+
+    fn call(&mut self, launch: &Launch, code: Arc<Compiled>) -> Call {
+        let arguments = Entry(self.table.len());
+        for slot in &launch.slots {
+            self.entry(slot);
+        }
+        Call { code, arguments, params: launch.params.clone(), pieces: launch.pieces }
+    }
+
+    fn entry(&mut self, slot: &Slot) -> Entry {
+        let entry = Entry(self.table.len());
+        self.table.push(slot.location);
+        match slot.location {
+            Location::Input(position) => self.input_entries[position].push(entry),
+            Location::Output(position) => self.output_entries[position].push(entry),
+            _ => {}
+        }
+        entry
+    }
+}
+
+fn append_call(steps: &mut Vec<Step>, call: Call) {
+    let width = call.pieces;
+    match steps.last_mut() {
+        Some(Step::Batch(batch)) if batch.counter.is_none() => {
+            batch.width = batch.width.max(width);
+            batch.calls.push(call);
+        }
+        _ => steps.push(Step::Batch(Batch { calls: vec![call], counter: None, steps: 1, width })),
+    }
+}
+
+/// A loop over nothing but launches is one batch, so that threads stay in it from step to step.
+fn repeat(counter: Counter, steps: usize, mut body: Vec<Step>) -> Step {
+    if let [Step::Batch(batch)] = &mut body[..]
+        && batch.counter.is_none()
+    {
+        (batch.counter, batch.steps) = (Some(counter), steps);
+        return body.remove(0);
+    }
+    Step::Repeat { counter, steps, body }
+}
