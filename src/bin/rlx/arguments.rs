@@ -1,0 +1,153 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Parser, ValueEnum};
+use rlx::{Device, Emitter, Model, ModelFile, Options, Tensor};
+
+use crate::files;
+
+/// Compiles and runs ML models, and is fast on those with loops.
+#[derive(Parser)]
+#[command(name = "rlx", version)]
+pub enum Command {
+    /// Run a model once
+    Run(Run),
+    /// Time the compilation and the runs of a model
+    Bench(Bench),
+    /// Print the plan for a model. The device need not be present
+    Explain(Explain),
+    /// List each backend, and why one is unavailable
+    Devices(Devices),
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub job: Job,
+    /// Store each output under its name, and print nothing
+    #[arg(long, value_name = "FILE.npz")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    pub job: Job,
+    /// The number of timed runs [default: half a second of them, and at least 3]
+    #[arg(long, value_name = "N")]
+    pub runs: Option<NonZeroUsize>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    pub job: Job,
+    /// Also print the optimised graph
+    #[arg(long)]
+    pub graph: bool,
+    /// Also print each distinct kernel
+    #[arg(long)]
+    pub kernels: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Devices {
+    /// Print one JSON array
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// A model, its inputs, and where it runs.
+#[derive(Args)]
+pub struct Job {
+    /// An .onnx or .rlx file
+    pub model: PathBuf,
+    /// Inputs, each under its name in the model. May be repeated
+    #[arg(long, value_name = "FILE.npz")]
+    inputs: Vec<PathBuf>,
+    /// One input, which replaces any of that name in --inputs. May be repeated
+    #[arg(long, value_name = "NAME=FILE.npy", value_parser = named_file)]
+    input: Vec<(String, PathBuf)>,
+    /// cpu, wgpu, or auto for a real GPU if there is one
+    #[arg(long, default_value = "cpu", value_parser = device_name)]
+    device: String,
+    /// Which ops leave a GPU to run on the CPU
+    #[arg(long, value_enum, default_value_t = Placement::Auto)]
+    placement: Placement,
+    /// The number of CPU threads [default: all that the process may use]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// avx512, avx2 or portable [default: the fastest for this CPU]
+    #[arg(long)]
+    emitter: Option<Emitter>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Placement {
+    /// Those that the device cannot run
+    Auto,
+    /// Those, and every loop and branch
+    Host,
+    /// None: fail instead
+    Device,
+}
+
+fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (name, path) = text.split_once('=').ok_or("expected NAME=FILE.npy")?;
+    Ok((name.into(), path.into()))
+}
+
+/// A backend that this build lacks is a refusal, not wrong usage, so it passes here.
+fn device_name(name: &str) -> rlx::Result<String> {
+    match name.parse::<Device>() {
+        Ok(_) | Err(rlx::Error::NotBuilt(_)) => Ok(name.into()),
+        Err(error) => Err(error),
+    }
+}
+
+impl Job {
+    pub fn options(&self) -> Result<Options> {
+        let placement = match self.placement {
+            Placement::Auto => rlx::Placement::Auto,
+            Placement::Host => rlx::Placement::Host,
+            Placement::Device => rlx::Placement::Device,
+        };
+        let (device, threads, emitter) = (self.device.parse()?, self.threads, self.emitter);
+        Ok(Options { device, placement, threads, emitter, ..Options::default() })
+    }
+
+    pub fn open_model(&self) -> Result<Model> {
+        let options = self.options()?;
+        Ok(Model::new(ModelFile::read(&self.model)?, &options)?)
+    }
+
+    pub fn read_inputs(&self) -> Result<Inputs> {
+        let mut tensors = Vec::new();
+        for path in &self.inputs {
+            tensors.extend(files::read_npz(path)?);
+        }
+        tensors.retain(|(name, _)| self.input.iter().all(|(replaced, _)| replaced != name));
+        for (name, path) in &self.input {
+            tensors.push((name.clone(), files::read_npy(name, path)?));
+        }
+        Ok(Inputs(tensors))
+    }
+}
+
+/// The tensors that the command line names.
+pub struct Inputs(Vec<(String, Tensor)>);
+
+impl Inputs {
+    pub fn named(&self) -> Vec<(&str, &Tensor)> {
+        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect()
+    }
+}

@@ -1,0 +1,75 @@
+//! `rlx bench`: the time to compile, and the median time of a run with its inputs on the device.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rlx::runtime::Resident;
+
+use crate::arguments::Bench;
+use crate::explain::{counts_as_json, counts_as_text};
+
+/// Long enough for pages to be touched, helpers to start and clocks to rise. At least one run.
+const WARM_UP: Duration = Duration::from_millis(100);
+
+/// How long runs are timed for, unless their number is given.
+const TIMED: Duration = Duration::from_millis(500);
+
+/// The fewest runs that have a median apart from their extremes.
+const FEWEST_RUNS: usize = 3;
+
+pub fn bench(arguments: &Bench) -> Result<String> {
+    let model = arguments.job.open_model()?;
+    let inputs = arguments.job.read_inputs()?;
+    let start = Instant::now();
+    let (program, inputs) = model.prepare(&inputs.named())?;
+    let compile_ms = milliseconds(start.elapsed());
+
+    let mut resident = program.resident(&inputs)?;
+    let start = Instant::now();
+    let mut counts = resident.run()?;
+    while start.elapsed() < WARM_UP {
+        counts = resident.run()?;
+    }
+    let mut times = time_runs(&mut resident, |runs, elapsed| match arguments.runs {
+        Some(wanted) => runs == wanted.get(),
+        None => runs >= FEWEST_RUNS && elapsed >= TIMED,
+    })?;
+    times.sort_unstable();
+    let runs = times.len();
+    let median_ms = milliseconds((times[(runs - 1) / 2] + times[runs / 2]) / 2);
+    let (min_ms, max_ms) = (milliseconds(times[0]), milliseconds(times[runs - 1]));
+
+    if arguments.json {
+        let mut report = counts_as_json(program.plan(), counts);
+        report["compile_ms"] = compile_ms.into();
+        report["median_ms"] = median_ms.into();
+        report["min_ms"] = min_ms.into();
+        report["max_ms"] = max_ms.into();
+        report["runs"] = runs.into();
+        return Ok(format!("{report}\n"));
+    }
+    Ok(format!(
+        "compiled for {} in {compile_ms:.1} ms\n\
+         median {median_ms:.4} ms of {runs} runs, from {min_ms:.4} to {max_ms:.4}\n{}\n",
+        program.plan().target.name,
+        counts_as_text(program.plan(), counts)
+    ))
+}
+
+/// The time of each run, until `is_enough` holds of their number and their total.
+fn time_runs(
+    resident: &mut Resident,
+    is_enough: impl Fn(usize, Duration) -> bool,
+) -> Result<Vec<Duration>> {
+    let (mut times, first) = (Vec::new(), Instant::now());
+    while !is_enough(times.len(), first.elapsed()) {
+        let start = Instant::now();
+        resident.run()?;
+        times.push(start.elapsed());
+    }
+    Ok(times)
+}
+
+fn milliseconds(duration: Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e6
+}

@@ -1,0 +1,64 @@
+//! The one error type that every other in the library converts to.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use rlx_ir::Name;
+
+/// A result whose error is [`Error`], unless stated.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a graph or a model was not built, compiled or run.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A graph, a tensor or an input was refused.
+    #[error(transparent)]
+    Graph(#[from] rlx_ir::Error),
+    /// Lowering or a device failed.
+    #[error(transparent)]
+    Runtime(rlx_runtime::Error),
+    /// An ONNX model, or an input to it, was refused.
+    #[cfg(feature = "onnx")]
+    #[error(transparent)]
+    Onnx(#[from] rlx_onnx::Error),
+    /// A model's file cannot be used.
+    #[error("{}: {problem}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What was expected, and what was found.
+        problem: String,
+    },
+    /// A named input cannot be used.
+    #[error("input {name:?}: {problem}")]
+    Input {
+        /// The input's name.
+        name: Name,
+        /// What was expected, and what was found.
+        problem: String,
+    },
+    /// No device has this name.
+    #[error("unknown device {0:?}: expected cpu, wgpu or auto")]
+    UnknownDevice(String),
+    /// The device has a name, but no backend in this build.
+    #[error("this build has no {0} backend\n  help: `rlx devices` lists those that it has")]
+    NotBuilt(String),
+}
+
+/// A refused input is [`Error::Graph`], whoever noticed it.
+impl From<rlx_runtime::Error> for Error {
+    fn from(error: rlx_runtime::Error) -> Error {
+        match error {
+            rlx_runtime::Error::Graph(error) => Error::Graph(error),
+            other => Error::Runtime(other),
+        }
+    }
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

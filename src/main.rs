@@ -1,2 +1,0 @@
-//! The `rlx` command.
-fn main() {}

@@ -1,0 +1,147 @@
+//! Reads a model of either format, and makes its graph for given inputs.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use rlx_ir::{Graph, Name, Tensor};
+
+use crate::{Error, Result};
+
+/// The contents of an `.onnx` or `.rlx` file. It needs no device.
+#[derive(Debug)]
+pub struct ModelFile(Format);
+
+#[derive(Debug)]
+enum Format {
+    Text(Graph),
+    #[cfg(feature = "onnx")]
+    Onnx(rlx_onnx::Model),
+}
+
+/// A graph, and the inputs whose values it depends on.
+pub(crate) struct Specialized {
+    pub graph: Graph,
+    pub pinned: Vec<Name>,
+}
+
+impl ModelFile {
+    /// Reads a file, whose extension gives its format.
+    pub fn read(path: impl AsRef<Path>) -> Result<ModelFile> {
+        let path = path.as_ref();
+        let refusal = |problem: String| Error::File { path: path.into(), problem };
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let format = match extension.to_str() {
+            Some("rlx") => Format::Text(read_text(path).map_err(refusal)?),
+            #[cfg(feature = "onnx")]
+            Some("onnx") => Format::Onnx(rlx_onnx::Model::load(path)?),
+            #[cfg(not(feature = "onnx"))]
+            Some("onnx") => return Err(refusal("this build lacks the `onnx` feature".into())),
+            _ => return Err(refusal("expected a model whose name ends in .onnx or .rlx".into())),
+        };
+        Ok(ModelFile(format))
+    }
+
+    /// The graph for these inputs. One may be left out if the model states its shape, and its value
+    /// decides nothing about the graph.
+    pub fn graph(&self, inputs: &[(&str, &Tensor)]) -> Result<Graph> {
+        match &self.0 {
+            Format::Text(graph) => {
+                check_named(graph, inputs, Missing::Allowed)?;
+                Ok(graph.clone())
+            }
+            #[cfg(feature = "onnx")]
+            Format::Onnx(model) => specialize_with_zeros(model, inputs),
+        }
+    }
+
+    /// The graph for a complete set of inputs. It takes exactly those, under their names.
+    pub(crate) fn specialize(&self, inputs: &[(&str, &Tensor)]) -> Result<Specialized> {
+        match &self.0 {
+            Format::Text(graph) => {
+                check_named(graph, inputs, Missing::Refused)?;
+                Ok(Specialized { graph: graph.clone(), pinned: Vec::new() })
+            }
+            #[cfg(feature = "onnx")]
+            Format::Onnx(model) => {
+                let rlx_onnx::Specialized { graph, pinned } = model.specialize(inputs)?;
+                Ok(Specialized { graph, pinned })
+            }
+        }
+    }
+}
+
+fn read_text(path: &Path) -> Result<Graph, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    let graph = text.parse::<Graph>().map_err(|error| error.to_string())?;
+    let mut names = HashSet::new();
+    if let Some(port) = graph.inputs().iter().find(|port| !names.insert(&port.name)) {
+        return Err(format!("expected a name for each input, found two named {:?}", port.name));
+    }
+    Ok(graph)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Missing {
+    Allowed,
+    Refused,
+}
+
+fn check_named(graph: &Graph, inputs: &[(&str, &Tensor)], missing: Missing) -> Result<()> {
+    let refusal = |name: &str, problem: String| Err(Error::Input { name: name.into(), problem });
+    let names: Vec<&str> = graph.inputs().iter().map(|port| &*port.name).collect();
+    let mut found: HashMap<&str, Option<&Tensor>> =
+        names.iter().map(|&name| (name, None)).collect();
+    for &(name, tensor) in inputs {
+        match found.insert(name, Some(tensor)) {
+            None => {
+                return refusal(name, format!("the model has no such input; it needs {names:?}"));
+            }
+            Some(Some(_)) => return refusal(name, "it is supplied twice".into()),
+            Some(None) => {}
+        }
+    }
+    for port in graph.inputs() {
+        let (name, expected) = (&*port.name, graph.ty(port.value));
+        match found[name].map(Tensor::ty) {
+            Some(ty) if ty != expected => {
+                return refusal(name, format!("expected {expected}, found {ty}"));
+            }
+            None if missing == Missing::Refused => {
+                return refusal(name, format!("it is missing: expected {expected}, found nothing"));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Zeros stand in for the inputs that are missing, so long as the graph does not read their values.
+#[cfg(feature = "onnx")]
+fn specialize_with_zeros(model: &rlx_onnx::Model, inputs: &[(&str, &Tensor)]) -> Result<Graph> {
+    use rlx_onnx::Dim;
+
+    let supplied: HashSet<&str> = inputs.iter().map(|&(name, _)| name).collect();
+    let mut zeros = Vec::new();
+    for input in model.inputs() {
+        if input.has_default || supplied.contains(&*input.name) {
+            continue;
+        }
+        let fixed = |dim: &Dim| if let Dim::Fixed(extent) = dim { Some(*extent) } else { None };
+        let shape = input.dims.as_ref().and_then(|dims| dims.iter().map(fixed).collect());
+        let shape: Vec<usize> = shape.ok_or_else(|| Error::Input {
+            name: input.name.clone(),
+            problem: format!("it has to be supplied, since its type {input} leaves sizes open"),
+        })?;
+        zeros.push((&*input.name, Tensor::zeros(rlx_ir::TensorType::new(input.dtype, shape))?));
+    }
+    let mut all = inputs.to_vec();
+    all.extend(zeros.iter().map(|(name, tensor)| (*name, tensor)));
+    let specialized = model.specialize(&all)?;
+    match specialized.pinned.into_iter().find(|name| !supplied.contains(&**name)) {
+        Some(name) => {
+            let problem = "it has to be supplied, since its value shapes the graph".into();
+            Err(Error::Input { name, problem })
+        }
+        None => Ok(specialized.graph),
+    }
+}

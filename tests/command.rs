@@ -1,0 +1,277 @@
+//! The `rlx` command as its users see it: exit statuses, messages and files.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::process::{Command, Output};
+
+use rlx::{Builder, DType, ScanOutputs, TensorType};
+use serde_json::Value;
+use tempfile::TempDir;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+/// A folder that holds `sums.rlx`, the running sums of `x: f32[4]`, and `x.npy` for it.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Folder {
+        let mut b = Builder::new();
+        let x = b.input("x", TensorType::new(DType::F32, [4])).unwrap();
+        let zero = b.scalar(DType::F32, 0.0);
+        b.set_name("sums");
+        let scan = b.scan(&[zero], &[x], |b, sum, x| {
+            let sum = b.add(sum[0], x[0])?;
+            Ok(ScanOutputs { carries: vec![sum], per_step: vec![sum] })
+        });
+        let graph = b.finish([("y", scan.unwrap().per_step[0])]).unwrap();
+        let folder = Folder(TempDir::new().unwrap());
+        folder.write("sums.rlx", graph.to_string());
+        folder.write("x.npy", npy("'<f4'", "(4,)", &floats(&[1.0, 2.0, 3.0, 4.0])));
+        folder
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(name), contents).unwrap();
+    }
+
+    /// Writes `same.rlx`, whose output is its input.
+    fn write_identity(&self, name: &str, ty: TensorType) {
+        let mut b = Builder::new();
+        let x = b.input(name, ty).unwrap();
+        self.write("same.rlx", b.finish([(name, x)]).unwrap().to_string());
+    }
+
+    fn member(&self, archive: &str, name: &str) -> Vec<u8> {
+        let file = File::open(self.0.path().join(archive)).unwrap();
+        let mut bytes = Vec::new();
+        ZipArchive::new(file).unwrap().by_name(name).unwrap().read_to_end(&mut bytes).unwrap();
+        bytes
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rlx"));
+        command.args(line.split_whitespace()).current_dir(self.0.path());
+        command
+    }
+
+    fn stdout(&self, line: &str) -> String {
+        let Output { status, stdout, stderr } = self.command(line).output().unwrap();
+        assert!(status.success(), "{line}: {}", String::from_utf8_lossy(&stderr));
+        String::from_utf8(stdout).unwrap()
+    }
+
+    fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.stdout(line)).unwrap()
+    }
+
+    #[track_caller]
+    fn fails(&self, line: &str, code: i32, message: &str) {
+        let Output { status, stdout, stderr } = self.command(line).output().unwrap();
+        let stderr = String::from_utf8(stderr).unwrap();
+        assert_eq!(status.code(), Some(code), "{line}: {stderr}");
+        assert!(stderr.contains(message) && stdout.is_empty(), "{line}: {stderr}");
+    }
+}
+
+fn floats(elements: &[f32]) -> Vec<u8> {
+    elements.iter().flat_map(|element| element.to_le_bytes()).collect()
+}
+
+fn npy(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    npy_with(&format!("'descr': {descr}, 'fortran_order': False, 'shape': {shape}"), data)
+}
+
+fn npy_with(fields: &str, data: &[u8]) -> Vec<u8> {
+    let header = format!("{:<117}\n", format!("{{{fields}, }}"));
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data]
+        .concat()
+}
+
+#[test]
+fn run_prints_a_small_output_in_full() {
+    let report = Folder::new().stdout("run sums.rlx --input x=x.npy");
+    assert_eq!(report, "y: f32[4] [1.0, 3.0, 6.0, 10.0]\n");
+}
+
+#[test]
+fn run_summarises_a_large_output() {
+    let folder = Folder::new();
+    let elements: Vec<f32> = (0..99).map(|n| n as f32).chain([f32::NAN]).collect();
+    folder.write_identity("x", TensorType::new(DType::F32, [100]));
+    folder.write("x.npy", npy("'<f4'", "(100,)", &floats(&elements)));
+    let report = folder.stdout("run same.rlx --input x=x.npy");
+    assert!(report.ends_with(", ...]\n  min 0.0, mean 49.0, max 98.0, 1 NaN\n"), "{report}");
+}
+
+#[test]
+fn every_type_and_shape_survives_a_round_trip() {
+    let folder = Folder::new();
+    let codes =
+        ["|b1", "|i1", "<i2", "<i4", "<i8", "|u1", "<u2", "<u4", "<u8", "<f2", "<V2", "<f4", "<f8"];
+    let shapes: [(&[usize], &str); 3] = [(&[], "()"), (&[0, 2], "(0, 2)"), (&[3], "(3,)")];
+    for ((dtype, code), (shape, tuple)) in
+        DType::ALL.into_iter().zip(codes).zip(shapes.iter().cycle())
+    {
+        let ty = TensorType::new(dtype, *shape);
+        let data = vec![1; ty.bytes()];
+        folder.write_identity("x", ty);
+        folder.write("x.npy", npy(&format!("'{code}'"), tuple, &data));
+        assert_eq!(folder.stdout("run same.rlx --input x=x.npy --output out.npz"), "");
+        let stored = folder.member("out.npz", "x.npy");
+        let mut rest = &stored[..];
+        let header = npyz::NpyHeader::from_reader(&mut rest).unwrap();
+        assert!(header.dtype().descr().contains(&code[1..]), "{code}");
+        assert!(header.shape().iter().map(|&extent| extent as usize).eq(shape.iter().copied()));
+        assert_eq!(rest, data, "{code}");
+    }
+}
+
+#[test]
+fn fortran_order_and_big_endian_are_converted() {
+    let folder = Folder::new();
+    folder.write_identity("x", TensorType::new(DType::I16, [2, 3]));
+    let data: Vec<u8> = [1_i16, 4, 2, 5, 3, -6].iter().flat_map(|n| n.to_be_bytes()).collect();
+    folder
+        .write("x.npy", npy_with("'descr': '>i2', 'fortran_order': True, 'shape': (2, 3)", &data));
+    assert_eq!(
+        folder.stdout("run same.rlx --input x=x.npy"),
+        "x: i16[2,3] [[1, 2, 3], [4, 5, -6]]\n"
+    );
+}
+
+#[test]
+fn a_compressed_zip64_archive_may_have_slashes_in_its_names() {
+    let folder = Folder::new();
+    folder.write_identity("/layer/x", TensorType::new(DType::U8, [2]));
+    let mut archive = ZipWriter::new(File::create(folder.0.path().join("in.npz")).unwrap());
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
+    archive.start_file("/layer/x.npy", options.large_file(true)).unwrap();
+    archive.write_all(&npy("'|u1'", "(2,)", &[7, 9])).unwrap();
+    archive.finish().unwrap();
+    folder.stdout("run same.rlx --inputs in.npz --output out.npz");
+    assert!(folder.member("out.npz", "/layer/x.npy").ends_with(&[7, 9]));
+}
+
+#[test]
+fn a_wrong_input_is_named_with_what_was_expected_and_found() {
+    let folder = Folder::new();
+    folder.write("short.npy", npy("'<f4'", "(3,)", &[0; 12]));
+    folder.write("wide.npy", npy("'<f8'", "(4,)", &[0; 32]));
+    folder.fails("run sums.rlx", 1, "input \"x\": it is missing: expected f32[4]");
+    folder.fails("run sums.rlx --input x=short.npy", 1, "\"x\": expected f32[4], found f32[3]");
+    folder.fails("bench sums.rlx --input x=wide.npy", 1, "\"x\": expected f32[4], found f64[4]");
+    folder.fails("run sums.rlx --input z=x.npy", 1, "input \"z\": the model has no such input");
+    folder.fails("run sums.rlx --input x=x.npy --input x=x.npy", 1, "supplied twice");
+}
+
+#[test]
+fn a_file_that_is_not_a_plain_array_is_refused() {
+    let folder = Folder::new();
+    let refusals = [
+        (npy("'|O'", "(4,)", b"pickle"), "it holds pickled Python objects"),
+        (npy("'<c8'", "(4,)", &[0; 32]), "expected bools, integers or real floats, found"),
+        (npy("[('a', '<f4')]", "(4,)", &[0; 16]), "expected an array of numbers or bools"),
+        (npy("'<f4'", "(4,)", &[0; 15]), "it is truncated: f32[4] needs 16 bytes"),
+        (npy("'<f4'", "(4294967296, 4294967296)", &[]), "f32[4294967296,4294967296] is too large"),
+        (npy("'<f4'", "(4,)", &[])[..40].to_vec(), "its header is damaged"),
+        (Vec::new(), "expected an array in NumPy's .npy format"),
+    ];
+    for (contents, message) in refusals {
+        folder.write("bad.npy", contents);
+        folder.fails("run sums.rlx --input x=bad.npy", 1, &format!("\"x\": bad.npy: {message}"));
+    }
+    folder.fails("run sums.rlx --inputs x.npy", 1, "x.npy: expected an .npz archive");
+    folder.fails("run sums.rlx --inputs absent.npz", 1, "absent.npz: ");
+}
+
+#[test]
+fn a_model_that_cannot_be_read_is_refused() {
+    let folder = Folder::new();
+    let text = fs::read(folder.0.path().join("sums.rlx")).unwrap();
+    folder.write("cut.rlx", &text[..text.len() / 2]);
+    folder.write("cut.onnx", [0x3a, 0x7f, 0x0a]);
+    folder.fails("run cut.rlx", 1, "cut.rlx: line ");
+    folder.fails("run cut.onnx", 1, "error: ");
+    folder.fails("explain absent.rlx", 1, "absent.rlx: ");
+    folder.fails("run x.npy", 1, "expected a model whose name ends in .onnx or .rlx");
+}
+
+#[test]
+fn wrong_usage_has_status_2() {
+    let folder = Folder::new();
+    folder.fails("", 2, "Usage");
+    folder.fails("run", 2, "<MODEL>");
+    folder.fails("run sums.rlx --device tpu", 2, "unknown device \"tpu\"");
+    folder.fails("run sums.rlx --threads 0", 2, "--threads");
+    folder.fails("run sums.rlx --input x.npy", 2, "expected NAME=FILE.npy");
+    folder.fails("run sums.rlx --emitter sse", 2, "unknown emitter \"sse\"");
+    folder.fails("bench sums.rlx --runs 0", 2, "--runs");
+}
+
+#[test]
+fn a_backend_that_the_build_lacks_is_a_refusal() {
+    Folder::new().fails("run sums.rlx --device cuda:1", 1, "this build has no cuda backend");
+}
+
+#[test]
+fn a_failure_leaves_the_output_file_as_it_was() {
+    let folder = Folder::new();
+    let mut b = Builder::new();
+    let outputs = [1.0, 2.0].map(|number| ("y", b.scalar(DType::F32, number)));
+    folder.write("clash.rlx", b.finish(outputs).unwrap().to_string());
+    folder.write("out.npz", "earlier");
+    folder.fails("run clash.rlx --output out.npz", 1, "two different outputs are named \"y\"");
+    assert_eq!(fs::read(folder.0.path().join("out.npz")).unwrap(), b"earlier");
+    assert_eq!(fs::read_dir(folder.0.path()).unwrap().count(), 4);
+    folder.fails("run sums.rlx --input x=x.npy --output no/out.npz", 1, "cannot write no/out.npz");
+}
+
+#[test]
+fn bench_counts_what_explain_plans() {
+    let folder = Folder::new();
+    let planned = folder.json("explain sums.rlx --json");
+    let counted = folder.json("bench sums.rlx --input x=x.npy --runs 5 --threads 2 --json");
+    for key in ["host_ops", "launches", "bytes_to_host", "bytes_to_device", "arena_bytes"] {
+        assert_eq!(planned[key].as_u64().unwrap(), counted[key], "{key}");
+    }
+    assert_eq!(planned["thunks"].as_array().unwrap().len(), counted["launches"]);
+    assert_eq!(counted["runs"], 5);
+    assert!(counted["median_ms"].as_f64().unwrap() < counted["compile_ms"].as_f64().unwrap());
+}
+
+#[test]
+fn explain_prints_the_graph_and_the_kernels_on_request() {
+    let folder = Folder::new();
+    let plain = folder.stdout("explain sums.rlx --emitter avx2");
+    let full = folder.stdout("explain sums.rlx --emitter avx2 --graph --kernels");
+    assert!(plain.starts_with("plan for cpu, arena "), "{plain}");
+    let (graph, kernels) = full.split_once(&plain).unwrap();
+    assert!(graph.contains("scan") && kernels.contains("store"), "{full}");
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+fn a_scan_is_a_host_op_on_wgpu_whether_or_not_there_is_an_adapter() {
+    let folder = Folder::new();
+    let planned = folder.json("explain sums.rlx --device wgpu --json");
+    for (key, count) in [("host_ops", 1), ("bytes_to_host", 16), ("bytes_to_device", 16)] {
+        assert_eq!(planned[key], count, "{key}");
+    }
+    let message = "scan \"sums\" cannot run on wgpu";
+    folder.fails("explain sums.rlx --device wgpu --placement device", 1, message);
+}
+
+#[test]
+fn devices_lists_the_cpu_first() {
+    let devices = Folder::new().json("devices --json");
+    assert_eq!((&devices[0]["name"], &devices[0]["available"]), (&"cpu".into(), &true.into()));
+    assert_eq!(devices[1]["name"], "wgpu");
+}
+
+#[test]
+fn a_closed_pipe_is_not_a_failure() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = Folder::new().command("explain sums.rlx").stdout(writer).output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+}
