@@ -20,7 +20,7 @@ pub struct Compiled {
 
 impl Compiled {
     /// Copies what an emitter gave to pages of its own, which are never writable again.
-    pub(super) fn new(code: &[u8], scratch_bytes: usize) -> io::Result<Compiled> {
+    pub(crate) fn new(code: &[u8], scratch_bytes: usize) -> io::Result<Compiled> {
         let mut pages = MmapMut::map_anon(code.len())?;
         pages.copy_from_slice(code);
         let code = pages.make_exec()?;

@@ -1,7 +1,8 @@
 //! Applies a register allocation, lays out the blocks, and wraps them in a stack frame.
 //!
 //! ```text
-//! rsp, aligned to 64 -> | sink | invariants | spill slots | the old rsp | padding | saved registers |
+//! | sink | invariants | spill slots | the old rsp | padding | saved registers |
+//! ^ rsp, aligned to 64
 //! ```
 
 use iced_x86::{Code, Mnemonic};

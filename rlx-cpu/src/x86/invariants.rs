@@ -1,8 +1,8 @@
 //! Chooses which of an innermost loop's invariants stay in registers.
 //!
 //! Left to itself, the allocator splits an invariant that does not fit in the middle of the loop,
-//! and stores it again at every step. So those that do not fit are put in the frame beforehand, where
-//! selection sees them as memory operands.
+//! and stores it again at every step. So those that do not fit are put in the frame beforehand,
+//! where selection sees them as memory operands.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
