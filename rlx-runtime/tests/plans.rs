@@ -154,6 +154,17 @@ fn a_host_op_prints_its_slots_and_its_traffic() {
     );
 }
 
+#[test]
+fn outputs_that_share_a_slot_keep_their_own_names() {
+    let mut b = Builder::new();
+    let x = input(&mut b, "x", &[4]);
+    let (y, one) = (b.exp(x).unwrap(), b.scalar(DType::F32, 1.0));
+    let plan = plan(&b.finish([("same", x), ("y", y), ("again", y), ("one", one)]).unwrap());
+    let names: Vec<&str> = plan.outputs.iter().map(|slot| &*slot.name).collect();
+    assert_eq!(names, ["same", "y", "again", "one"]);
+    assert_eq!(plan.outputs[1].location, plan.outputs[2].location);
+}
+
 fn verdict(damage: impl FnOnce(&mut Plan)) -> String {
     let mut plan = plan(&scan_between_kernels());
     damage(&mut plan);

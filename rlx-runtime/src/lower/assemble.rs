@@ -1,21 +1,32 @@
 //! Makes the plan, by replacing each buffer with its slot.
 
+use rlx_ir::{Graph, Port, Tensor};
 use rlx_kernel::{BufferId, Target, Task};
 
 use super::arena::Layout;
 use super::link::{Home, Linked, Step};
 use crate::{Constant, HostOpDesc, Launch, Location, Plan, Result, Slot, Thunk};
 
-pub(super) fn assemble(linked: &Linked, layout: Layout, target: &Target) -> Result<Plan> {
+pub(super) fn assemble(
+    graph: &Graph,
+    linked: &Linked,
+    layout: Layout,
+    target: &Target,
+) -> Result<Plan> {
     let assembler = Assembler { linked, layout: &layout };
-    let constant = |(buffer, tensor): &(BufferId, rlx_ir::Tensor)| Constant {
+    let constant = |(buffer, tensor): &(BufferId, Tensor)| Constant {
         tensor: tensor.clone(),
         slot: assembler.slot(*buffer),
+    };
+    // An output keeps its own name where it shares its buffer with an input or another output.
+    let output = |(&buffer, port): (&BufferId, &Port)| Slot {
+        name: port.name.clone(),
+        ..assembler.slot(buffer)
     };
     Ok(Plan {
         target: target.clone(),
         inputs: assembler.slots(&linked.inputs),
-        outputs: assembler.slots(&linked.outputs),
+        outputs: linked.outputs.iter().zip(graph.outputs()).map(output).collect(),
         constants: linked.constants.iter().map(constant).collect(),
         counters: linked.counters,
         thunks: linked.steps.iter().map(|step| assembler.step(step)).collect::<Result<_>>()?,

@@ -30,7 +30,7 @@ pub fn lower(graph: &Graph, target: &Target, options: &Options) -> Result<Plan> 
     let regions = regions::cut(graph, target, options.placement)?;
     let linked = link::schedule_regions(graph, regions, target, &options.tuning)?;
     let layout = arena::lay_out(&linked, target.largest_buffer);
-    let plan = assemble::assemble(&linked, layout, target)?;
+    let plan = assemble::assemble(graph, &linked, layout, target)?;
     plan.verify()?;
     Ok(plan)
 }
