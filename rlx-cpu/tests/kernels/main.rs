@@ -56,7 +56,7 @@ fn vector_forms_of_random_kernels_match_the_scheduled_form() {
 fn random_kernels_match_the_evaluator() {
     for emitter in harness::emitters() {
         // Narrow vectors make more code, and Cranelift is slow in a debug build.
-        for seed in seeds(if emitter == Emitter::Portable { 12 } else { 24 }) {
+        for seed in seeds(if emitter == Emitter::Portable { 24 } else { 64 }) {
             random::case(seed, 20, emitter.target(1).has_scale)
                 .check(emitter, &format!("seed {seed}"));
         }

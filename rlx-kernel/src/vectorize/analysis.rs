@@ -9,7 +9,7 @@ use super::walk;
 use crate::ir::{Binary, Block, Carry, Expr, Index, Kernel, Lanes, Scalar, Stmt, Unary, Val};
 
 /// The most terms in an affine form, so that a long sum costs linear time.
-const MOST_TERMS: usize = 8;
+const MOST_TERMS: usize = 16;
 
 /// The size of the narrowest register type that is a number.
 const NARROWEST_LANE: usize = 4;

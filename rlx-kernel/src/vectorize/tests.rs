@@ -200,3 +200,22 @@ fn a_rare_branch_is_compiled_once_and_leaves_its_region_all_its_lanes() {
     let count = |pattern: &str| text.matches(pattern).count();
     assert_eq!((count("f32x16 = load arg0"), count("fold.or"), count("sqrt")), (4, 1, 1), "{text}");
 }
+
+#[test]
+fn a_long_chain_of_loads_needs_no_recursion() {
+    const LINKS: usize = 3000;
+    let (mut builder, [input, _, output]) = start();
+    let links = builder.argument(DType::I64, false);
+    let mut link = builder.param();
+    region(&mut builder, LaneKind::Vector, 32, |builder, j| {
+        let mut sum = builder.float(Scalar::F32, 1.0);
+        for _ in 0..LINKS {
+            link = builder.load(at(links, &[(link, 1)]));
+            let position = builder.binary(Binary::Add, j, link);
+            let x = builder.load(at(input, &[(position, 1)]));
+            sum = builder.fma(sum, x, x);
+        }
+        builder.store(at(output, &[(j, 1)]), sum);
+    });
+    assert_eq!(printed(builder, 64).matches("f32x16 = load").count(), 2 * LINKS);
+}

@@ -68,7 +68,7 @@ impl AsMut<KernelBuilder> for Generator {
 /// A kernel of about this many random statements. Half have no 64-bit data, and so more lanes.
 pub fn case(seed: u64, statements: usize, has_scale: bool) -> Case {
     let mut builder = KernelBuilder::new(Scalar::I64);
-    let wide: &[DType] = if seed % 2 == 0 { &WIDE_DTYPES } else { &[] };
+    let wide: &[DType] = if seed.is_multiple_of(2) { &WIDE_DTYPES } else { &[] };
     let dtypes = [&NARROW_DTYPES, wide].concat();
     let mut buffers = |written: bool, len: usize| -> Vec<Buffer> {
         let buffer = |&dtype| Buffer { array: builder.argument(dtype, written), dtype, len };
