@@ -44,7 +44,7 @@ impl Folder {
         let size = metadata.len();
         ensure!(
             offset.checked_add(length).is_some_and(|end| end <= size),
-            "expected {length} bytes at offset {offset} of {location:?}, found a file of {size} bytes"
+            "expected {length} bytes at offset {offset} of {location:?}, found {size} in all"
         );
         read_range(&path, offset, length).map_err(unreadable)
     }

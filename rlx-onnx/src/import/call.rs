@@ -9,6 +9,9 @@ use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::file::{Attribute, Graph, Node, dtype};
 
+/// The most sizes or axes that one input may list. Only Split needs more than two for each axis.
+const LONGEST_LIST: usize = 1 << 16;
+
 /// One node during its import. An input or attribute that the rule does not read is refused
 /// afterwards, so that none is ever ignored.
 pub struct Call<'a> {
@@ -97,6 +100,7 @@ impl<'a> Call<'a> {
     pub fn known_ints(&mut self, b: &Builder, position: usize, what: &str) -> Result<Vec<i64>> {
         let ty = b.ty(self.input(position)?);
         ensure!(ty.dtype.is_integer() && ty.rank() <= 1, "expected integers as {what}, found {ty}");
+        ensure!(ty.elements() <= LONGEST_LIST, "expected a short list as {what}, found {ty}");
         Ok(self.known_input(b, position, what)?.to_i64())
     }
 

@@ -1,6 +1,6 @@
 //! Computes values during the import, on demand, and records which inputs that took.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use rlx_ir::{Builder, Name, Node, Op, Tensor, Value};
 
@@ -149,7 +149,7 @@ fn is_cheap(b: &Builder, node: &Node) -> bool {
 
 /// `value` and all that it depends on, operands first, as far back as the values that are `done`.
 fn ancestors<T>(b: &Builder, value: Value, done: &HashMap<Value, T>) -> Vec<Value> {
-    let mut found = std::collections::BTreeSet::new();
+    let mut found = BTreeSet::new();
     let mut pending = vec![value];
     while let Some(value) = pending.pop() {
         if !done.contains_key(&value) && found.insert(value) {

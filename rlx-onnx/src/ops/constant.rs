@@ -1,9 +1,9 @@
 //! The ops whose results are known from types and sizes alone. Large ones stay formulas.
 
-use rlx_ir::{BinaryOp, Builder, CompareOp, DType, Tensor, TensorType, Value};
+use rlx_ir::{BinaryOp, Builder, CompareOp, Tensor, TensorType, Value};
 
 use super::axes::positions;
-use super::numbers::{Numbers, as_scalar, working_type};
+use super::numbers::{Numbers, as_scalar, stash_type, working_type};
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::file::extents;
@@ -86,8 +86,7 @@ pub fn range(b: &mut Builder, call: &mut Call) -> Result<Value> {
     let count = range_count(&start, &limit, &delta)
         .ok_or_else(|| invalid!("expected a finite range, found {start} to {limit} by {delta}"))?;
 
-    let stash = call.dtype("stash_type", Some(DType::F32))?;
-    ensure!(stash.is_float(), "attribute \"stash_type\": expected a float type, found {stash}");
+    let stash = stash_type(call)?;
     let working = if working_type(dtype) == dtype { dtype } else { stash };
     let mut numbers = b.iota(TensorType::new(working, [count]), 0)?;
     for (op, identity, operand) in [(BinaryOp::Mul, 1.0, delta), (BinaryOp::Add, 0.0, start)] {

@@ -4,7 +4,7 @@ use rlx_ir::{BinaryOp, Builder, DType, ReduceOp, Value};
 
 use super::axes::{axis_of, insert_axis, with_extent};
 use super::layout::as_matrix;
-use super::numbers::{Numbers, check_float, of_floats, working_type};
+use super::numbers::{Numbers, check_float, of_floats, stash_type, working_type};
 use super::reduction::{keep_axes, log_of_sum_of_exps, mean_over};
 use crate::Result;
 use crate::error::ensure;
@@ -131,8 +131,7 @@ fn trailing_axes(b: &Builder, call: &mut Call) -> Result<(Vec<usize>, DType)> {
     let x = call.input(0)?;
     check_float(b, x)?;
     let first = axis_of(b, x, call.attribute("axis", -1)?)?;
-    let stash = call.dtype("stash_type", Some(DType::F32))?;
-    ensure!(stash.is_float(), "attribute \"stash_type\": expected a float type, found {stash}");
+    let stash = stash_type(call)?;
     Ok(((first..b.ty(x).rank()).collect(), stash))
 }
 

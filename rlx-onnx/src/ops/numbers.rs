@@ -1,9 +1,10 @@
-//! Arithmetic between a tensor and a plain number, which takes the tensor's element type.
+//! What the formulas of composite ops share: plain numbers as operands, and working precision.
 
 use rlx_ir::{BinaryOp, Builder, CompareOp, DType, Value};
 
 use crate::Result;
 use crate::error::ensure;
+use crate::import::Call;
 
 /// Builder methods for the formulas of composite ops.
 pub trait Numbers {
@@ -72,6 +73,13 @@ impl Numbers for Builder {
 /// The type in which a formula over elements of this type is computed.
 pub fn working_type(dtype: DType) -> DType {
     if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
+/// The float type in which a node asks for its intermediate values.
+pub fn stash_type(call: &mut Call) -> Result<DType> {
+    let stash = call.dtype("stash_type", Some(DType::F32))?;
+    ensure!(stash.is_float(), "attribute \"stash_type\": expected a float type, found {stash}");
+    Ok(stash)
 }
 
 /// Refuses anything but floats.

@@ -71,8 +71,14 @@ pub fn average_pool(b: &mut Builder, call: &mut Call) -> Result<Value> {
 
         ty.shape[..LEADING_AXES].fill(1);
         let ones = b.full(ty, 1.0)?;
-        let weight_of_padding = f64::from(call.flag("count_include_pad", false)?);
-        let weights = pad_with(b, ones, weight_of_padding, &sweep.padding)?;
+        let counts_padding = call.flag("count_include_pad", false)?;
+        // ONNX's reference counts the overhang as padding, and ONNX Runtime does not.
+        ensure!(
+            !counts_padding || overhang.iter().all(|padding| padding.after == 0),
+            "with count_include_pad, runtimes disagree on the divisor of a window that ceil_mode \
+             hangs over the edge\n  help: export with count_include_pad = 0, or with explicit pads"
+        );
+        let weights = pad_with(b, ones, counts_padding.into(), &sweep.padding)?;
         let counts = sweep.reduce(b, ReduceOp::Sum, weights, &overhang)?;
         Ok(b.div(sums, counts)?)
     })
@@ -99,7 +105,7 @@ fn pooling(call: &mut Call, ty: &TensorType) -> Result<(Sweep, Vec<Padding>)> {
     let sweep = Sweep::new(call, ty, window)?;
     let mut overhang = vec![Padding::default(); ty.rank()];
     if call.flag("ceil_mode", false)? {
-        for (axis, &extent) in ty.shape.iter().enumerate() {
+        for (axis, &extent) in ty.shape.iter().enumerate().skip(LEADING_AXES) {
             let Padding { before, after, .. } = sweep.padding[axis];
             let room = before + extent + after - sweep.span(axis);
             let last_start = room.next_multiple_of(sweep.steps[axis].stride);
@@ -145,7 +151,7 @@ impl Sweep {
             let padded = sweep.padding[axis].before + extent + sweep.padding[axis].after;
             ensure!(
                 span <= padded,
-                "expected room for a window of {span} in axis {axis} of {ty}, found {padded} with padding"
+                "expected room for a window of {span} in axis {axis} of {ty}, found {padded}"
             );
         }
         Ok(sweep)
@@ -196,7 +202,7 @@ fn explicit_padding(call: &mut Call, ty: &TensorType) -> Result<Vec<Padding>> {
     Ok([Padding::default(); LEADING_AXES].into_iter().chain((0..count).map(padding)).collect())
 }
 
-/// An attribute of `count` numbers, from `least` up to a bound that keeps their sums from overflowing.
+/// An attribute of `count` numbers, from `least` up to a bound that keeps their sums in range.
 fn sizes(
     call: &mut Call,
     name: &'static str,

@@ -1,1 +1,10 @@
-//! Tests.
+//! Small models, encoded as files would hold them, and checked through the interpreter.
+
+mod branches;
+mod cells;
+mod files;
+mod inputs;
+mod loops;
+mod models;
+mod ops;
+mod scans;

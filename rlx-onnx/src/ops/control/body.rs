@@ -86,7 +86,7 @@ fn check_carry(b: &Builder, name: &Name, current: Value, next: Value) -> Result<
         before == after,
         "the body changes the type of carry {name:?}\n  \
          it goes in as {before} and comes out as {after}{}\n  \
-         help: a carry keeps its shape and element type; return a value that grows as a per-step output",
+         help: a carry keeps its type; return a value that grows as a per-step output",
         source()
     );
     Ok(())

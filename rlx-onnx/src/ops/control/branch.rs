@@ -1,5 +1,7 @@
 //! If: a run-time branch where both sides have the same types, and the chosen side otherwise.
 
+use std::cell::RefCell;
+
 use rlx_ir::{Builder, Value};
 
 use super::as_condition;
@@ -33,7 +35,7 @@ fn both(
     branches: [&Graph; 2],
 ) -> Result<Vec<Value>> {
     // The builder runs one closure after the other, which the borrow checker cannot see.
-    let importer = std::cell::RefCell::new(importer);
+    let importer = RefCell::new(importer);
     let import = |b: &mut Builder, graph| importer.borrow_mut().subgraph(b, graph, &[]);
     b.try_if(condition, |b| import(b, branches[0]), |b| import(b, branches[1]))
 }

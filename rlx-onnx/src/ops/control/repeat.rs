@@ -146,7 +146,7 @@ impl Loop {
             call.importer.known.require(b, count, "the number of steps")?.to_i64()[0] as usize;
         ensure!(
             count <= MOST_COUNTED_STEPS,
-            "expected its condition to fail within {MOST_COUNTED_STEPS} steps, found that it goes on"
+            "expected its condition to fail within {MOST_COUNTED_STEPS} steps, but it goes on"
         );
         Ok(count)
     }

@@ -53,7 +53,8 @@ fn recurrent(b: &mut Builder, call: &mut Call, kind: Kind) -> Result<Vec<Value>>
     let activations = activations(call, kind, layer.directions.len())?;
     let clip: Option<f64> = call.optional("clip")?;
     if let Some(clip) = clip {
-        ensure!(clip > 0.0, "attribute \"clip\": expected a positive number, found {clip}");
+        let is_positive = clip > 0.0;
+        ensure!(is_positive, "attribute \"clip\": expected a positive number, found {clip}");
     }
 
     let mut passes = Vec::new();
@@ -194,7 +195,7 @@ fn uneven_lengths(
     Ok((!are_full).then_some(lengths))
 }
 
-/// The activations of every direction, in order. Each takes the next `alpha` or `beta` if it has one.
+/// The activations of every direction, in order. Those with an `alpha` or `beta` take the next one.
 fn activations(call: &mut Call, kind: Kind, passes: usize) -> Result<Vec<Activation>> {
     let mut alphas = call.attribute::<&[f32]>("activation_alpha", &[])?.iter();
     let mut betas = call.attribute::<&[f32]>("activation_beta", &[])?.iter();

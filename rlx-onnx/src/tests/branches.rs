@@ -1,0 +1,76 @@
+//! If.
+
+use rlx_ir::{MAX_NESTING, Op, Tensor};
+
+use super::models::*;
+use crate::file::proto::NodeProto;
+
+fn choose(then_node: NodeProto, else_node: NodeProto) -> NodeProto {
+    let branch = |node| graph("-> r", [node]);
+    node("y = If c").graph("then_branch", branch(then_node)).graph("else_branch", branch(else_node))
+}
+
+fn is_branch(op: &Op) -> bool {
+    matches!(op, Op::If(_))
+}
+
+#[test]
+fn like_branches_are_chosen_at_run_time() {
+    let model = graph("c x -> y", [choose(node("r = Neg x"), node("r = Add x x"))]);
+    for (holds, expected) in [(true, [-1, -2]), (false, [2, 4])] {
+        let run = run(model.clone(), &[("c", &Tensor::scalar(holds)), ("x", &counting(&[2]))]);
+        assert_eq!(run.outputs, [floats(&[2], &expected)]);
+        assert!(run.has(is_branch) && run.pinned().is_empty());
+    }
+}
+
+#[test]
+fn unlike_branches_pin_the_condition_and_what_the_chosen_one_needs() {
+    let model =
+        graph("c x shape -> y", [choose(node("r = Reshape x shape"), node("r = Identity x"))]);
+    let (x, shape) = (counting(&[2]), ints(&[2, 1]));
+    let with =
+        |holds| run(model.clone(), &[("c", &Tensor::scalar(holds)), ("x", &x), ("shape", &shape)]);
+    assert_eq!(
+        (with(true).pinned(), with(true).outputs),
+        (vec!["c", "shape"], vec![counting(&[2, 1])])
+    );
+    assert_eq!((with(false).pinned(), with(false).outputs), (vec!["c"], vec![x.clone()]));
+}
+
+#[test]
+fn a_branch_that_is_not_taken_need_not_fit_the_shapes() {
+    let model = graph("c x -> y", [choose(node("r = Neg x"), node("r = MatMul x x"))]);
+    let x = counting(&[1, 2]);
+    let with = |holds| try_run(21, model.clone(), &[("c", &Tensor::scalar(holds)), ("x", &x)]);
+    assert_eq!(with(true).unwrap().outputs, [floats(&[1, 2], &[-1, -2])]);
+    assert_refused(with(false), &["MatMul node \"r\"", "f32[1,2]"]);
+}
+
+#[test]
+fn a_condition_on_a_shape_is_settled_without_pinning() {
+    let nodes = [
+        node("size = Size x"),
+        constant("two", &int(2)),
+        node("c = Equal size two"),
+        choose(node("r = Neg x"), node("r = Abs x")),
+    ];
+    let run = run(graph("x -> y", nodes), &[("x", &counting(&[2]))]);
+    assert_eq!(run.outputs, [floats(&[2], &[-1, -2])]);
+    assert!(!run.has(is_branch) && run.pinned().is_empty());
+}
+
+#[test]
+fn unlike_branches_on_large_data_are_refused() {
+    let nodes = [node("c = ReduceMax flags"), choose(node("r = Not flags"), node("r = Not c"))];
+    let flags = Tensor::new([300], &[true; 300]).unwrap();
+    let result = try_run(21, graph("flags -> y", nodes), &[("flags", &flags)]);
+    assert_refused(result, &["If node \"y\"", "bool[300] in one branch, and bool[1] in the other"]);
+}
+
+#[test]
+fn deeply_nested_unlike_branches_take_no_exponential_time() {
+    let giving = |extent| graph("-> k", [constant("k", &counting(&[extent]))]);
+    let model = nested_branches(MAX_NESTING, giving(3), &giving(2));
+    assert_eq!(run(model, &[("c", &Tensor::scalar(true))]).outputs, [counting(&[3])]);
+}
