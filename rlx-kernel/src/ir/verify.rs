@@ -9,8 +9,8 @@
 //!   The terms ascend, and no stride is 0.
 //! - An access names an array that exists. Its data has that array's register type, and as many
 //!   lanes as its mask. An argument is loaded only if it is `read`, and stored only if `written`.
-//! - A block yields what its statement takes: the next carries, one bool, the results, or the values
-//!   to fold. The kernel's own block yields nothing. A condition is a scalar bool.
+//! - A block yields what its statement takes: the next carries, one bool, the results, or the
+//!   values to fold. The kernel's own block yields nothing. A condition is a scalar bool.
 //!
 //! In scheduled form:
 //!

@@ -12,7 +12,7 @@ const GARBAGE: u64 = 0xDEAD_BEEF_DEAD_BEEF;
 
 /// One scalar, as its zero-extended bits.
 #[derive(Clone, Copy)]
-pub(super) struct Word {
+pub(crate) struct Word {
     pub scalar: Scalar,
     pub bits: u64,
 }
@@ -91,7 +91,7 @@ impl Word {
             Unary::Neg if scalar.is_float() => Word::new(scalar, self.bits ^ sign),
             Unary::Abs if scalar.is_float() => Word::new(scalar, self.bits & !sign),
             Unary::Neg => Word::new(scalar, self.bits.wrapping_neg()),
-            Unary::Abs => Word::new(scalar, self.integer().abs() as u64),
+            Unary::Abs => Word::new(scalar, self.integer().unsigned_abs() as u64),
             Unary::Not => Word::new(scalar, !self.bits),
             Unary::Floor => Word::from_float(scalar, self.float().floor()),
             Unary::Ceil => Word::from_float(scalar, self.float().ceil()),
