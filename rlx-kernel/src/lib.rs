@@ -1,10 +1,29 @@
 //! From graphs to kernels: fusion, schedules, the kernel IR and math functions.
 
+mod arithmetic;
+mod element;
+mod emit;
+mod fuse;
 pub mod ir;
+mod launch;
+mod loops;
+mod lowering;
+mod math;
+mod memory;
+mod nest;
+mod pack;
+mod refusal;
 mod schedule;
+mod step;
 mod target;
+mod tiling;
+mod tuning;
 mod vectorize;
 
+pub use lowering::schedule;
+pub use refusal::refusal;
+pub use rlx_ir::Error;
 pub use schedule::{Buffer, BufferId, Counter, Launch, Origin, Schedule, Task};
 pub use target::{CpuTarget, GpuTarget, Machine, Target};
+pub use tuning::{LoopForm, Tuning};
 pub use vectorize::vectorize;

@@ -43,3 +43,11 @@ pub struct GpuTarget {
     /// The loop iterations, in all, that one thread can be relied on to finish.
     pub thread_iterations: usize,
 }
+
+impl GpuTarget {
+    /// The elements that one thread may reduce. Outer loops and math functions take the rest of its
+    /// iterations.
+    pub(crate) fn reduction_budget(self) -> usize {
+        (self.thread_iterations / 4).max(2)
+    }
+}

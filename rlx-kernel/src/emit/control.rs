@@ -1,0 +1,109 @@
+//! Writes steps, and threads the buffers that live in registers through their control flow.
+
+use super::Emitter;
+use crate::ir::{Binary, Control, Val};
+use crate::nest::{Affine, Var};
+use crate::schedule::BufferId;
+use crate::step::{Region, Step};
+
+impl Emitter<'_> {
+    pub(super) fn step(&mut self, step: &Step) {
+        match step {
+            Step::Nest(nest, tiling) => self.nest(nest, tiling),
+            Step::Region(region) => self.region(region),
+            Step::Repeat { counter, body, .. } => self.threading(step, |e, changed, initial| {
+                let (start, end) = (e.number(0), e.number(counter.extent as i64));
+                e.for_loop(start, end, initial, |e, step, current| {
+                    e.count(*counter, step);
+                    e.run(body, changed, current)
+                })
+            }),
+            Step::While { counter, test, condition, body, .. } => {
+                self.threading(step, |e, changed, initial| {
+                    let initial = [&[e.number(0)], initial].concat();
+                    let test = |e: &mut Self, current: &[Val]| {
+                        e.count(*counter, current[0]);
+                        e.run(test, changed, &current[1..]);
+                        e.read(*condition, &Affine::default())
+                    };
+                    let last = e.while_loop(&initial, test, |e, current| {
+                        let one = e.number(1);
+                        [
+                            vec![e.builder.binary(Binary::Add, current[0], one)],
+                            e.run(body, changed, &current[1..]),
+                        ]
+                        .concat()
+                    });
+                    e.count(*counter, last[0]);
+                    last[1..].to_vec()
+                })
+            }
+            Step::Branch { condition, then_steps, else_steps, .. } => {
+                self.threading(step, |e, changed, before| {
+                    let condition = e.read(*condition, &Affine::default());
+                    e.if_else(
+                        condition,
+                        |e| e.run(then_steps, changed, before),
+                        |e| e.run(else_steps, changed, before),
+                    )
+                })
+            }
+        }
+    }
+
+    fn region(&mut self, region: &Region) {
+        let tiles = &region.sweep.tiles;
+        let last_tile =
+            |axis: Var| if region.last.is_some() { vec![axis.extent - 1] } else { Vec::new() };
+        self.sweep(&region.sweep, &last_tile, &mut |e, lane| {
+            let is_last = || {
+                e.bindings[&tiles[0].axis].as_constant() == Some(tiles[0].axis.extent as i64 - 1)
+            };
+            let steps = region.last.as_ref().filter(|_| is_last()).unwrap_or(&region.body);
+            e.enter(region, steps, lane);
+            steps.iter().for_each(|step| e.step(step));
+            e.leave(region);
+        });
+    }
+
+    fn count(&mut self, counter: Var, value: Val) {
+        let variable = self.variable(value, counter.extent);
+        self.bindings.insert(counter, variable);
+    }
+
+    /// `build` takes the register buffers that a step changes and their elements, and gives the
+    /// elements afterwards. Those that turn out to be dead are removed with the other dead code.
+    fn threading(
+        &mut self,
+        step: &Step,
+        build: impl FnOnce(&mut Self, &[BufferId], &[Val]) -> Vec<Val>,
+    ) {
+        let mut changed: Vec<BufferId> =
+            step.nests().iter().flat_map(|nest| nest.written().map(|w| w.0)).collect();
+        changed.retain(|buffer| self.registers.contains_key(buffer));
+        changed.sort_unstable();
+        changed.dedup();
+        let before = self.contents(&changed);
+        let after = build(self, &changed, &before);
+        self.restore(&changed, &after);
+    }
+
+    /// Writes steps that start from these elements, and gives the elements that they leave.
+    fn run(&mut self, steps: &[Step], buffers: &[BufferId], elements: &[Val]) -> Vec<Val> {
+        self.restore(buffers, elements);
+        steps.iter().for_each(|step| self.step(step));
+        self.contents(buffers)
+    }
+
+    fn contents(&self, buffers: &[BufferId]) -> Vec<Val> {
+        buffers.iter().flat_map(|buffer| self.registers[buffer].iter().copied()).collect()
+    }
+
+    fn restore(&mut self, buffers: &[BufferId], mut elements: &[Val]) {
+        for &buffer in buffers {
+            let (own, rest) = elements.split_at(self.memory.elements(buffer));
+            self.registers.insert(buffer, own.to_vec());
+            elements = rest;
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Writes one step as a kernel in scheduled form.
+
+mod control;
+mod formula;
+mod homes;
+mod index;
+mod reduce;
+mod sweep;
+
+use homes::Home;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::element::Elements;
+use crate::ir::{Kernel, KernelBuilder, Scalar, Val};
+use crate::memory::Memory;
+use crate::nest::{Affine, Var, Vars};
+use crate::schedule::BufferId;
+use crate::step::Step;
+use crate::target::Machine;
+
+/// A kernel, with what its arguments and parameters stand for.
+pub(crate) struct Emitted {
+    pub kernel: Kernel,
+    pub buffers: Vec<BufferId>,
+    /// The counters of the loops around the launch.
+    pub counters: Vec<Var>,
+}
+
+/// `vars` makes variables that the step does not have yet.
+pub(crate) fn emit(step: &Step, memory: &Memory, machine: Machine, vars: Vars) -> Emitted {
+    let index = if matches!(machine, Machine::Cpu(_)) { Scalar::I64 } else { Scalar::I32 };
+    let mut emitter = Emitter {
+        builder: KernelBuilder::new(index),
+        memory,
+        machine,
+        vars,
+        written: step.nests().iter().flat_map(|nest| nest.written().map(|write| write.0)).collect(),
+        homes: FxHashMap::default(),
+        registers: FxHashMap::default(),
+        bindings: FxHashMap::default(),
+        values: FxHashMap::default(),
+        buffers: Vec::new(),
+        counters: Vec::new(),
+    };
+    emitter.step(step);
+    Emitted {
+        kernel: emitter.builder.finish(),
+        buffers: emitter.buffers,
+        counters: emitter.counters,
+    }
+}
+
+struct Emitter<'a> {
+    builder: KernelBuilder,
+    memory: &'a Memory,
+    machine: Machine,
+    vars: Vars,
+    /// The buffers that the kernel stores to.
+    written: FxHashSet<BufferId>,
+    homes: FxHashMap<BufferId, Home>,
+    /// The present value of each element of the buffers that live in registers.
+    registers: FxHashMap<BufferId, Vec<Val>>,
+    /// The variables of the steps, in terms of the variables of the kernel's own loops.
+    bindings: FxHashMap<Var, Affine>,
+    /// The value of each of the latter.
+    values: FxHashMap<Var, Val>,
+    buffers: Vec<BufferId>,
+    counters: Vec<Var>,
+}
+
+impl AsMut<KernelBuilder> for Emitter<'_> {
+    fn as_mut(&mut self) -> &mut KernelBuilder {
+        &mut self.builder
+    }
+}
+
+impl Emitter<'_> {
+    fn elements(&mut self) -> Elements<'_> {
+        Elements { builder: &mut self.builder, machine: self.machine }
+    }
+
+    /// A constant of the index type.
+    fn number(&mut self, value: i64) -> Val {
+        self.builder.int(self.builder.index_type(), value)
+    }
+}

@@ -1,0 +1,138 @@
+//! Writes the loops over a sweep's tiles, and the lane regions within a tile.
+
+use super::Emitter;
+use crate::ir::{Binary, Control, Expr, LaneKind, Val};
+use crate::nest::{Affine, Var};
+use crate::tiling::{Sweep, Tile};
+
+/// Writes the code of one point. It takes the point's lane within its tile's vectors.
+pub(super) type Point<'a, 'e> = dyn FnMut(&mut Emitter<'e>, &Affine) + 'a;
+
+/// The points of one axis that are in the current tile.
+#[derive(Clone)]
+struct Span {
+    tile: Tile,
+    first: Affine,
+    len: usize,
+}
+
+impl<'e> Emitter<'e> {
+    /// Visits every point. The tiles on either side of each of an axis's `cuts` get their own code.
+    pub(super) fn sweep(
+        &mut self,
+        sweep: &Sweep,
+        cuts: &dyn Fn(Var) -> Vec<usize>,
+        point: &mut Point<'_, 'e>,
+    ) {
+        self.tile_loops(sweep, cuts, &[], point);
+    }
+
+    fn tile_loops(
+        &mut self,
+        sweep: &Sweep,
+        cuts: &dyn Fn(Var) -> Vec<usize>,
+        spans: &[Span],
+        point: &mut Point<'_, 'e>,
+    ) {
+        let Some(&tile) = sweep.tiles.get(spans.len()) else {
+            return self.tile_lanes(spans, &Affine::default(), point);
+        };
+        let mut edges = vec![0, tile.axis.extent / tile.size, tile.count()];
+        edges.extend(
+            cuts(tile.axis).into_iter().flat_map(|cut| [cut / tile.size, cut.div_ceil(tile.size)]),
+        );
+        edges.sort_unstable();
+        edges.dedup();
+        for (first, end) in edges.windows(2).map(|pair| (pair[0], pair[1])) {
+            let mut inner = |e: &mut Self, number: Affine| {
+                let len = tile.size.min(tile.axis.extent - first * tile.size);
+                let span = Span { tile, first: (number + first as i64) * tile.size as i64, len };
+                e.tile_loops(sweep, cuts, &[spans, &[span]].concat(), point);
+            };
+            let (mut start, mut stop) = (self.number(0), self.number((end - first) as i64));
+            if let Some(share) = sweep.share.filter(|share| share.axis == tile.axis) {
+                let piece = self.piece(share.pieces) * share.tiles_per_piece as i64 - first as i64;
+                let (low, high) = (
+                    self.index_value(&piece),
+                    self.index_value(&(piece + share.tiles_per_piece as i64)),
+                );
+                start = self.builder.binary(Binary::Max, start, low);
+                stop = self.builder.binary(Binary::Min, stop, high);
+            } else if end - first == 1 {
+                inner(self, Affine::default());
+                continue;
+            }
+            self.for_loop(start, stop, &[], |e, counter, _| {
+                let number = e.variable(counter, end - first);
+                inner(e, number);
+                Vec::new()
+            });
+        }
+    }
+
+    /// Gives each GPU thread one tile. Its `ordered` axes are loops within the thread.
+    pub(super) fn sweep_threads(
+        &mut self,
+        sweep: &Sweep,
+        ordered: &[Var],
+        point: &mut Point<'_, 'e>,
+    ) {
+        let tiles = sweep.tiles.iter().filter(|tile| !ordered.contains(&tile.axis));
+        let mut rest = self.piece(tiles.clone().map(Tile::count).product());
+        let mut spans = Vec::new();
+        for &tile in tiles.rev() {
+            let mut first = rest.remainder(tile.count() as i64) * tile.size as i64;
+            rest = rest.quotient(tile.count() as i64);
+            if !tile.axis.extent.is_multiple_of(tile.size) {
+                // The last tile overlaps the one before it, and writes the same values there.
+                let latest = tile.axis.extent - tile.size;
+                let (value, bound) = (self.index_value(&first), self.number(latest as i64));
+                let value = self.builder.binary(Binary::Min, value, bound);
+                first = self.variable(value, latest + 1);
+            }
+            spans.push(Span { tile, first, len: tile.size });
+        }
+        let in_order = Sweep::pointwise(ordered, 0.0);
+        self.tile_lanes(&spans, &Affine::default(), &mut |e, _| {
+            e.sweep(&in_order, &|_| Vec::new(), point)
+        });
+    }
+
+    fn piece(&mut self, pieces: usize) -> Affine {
+        let piece = self.builder.expr(Expr::Piece, self.builder.index_type());
+        self.variable(piece, pieces)
+    }
+
+    /// Opens the regions of copies, and within them the region of vectors.
+    fn tile_lanes(&mut self, spans: &[Span], vector_lane: &Affine, point: &mut Point<'_, 'e>) {
+        let outermost = (0..spans.len()).min_by_key(|&i| spans[i].tile.kind == LaneKind::Vector);
+        let Some(position) = outermost else { return point(self, vector_lane) };
+        let mut rest = spans.to_vec();
+        let Span { tile, first, len } = rest.remove(position);
+        self.side_by_side(tile.kind, len, |e, lane| {
+            e.bindings.insert(tile.axis, first + lane.clone());
+            e.tile_lanes(
+                &rest,
+                if tile.kind == LaneKind::Vector { &lane } else { vector_lane },
+                point,
+            );
+            Vec::new()
+        });
+    }
+
+    /// A lane region, unless there is only one lane.
+    pub(super) fn side_by_side(
+        &mut self,
+        kind: LaneKind,
+        count: usize,
+        body: impl FnOnce(&mut Self, Affine) -> Vec<(Binary, Val)>,
+    ) -> Vec<Val> {
+        if count == 1 {
+            return body(self, Affine::default()).into_iter().map(|fold| fold.1).collect();
+        }
+        self.lanes(kind, count, |e, lane| {
+            let lane = e.variable(lane, count);
+            body(e, lane)
+        })
+    }
+}

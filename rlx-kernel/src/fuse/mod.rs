@@ -1,0 +1,226 @@
+//! Fuses a graph into loop nests.
+//!
+//! Nodes are visited last first, so when a value's turn comes, every element that is wanted of it is
+//! known. Its formula is then either put where it is wanted, or computed once and stored: by a nest
+//! that is already there if the order allows, and otherwise by a new one.
+
+mod draft;
+mod formula;
+mod policy;
+mod updates;
+mod views;
+
+use draft::{Draft, Request};
+use rlx_ir::{Graph, Node, Op, Result, Value};
+
+use crate::lowering::{Lowering, Scope};
+use crate::memory::Place;
+use crate::nest::{Affine, Term, TermId, TermKind};
+use crate::step::Step;
+
+impl Lowering<'_> {
+    /// The steps that compute a graph from inputs at these places, and put its outputs at those.
+    pub fn fuse(
+        &mut self,
+        graph: &Graph,
+        inputs: &[Place],
+        outputs: &[Option<Place>],
+        scope: Scope,
+    ) -> Result<Vec<Step>> {
+        let demands = graph.values().map(|_| Demand::default()).collect();
+        let mut fuser =
+            Fuser { lowering: self, graph, inputs, scope, demands, entries: Vec::new() };
+        for (port, place) in graph.outputs().iter().zip(outputs) {
+            fuser.demands[port.value.index()].destinations.extend(place.clone());
+        }
+        for node in graph.nodes().iter().rev() {
+            fuser.visit(node)?;
+        }
+        for (port, place) in graph.inputs().iter().zip(inputs) {
+            fuser.supply(port.value, place);
+        }
+        let mut steps = Vec::new();
+        for entry in fuser.entries.into_iter().rev() {
+            match entry {
+                Entry::Nest(draft) => steps.push(self.tile(draft.finish(), scope)),
+                Entry::Done(done) => steps.extend(done),
+            }
+        }
+        Ok(steps)
+    }
+}
+
+struct Fuser<'a, 'l> {
+    lowering: &'a mut Lowering<'l>,
+    graph: &'a Graph,
+    inputs: &'a [Place],
+    scope: Scope,
+    demands: Vec<Demand>,
+    /// The work so far, in the reverse of the order in which it runs.
+    entries: Vec<Entry>,
+}
+
+enum Entry {
+    Nest(Box<Draft>),
+    Done(Vec<Step>),
+}
+
+/// What the work so far wants of a value.
+#[derive(Default)]
+struct Demand {
+    /// Single elements.
+    requests: Vec<Request>,
+    /// Whole copies. Readers use the first.
+    destinations: Vec<Place>,
+    /// The lowest position in `entries` that runs before everything that reads those copies.
+    deadline: usize,
+}
+
+impl Fuser<'_, '_> {
+    fn visit(&mut self, node: &Node) -> Result<()> {
+        let is_wanted = |result: &Value| {
+            let demand = &self.demands[result.index()];
+            !demand.requests.is_empty() || !demand.destinations.is_empty()
+        };
+        if !node.results.iter().any(|r| is_wanted(r) && self.graph.ty(*r).elements() > 0) {
+            return Ok(());
+        }
+        let value = node.results[0];
+        match &node.op {
+            Op::Constant(tensor) => {
+                let place = self.lowering.memory.constant(tensor);
+                self.supply(value, &place);
+            }
+            Op::Scan(_) | Op::While(_) | Op::If(_) => self.control(node)?,
+            Op::DynamicUpdate | Op::Scatter { .. } => self.update(node),
+            Op::Concat { axis } if !self.should_inline(node) => self.concatenate(node, *axis),
+            _ => {
+                self.pass_destinations_through(node);
+                if self.should_inline(node) {
+                    for request in std::mem::take(&mut self.demands[value.index()].requests) {
+                        self.expand(node, &request)?;
+                    }
+                } else {
+                    self.store(node)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Computes a node once, into its destinations.
+    fn store(&mut self, node: &Node) -> Result<()> {
+        let value = node.results[0];
+        let home = self.home(value);
+        let root = self.root(value, Some(node));
+        self.demands[value.index()].requests.retain(|request| request.entry != root.entry);
+        self.write_destinations(value, &root);
+        self.answer_requests(value, &home);
+        self.expand(node, &root)
+    }
+
+    /// Meets the demand for a value that is at `place` before any nest that is open now runs.
+    fn supply(&mut self, value: Value, place: &Place) {
+        let demand = &self.demands[value.index()];
+        if !demand.destinations.is_empty() && self.graph.ty(value).elements() > 0 {
+            let root = self.root(value, None);
+            self.write_destinations(value, &root);
+        }
+        self.answer_requests(value, place);
+    }
+
+    /// Picks the place where a node with steps of its own puts a result, and meets the demand.
+    fn result_place(&mut self, value: Value) -> Place {
+        let home = self.home(value);
+        self.demands[value.index()].destinations.remove(0);
+        self.supply(value, &home);
+        home
+    }
+
+    fn control(&mut self, node: &Node) -> Result<()> {
+        let results: Vec<Place> = node.results.iter().map(|&r| self.result_place(r)).collect();
+        let operands: Vec<Place> = node.operands.iter().map(|&x| self.operand_place(x)).collect();
+        let steps = self.lowering.control(node, &operands, &results, self.scope)?;
+        self.entries.push(Entry::Done(steps));
+        Ok(())
+    }
+
+    /// Has each part computed straight into the whole.
+    fn concatenate(&mut self, node: &Node, axis: usize) {
+        let home = self.result_place(node.results[0]);
+        let mut first = 0;
+        for &part in &node.operands {
+            let demand = &mut self.demands[part.index()];
+            demand.destinations.push(home.starting_at(axis, Affine::constant(first)));
+            demand.deadline = self.entries.len();
+            first += self.graph.shape(part)[axis] as i64;
+        }
+    }
+
+    /// Where a computed value is read from.
+    fn home(&mut self, value: Value) -> Place {
+        let destinations = &mut self.demands[value.index()].destinations;
+        if destinations.is_empty() {
+            destinations.push(self.lowering.memory.temporary(self.graph.ty(value)));
+        }
+        destinations[0].clone()
+    }
+
+    /// A request for the whole of a value, in a nest that may write it. `node` computes it there.
+    fn root(&mut self, value: Value, node: Option<&Node>) -> Request {
+        let shape = self.graph.shape(value);
+        let (entry, index) = self.nest_to_join(value, node).unwrap_or_else(|| {
+            let draft = Draft::new(self.lowering.vars.for_shape(shape));
+            let index = draft.point(shape);
+            self.entries.push(Entry::Nest(Box::new(draft)));
+            (self.entries.len() - 1, index)
+        });
+        let term = self.request(entry, value, index.clone(), 0);
+        Request { entry, term, index }
+    }
+
+    fn write_destinations(&mut self, value: Value, root: &Request) {
+        for place in std::mem::take(&mut self.demands[value.index()].destinations) {
+            self.draft_mut(root.entry).write(&place, &root.index, root.term, None);
+        }
+    }
+
+    fn answer_requests(&mut self, value: Value, place: &Place) {
+        let dtype = self.graph.ty(value).dtype;
+        for request in std::mem::take(&mut self.demands[value.index()].requests) {
+            let kind = TermKind::Read(place.buffer, place.at(&request.index));
+            self.draft_mut(request.entry).define(request.term, Term { dtype, kind });
+        }
+    }
+
+    /// The term that will be one element of a value.
+    fn request(&mut self, entry: usize, value: Value, index: Vec<Affine>, depth: usize) -> TermId {
+        // Along an axis of one element, any other index is in a part that a `Choose` discards.
+        let along = |(index, &extent)| if extent == 1 { Affine::default() } else { index };
+        let index: Vec<Affine> =
+            index.into_iter().zip(self.graph.shape(value)).map(along).collect();
+        let (term, is_new) = self.draft_mut(entry).pending(value, &index, depth);
+        if is_new {
+            self.demands[value.index()].requests.push(Request { entry, term, index });
+        }
+        term
+    }
+
+    fn draft(&self, entry: usize) -> Option<&Draft> {
+        match &self.entries[entry] {
+            Entry::Nest(draft) => Some(draft),
+            Entry::Done(_) => None,
+        }
+    }
+
+    fn draft_of(&self, request: &Request) -> &Draft {
+        self.draft(request.entry).expect("only nests make requests")
+    }
+
+    fn draft_mut(&mut self, entry: usize) -> &mut Draft {
+        match &mut self.entries[entry] {
+            Entry::Nest(draft) => draft,
+            Entry::Done(_) => unreachable!("only nests make requests"),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Decides which values are computed where they are wanted, and which nest stores each of the rest.
+
+use rlx_ir::{BinaryOp, Node, Op, Value};
+
+use super::Fuser;
+use super::draft::{Draft, Request};
+use super::formula::reduced_extents;
+use crate::element;
+use crate::nest::{Affine, points};
+use crate::target::Machine;
+
+/// Bounds the recursion over a formula.
+const MAX_DEPTH: usize = 160;
+/// Bounds the code of one nest.
+const MAX_TERMS: usize = 1500;
+/// Views of views can double the size of an index at each level.
+const MAX_INDEX_ATOMS: usize = 48;
+/// More streams than this defeat a prefetcher, and want more pointers than there are registers.
+const MAX_WRITES: usize = 12;
+/// Each element that a nest wants of a reduction takes a set of accumulators.
+const MAX_ACCUMULATORS: usize = 6;
+const MAX_LOOPS: usize = 8;
+/// Beyond this, choosing among the parts of a concatenation costs more than copying them.
+const MAX_PARTS: usize = 4;
+/// How many of the latest nests are asked to take a value that none of them reads.
+const SIBLING_WINDOW: usize = 6;
+
+impl Fuser<'_, '_> {
+    /// Whether to put a node's formula at each of its requests, and never store it.
+    pub(super) fn should_inline(&self, node: &Node) -> bool {
+        let value = node.results[0];
+        let demand = &self.demands[value.index()];
+        let requests = &demand.requests;
+        let is_small = |request: &Request| {
+            request.index.iter().map(|index| index.atoms().len()).sum::<usize>() <= MAX_INDEX_ATOMS
+        };
+        if !demand.destinations.is_empty() || !requests.iter().all(is_small) {
+            return false;
+        }
+        if node.op.is_view() || matches!(node.op, Op::Iota { .. }) {
+            return true;
+        }
+        if !requests.iter().all(|request| has_room(self.draft_of(request), Some(request))) {
+            return false;
+        }
+        let elements = self.graph.ty(value).elements() as f64;
+        let recomputation =
+            requests.iter().map(|r| self.evaluations(value, r)).sum::<f64>() / elements;
+        let once = recomputation <= 1.1;
+        if reduced_extents(self.graph, node).is_some() {
+            let fits = |request: &Request| {
+                let draft = self.draft_of(request);
+                draft.repeats(request.term) == 1
+                    && self.takes_reduction(draft, node, &request.index)
+            };
+            return once && requests.len() <= MAX_ACCUMULATORS && requests.iter().all(fits);
+        }
+        match node.op {
+            Op::Concat { .. } => once && node.operands.len() <= MAX_PARTS,
+            // A kernel computes one number once, however often its formula names it.
+            _ if node.op.is_elementwise() && elements == 1.0 && requests.len() == 1 => true,
+            _ => once || (recomputation <= 3.0 && self.is_cheap_to_repeat(node)),
+        }
+    }
+
+    /// A nest that can compute and write the whole of a value, and the value's index there.
+    pub(super) fn nest_to_join(
+        &self,
+        value: Value,
+        node: Option<&Node>,
+    ) -> Option<(usize, Vec<Affine>)> {
+        let (demand, shape) = (&self.demands[value.index()], self.graph.shape(value));
+        let suits = |entry: usize, index: &[Affine], request: Option<&Request>| {
+            let is_plain = |node: &Node| reduced_extents(self.graph, node).is_none();
+            self.draft(entry).is_some_and(|draft| {
+                entry >= demand.deadline
+                    && draft.is_open
+                    && draft.nest.writes.len() < MAX_WRITES
+                    && has_room(draft, request)
+                    && node.is_none_or(|node| {
+                        is_plain(node) || self.takes_reduction(draft, node, index)
+                    })
+            })
+        };
+        let first_reader = demand.requests.iter().map(|request| request.entry).max();
+        let mut there =
+            demand.requests.iter().filter(|request| Some(request.entry) == first_reader);
+        if let (Some(request), None) = (there.next(), there.next())
+            && self.draft_of(request).covers(&request.index, shape)
+            && suits(request.entry, &request.index, Some(request))
+        {
+            return Some((request.entry, request.index.clone()));
+        }
+        // A reduction wants a tiling of its own, which work that shares nothing with it would spoil.
+        if node.is_some_and(|node| reduced_extents(self.graph, node).is_some()) {
+            return None;
+        }
+        let earlier = first_reader.map_or(0, |entry| entry + 1)..self.entries.len();
+        earlier.rev().take(SIBLING_WINDOW).find_map(|entry| {
+            let index = self.draft(entry).filter(|draft| draft.has_shape(shape))?.point(shape);
+            suits(entry, &index, None).then_some((entry, index))
+        })
+    }
+
+    /// How many elements a request computes, leaving out those that a `Choose` discards.
+    fn evaluations(&self, value: Value, request: &Request) -> f64 {
+        let draft = self.draft_of(request);
+        let share = |(index, &extent): (&Affine, &usize)| {
+            let (low, high) = index.range().into_inner();
+            (high.min(extent as i64 - 1) - low.max(0) + 1).max(1) as f64 / (high - low + 1) as f64
+        };
+        let kept: f64 = request.index.iter().zip(self.graph.shape(value)).map(share).product();
+        points(&draft.nest.axes) as f64 * draft.repeats(request.term) as f64 * kept
+    }
+
+    fn takes_reduction(&self, draft: &Draft, node: &Node, index: &[Affine]) -> bool {
+        let shape = self.graph.shape(node.results[0]);
+        let is_plain =
+            index.iter().zip(shape).all(|(i, &extent)| i.is_linear() && i.is_within(extent));
+        let within_budget = match self.lowering.machine {
+            Machine::Cpu(_) => true,
+            Machine::Gpu(gpu) => {
+                let own: usize = reduced_extents(self.graph, node).into_iter().flatten().product();
+                own + draft.nest.loops.iter().map(|vars| points(vars)).sum::<usize>()
+                    <= gpu.reduction_budget()
+            }
+        };
+        is_plain && within_budget && draft.nest.loops.len() < MAX_LOOPS
+    }
+
+    /// Whether a node is one instruction on values that will be in memory anyway.
+    ///
+    /// A product never is: one copy might be fused into an addition and another rounded, and then
+    /// `x * s - max(x * s)` would not be 0 at the maximum.
+    fn is_cheap_to_repeat(&self, node: &Node) -> bool {
+        let in_memory = |&operand: &Value| {
+            let base = self.view_chain(operand).0;
+            let is_given =
+                self.graph.producer(base).is_none_or(|n| matches!(n.op, Op::Constant(_)));
+            is_given || self.graph.ty(base).elements() < self.graph.ty(operand).elements()
+        };
+        node.op.is_elementwise()
+            && node.op != Op::Binary(BinaryOp::Mul)
+            && element::cost(&node.op, self.graph.ty(node.operands[0]).dtype) <= 2
+            && node.operands.iter().all(in_memory)
+    }
+}
+
+fn has_room(draft: &Draft, request: Option<&Request>) -> bool {
+    draft.size() < MAX_TERMS && request.is_none_or(|request| draft.depth(request.term) < MAX_DEPTH)
+}

@@ -1,0 +1,134 @@
+//! Lowers `Scan`, `While` and `If`: lists the forms that a loop can take, and takes the cheapest.
+
+mod carries;
+mod lanes;
+mod rows;
+mod serial;
+
+use rlx_ir::{Graph, Name, Node, Op, Result, Scan};
+use rlx_opt::Lanes;
+
+use crate::lowering::{Lowering, Scope};
+use crate::memory::Place;
+use crate::step::{Region, Step, cycles};
+use crate::tiling::Sweep;
+use crate::tuning::LoopForm;
+
+/// Each level of nesting multiplies the forms that are tried, so only the innermost few levels try all.
+const MAX_SEARCH_HEIGHT: usize = 3;
+/// Two threads meeting after a stage: 0.26 µs, measured on Zen 4.
+const BARRIER_CYCLES: f64 = 1000.0;
+/// Calling a kernel.
+const LAUNCH_CYCLES: f64 = 60.0;
+
+/// A scan, with the places of its operands and results.
+#[derive(Clone, Copy)]
+struct PlacedScan<'a> {
+    name: &'a Name,
+    scan: &'a Scan,
+    operands: &'a [Place],
+    results: &'a [Place],
+}
+
+impl Lowering<'_> {
+    /// The steps of a node with nested graphs.
+    pub fn control(
+        &mut self,
+        node: &Node,
+        operands: &[Place],
+        results: &[Place],
+        scope: Scope,
+    ) -> Result<Vec<Step>> {
+        let constants = match &node.op {
+            Op::Scan(scan) => scan.constants,
+            Op::While(repeat) => repeat.constants,
+            _ => return self.branch(node, operands, results, scope),
+        };
+        let is_outermost = self.invariants.is_none();
+        self.invariants.get_or_insert_with(|| {
+            operands[..constants].iter().map(|place| place.buffer).collect()
+        });
+        let forms = self.loop_forms(node, operands, results, scope)?;
+        if is_outermost {
+            self.invariants = None;
+        }
+        let forced =
+            self.tuning.loop_form.filter(|&forced| forms.iter().any(|form| form.0 == forced));
+        let legal = forms.into_iter().filter(|form| forced.is_none_or(|forced| form.0 == forced));
+        let best = self.dice.choose(legal, |(_, steps)| match scope.is_launches() {
+            true => launch_cycles(steps),
+            false => cycles(steps),
+        });
+        Ok(best.expect("a loop has a form that is always legal").1)
+    }
+
+    fn loop_forms(
+        &mut self,
+        node: &Node,
+        operands: &[Place],
+        results: &[Place],
+        scope: Scope,
+    ) -> Result<Vec<(LoopForm, Vec<Step>)>> {
+        let mut forms = Vec::new();
+        let searches = height(&node.op) <= MAX_SEARCH_HEIGHT;
+        if let Op::Scan(scan) = &node.op
+            && searches
+            && scope != Scope::Lane
+        {
+            let (placed, lanes) =
+                (PlacedScan { name: &node.name, scan, operands, results }, Lanes::of(scan));
+            forms.extend(
+                self.in_vector_lanes(placed, &lanes, scope)?
+                    .map(|step| (LoopForm::Lanes, vec![step])),
+            );
+            forms.extend(
+                self.in_rows(placed, &lanes, scope)?.map(|step| (LoopForm::Rows, vec![step])),
+            );
+        }
+        if !scope.is_launches() {
+            forms.push((LoopForm::Serial, self.step_by_step(node, operands, results, scope)?));
+            return Ok(forms);
+        }
+        if searches {
+            let first = self.memory.count();
+            let body = self.step_by_step(node, operands, results, Scope::Kernel)?;
+            let label = format!("{}, one kernel", title(node.op.name(), &node.name));
+            let sweep = Sweep::pointwise(&[], cycles(&body));
+            let region =
+                Region { label, sweep, body, last: None, private: first..self.memory.count() };
+            forms.push((LoopForm::Serial, vec![Step::Region(Box::new(region))]));
+        }
+        forms.push((
+            LoopForm::Shared,
+            self.step_by_step(node, operands, results, Scope::RepeatedLaunches)?,
+        ));
+        Ok(forms)
+    }
+}
+
+/// How `explain` introduces a loop.
+fn title(op: &str, name: &Name) -> String {
+    if name.is_empty() { op.to_string() } else { format!("{op} {name:?}") }
+}
+
+/// How deeply graphs nest in an op.
+fn height(op: &Op) -> usize {
+    let within =
+        |graph: &Graph| graph.nodes().iter().map(|node| height(&node.op)).max().unwrap_or(0);
+    op.graphs().into_iter().map(|graph| 1 + within(graph)).max().unwrap_or(0)
+}
+
+/// The time of steps that are launches, with what it costs to start each.
+fn launch_cycles(steps: &[Step]) -> f64 {
+    let is_shared = |step: &Step| match step {
+        Step::Nest(_, tiling) => tiling.sweep.share.is_some(),
+        Step::Region(region) => region.sweep.share.is_some(),
+        _ => false,
+    };
+    let overhead = if steps.iter().any(is_shared) { BARRIER_CYCLES } else { LAUNCH_CYCLES };
+    let each = |step: &Step| match step {
+        Step::Nest(..) | Step::Region(_) => step.cycles() + overhead,
+        _ => step.cycles_by(&launch_cycles),
+    };
+    steps.iter().map(each).sum()
+}

@@ -1,0 +1,132 @@
+//! A loop or branch as written: the steps of its body, inside the control flow that it names.
+
+use rlx_ir::{DType, Direction, Graph, Node, Op, Result, TensorType, While};
+
+use super::PlacedScan;
+use super::carries::Carries;
+use crate::lowering::{Lowering, Scope};
+use crate::memory::Place;
+use crate::nest::Affine;
+use crate::step::Step;
+
+/// The extent of a `While`'s counter, which is more steps than can ever run.
+const UNBOUNDED: usize = 1 << 62;
+
+impl Lowering<'_> {
+    pub(super) fn step_by_step(
+        &mut self,
+        node: &Node,
+        operands: &[Place],
+        results: &[Place],
+        scope: Scope,
+    ) -> Result<Vec<Step>> {
+        match &node.op {
+            Op::Scan(scan) => {
+                self.scan_steps(PlacedScan { name: &node.name, scan, operands, results }, scope)
+            }
+            Op::While(repeat) => self.while_steps(node, repeat, operands, results, scope),
+            other => unreachable!("{} is not a loop", other.name()),
+        }
+    }
+
+    pub(super) fn scan_steps(&mut self, placed: PlacedScan<'_>, scope: Scope) -> Result<Vec<Step>> {
+        let (scan, body) = (placed.scan, &*placed.scan.body);
+        let (operands, results) = (scan.inputs(placed.operands), scan.outputs(placed.results));
+        let counter = self.vars.fresh(scan.length);
+        let row = match scan.direction {
+            Direction::Forward => Affine::from(counter),
+            Direction::Reverse => Affine::from(counter) * -1 + (scan.length as i64 - 1),
+        };
+        let now = scan.inputs(&body.input_values()).carries;
+        let mut carries =
+            Carries::new(self, body, &now, &scan.outputs(&body.output_values()).carries);
+
+        let mut inputs = operands.constants;
+        inputs.extend(carries.current());
+        inputs.extend(operands.per_step.iter().map(|place| place.row(row.clone())));
+        let mut outputs = carries.next();
+        outputs.extend(results.per_step.iter().map(|place| Some(place.row(row.clone()))));
+        let mut steps =
+            if scan.length == 0 { Vec::new() } else { self.fuse(body, &inputs, &outputs, scope)? };
+        carries.hand_over(self, &mut steps, &mut [], counter, scope)?;
+
+        let mut all = carries.load(self, &operands.carries, scope)?;
+        if scan.length > 0 {
+            all.push(Step::Repeat { name: placed.name.clone(), counter, body: steps });
+        }
+        all.extend(carries.unload(
+            self,
+            Affine::constant(scan.length as i64),
+            &results.carries,
+            scope,
+        )?);
+        Ok(all)
+    }
+
+    fn while_steps(
+        &mut self,
+        node: &Node,
+        repeat: &While,
+        operands: &[Place],
+        results: &[Place],
+        scope: Scope,
+    ) -> Result<Vec<Step>> {
+        let (operands, graph) = (repeat.inputs(operands), &*repeat.body);
+        let counter = self.vars.fresh(UNBOUNDED);
+        let now = repeat.inputs(&graph.input_values()).carries;
+        let mut carries = Carries::new(self, graph, &now, &graph.output_values());
+        let condition = self.memory.temporary(&TensorType::new(DType::Bool, []));
+
+        let inputs = [operands.constants, carries.current()].concat();
+        let mut test = self.fuse(&repeat.condition, &inputs, &[Some(condition.clone())], scope)?;
+        let mut body = self.fuse(graph, &inputs, &carries.next(), scope)?;
+        carries.hand_over(self, &mut body, &mut test, counter, scope)?;
+
+        let mut all = carries.load(self, &operands.carries, scope)?;
+        all.push(Step::While {
+            name: node.name.clone(),
+            counter,
+            test,
+            condition: condition.buffer,
+            body,
+        });
+        all.extend(carries.unload(self, counter.into(), results, scope)?);
+        Ok(all)
+    }
+
+    pub(super) fn branch(
+        &mut self,
+        node: &Node,
+        operands: &[Place],
+        results: &[Place],
+        scope: Scope,
+    ) -> Result<Vec<Step>> {
+        let ty = TensorType::new(DType::Bool, []);
+        let condition = self.memory.temporary(&ty);
+        let mut steps = self.copy(&[(ty, operands[0].clone(), condition.clone())], scope)?;
+        let results: Vec<_> = results.iter().cloned().map(Some).collect();
+        let mut side = |graph: &Graph| self.fuse(graph, &operands[1..], &results, scope);
+        let (then_steps, else_steps) = (side(node.op.graphs()[0])?, side(node.op.graphs()[1])?);
+        steps.push(Step::Branch {
+            name: node.name.clone(),
+            condition: condition.buffer,
+            then_steps,
+            else_steps,
+        });
+        Ok(steps)
+    }
+
+    /// The steps that copy each value of a type from one place to another.
+    pub(super) fn copy(
+        &mut self,
+        copies: &[(TensorType, Place, Place)],
+        scope: Scope,
+    ) -> Result<Vec<Step>> {
+        let mut builder = rlx_ir::Builder::new();
+        let values = copies.iter().map(|copy| Ok(("", builder.input("", copy.0.clone())?)));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let (from, to): (Vec<_>, Vec<_>) =
+            copies.iter().map(|copy| (copy.1.clone(), Some(copy.2.clone()))).unzip();
+        self.fuse(&builder.finish(values)?, &from, &to, scope)
+    }
+}

@@ -1,0 +1,69 @@
+//! Gives a nest the axes that suit its indices, whatever shape its result had.
+//!
+//!     for i in 0..1000, j in 0..3 { y[3i + j] = x[3i + j] }   =>   for n in 0..3000 { y[n] = x[n] }
+//!     for n in 0..60 { y[n] = x[n % 5] }                      =>   for i in 0..12, j in 0..5 { y[5i + j] = x[j] }
+
+use super::{Affine, Atom, Nest, Var, Vars};
+
+impl Nest {
+    /// Splits axes to be rid of quotients and remainders, then merges those that move together.
+    pub fn choose_axes(&mut self, vars: &mut Vars) {
+        while let Some((var, inner)) = self.find_split() {
+            let parts = [vars.fresh(var.extent / inner), vars.fresh(inner)];
+            let whole = Affine::from(parts[0]) * inner as i64 + Affine::from(parts[1]);
+            self.replace(var, &parts, &whole);
+        }
+        while let Some((outer, inner)) = self.find_merge() {
+            let merged = vars.fresh(outer.extent * inner.extent);
+            self.replace(outer, &[], &Affine::default());
+            self.replace(inner, &[merged], &merged.into());
+        }
+    }
+
+    fn var_lists(&self) -> impl Iterator<Item = &Vec<Var>> {
+        [&self.axes].into_iter().chain(&self.loops)
+    }
+
+    fn find_split(&self) -> Option<(Var, usize)> {
+        self.indices().filter(|index| !index.is_linear()).flat_map(Affine::atoms).find_map(|atom| {
+            let (Atom::Quotient(dividend, divisor) | Atom::Remainder(dividend, divisor)) = atom
+            else {
+                return None;
+            };
+            self.var_lists().flatten().find_map(|&var| {
+                let factor = dividend.factor(var).abs();
+                let inner =
+                    (factor != 0 && divisor % factor == 0).then(|| (divisor / factor) as usize)?;
+                (inner > 1 && inner < var.extent && var.extent.is_multiple_of(inner))
+                    .then_some((var, inner))
+            })
+        })
+    }
+
+    fn find_merge(&self) -> Option<(Var, Var)> {
+        let pairs =
+            self.var_lists().flat_map(|list| list.windows(2).map(|pair| (pair[0], pair[1])));
+        let mut free =
+            pairs.filter(|(a, b)| !self.ordered.contains(a) && !self.ordered.contains(b));
+        free.find(|&(outer, inner)| {
+            self.indices().all(|index| {
+                let uses = index.vars().filter(|&var| var == outer || var == inner).count();
+                let together = index.factor(outer) == index.factor(inner) * inner.extent as i64;
+                together && uses == if index.factor(inner) == 0 { 0 } else { 2 }
+            })
+        })
+    }
+
+    /// Puts `successors` in the place of a variable, whose value becomes `value`.
+    fn replace(&mut self, var: Var, successors: &[Var], value: &Affine) {
+        for list in [&mut self.axes, &mut self.ordered].into_iter().chain(&mut self.loops) {
+            if let Some(position) = list.iter().position(|&other| other == var) {
+                list.splice(position..=position, successors.iter().copied());
+            }
+        }
+        let of_terms = self.terms.iter_mut().filter_map(|term| term.kind.index_mut());
+        for index in of_terms.chain(self.writes.iter_mut().map(|write| &mut write.index)) {
+            *index = index.substitute(&mut |atom| (*atom == Atom::Var(var)).then(|| value.clone()));
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Rearranges weights into the order in which a nest reads them.
+//!
+//!     for j in tiles of 64 { for k { w[j * 80 + k] } }   =>   packed[j / 64][k][j % 64]
+//!
+//! A constant is rearranged now. Anything else that a loop does not change is, before the loop.
+
+use rlx_ir::{Result, Tensor, TensorType};
+
+use crate::lowering::Lowering;
+use crate::memory::Memory;
+use crate::nest::{Affine, Nest, Term, TermKind, Var, Vars, Write, points};
+use crate::schedule::BufferId;
+
+/// An axis of the elements that are read, with its stride in the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Axis {
+    extent: usize,
+    stride: i64,
+}
+
+/// A copy laid out as `[outer.., vector / tile, inner.., vector % tile]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Packing {
+    pub source: BufferId,
+    start: i64,
+    outer: Vec<Axis>,
+    vector: Axis,
+    tile: usize,
+    inner: Vec<Axis>,
+}
+
+/// The order in which a nest's variables change, slowest first, and the tiles of its vector axis.
+pub(crate) struct Order<'a> {
+    pub outer: &'a [Var],
+    pub vector: Var,
+    pub tile: usize,
+    pub inner: &'a [Var],
+}
+
+impl Lowering<'_> {
+    /// Whether a read, made `visits` times over the variables `own`, can come from a packed copy.
+    pub fn can_pack(&self, buffer: BufferId, index: &Affine, own: &[Var], visits: usize) -> bool {
+        /// A copy made for one nest alone must be read this often to pay.
+        const MIN_REUSE: usize = 16;
+        let vars: Vec<Var> = index.vars().collect();
+        let elements = self.memory.elements(buffer);
+        let is_plain = index.is_linear() && vars.iter().all(|var| own.contains(var));
+        if !is_plain || !index.is_within(elements) || points(&vars) > elements {
+            return false;
+        }
+        self.memory.literal(buffer).is_some()
+            || match &self.invariants {
+                Some(invariants) => invariants.contains(&buffer),
+                None => visits >= MIN_REUSE * points(&vars),
+            }
+    }
+
+    /// Redirects a read to a copy that has its elements in the given order.
+    pub fn pack(&mut self, buffer: &mut BufferId, index: &mut Affine, order: &Order<'_>) {
+        let moving = |vars: &[Var]| -> Vec<Var> {
+            vars.iter()
+                .copied()
+                .filter(|&var| var != order.vector && index.factor(var) != 0)
+                .collect()
+        };
+        let axis = |&var: &Var| Axis { extent: var.extent, stride: index.factor(var) };
+        let (outer, inner) = (moving(order.outer), moving(order.inner));
+        let packing = Packing {
+            source: *buffer,
+            start: index.offset,
+            outer: outer.iter().map(axis).collect(),
+            vector: axis(&order.vector),
+            tile: order.tile,
+            inner: inner.iter().map(axis).collect(),
+        };
+        *index = packing.position(&outer, order.vector, &inner);
+        *buffer = self.memory.packed(packing);
+    }
+}
+
+impl Packing {
+    pub fn shape(&self) -> Vec<usize> {
+        let extents = |axes: &[Axis]| axes.iter().map(|axis| axis.extent).collect::<Vec<_>>();
+        let tiles = self.vector.extent.div_ceil(self.tile);
+        [extents(&self.outer), vec![tiles], extents(&self.inner), vec![self.tile]].concat()
+    }
+
+    fn position(&self, outer: &[Var], vector: Var, inner: &[Var]) -> Affine {
+        let (lane, tile) = (Affine::from(vector), self.tile as i64);
+        let index = outer.iter().map(|&var| var.into()).chain([lane.quotient(tile)]);
+        let index = index.chain(inner.iter().map(|&var| var.into())).chain([lane.remainder(tile)]);
+        let strides = rlx_ir::row_major_strides(&self.shape()).into_iter().map(|s| s as i64);
+        Affine::flatten(&index.collect::<Vec<_>>(), strides)
+    }
+
+    /// The nest that fills `packed` at run time. It leaves the lanes past the end alone.
+    pub fn nest(&self, packed: BufferId, memory: &Memory, vars: &mut Vars) -> Nest {
+        let all = [&self.outer[..], &self.inner, &[self.vector]].concat();
+        let axes: Vec<Var> = all.iter().map(|axis| vars.fresh(axis.extent)).collect();
+        let index: Vec<Affine> = axes.iter().map(|&var| var.into()).collect();
+        let from = Affine::flatten(&index, all.iter().map(|axis| axis.stride)) + self.start;
+        let (outer, rest) = axes.split_at(self.outer.len());
+        let (inner, vector) = rest.split_at(self.inner.len());
+        let index = self.position(outer, vector[0], inner);
+        Nest {
+            terms: vec![Term {
+                dtype: memory.dtype(packed),
+                kind: TermKind::Read(self.source, from),
+            }],
+            writes: vec![Write { buffer: packed, index, value: 0, guard: None }],
+            ops: vec!["pack"],
+            axes,
+            ..Nest::default()
+        }
+    }
+
+    /// The packed copy of a constant.
+    pub fn apply(&self, source: &Tensor) -> Result<Tensor> {
+        let mut packed = Tensor::zeros(TensorType::new(source.dtype(), self.shape()))?;
+        let size = source.dtype().size();
+        let mut rows = packed.bytes_mut().chunks_exact_mut(self.tile * size);
+        let inner = offsets(&self.inner);
+        for outer in offsets(&self.outer) {
+            for first in (0..self.vector.extent).step_by(self.tile) {
+                for (inner, row) in inner.iter().zip(&mut rows) {
+                    let lanes = (first..self.vector.extent).zip(row.chunks_exact_mut(size));
+                    for (lane, element) in lanes {
+                        let from = (self.start + outer + inner + lane as i64 * self.vector.stride)
+                            as usize;
+                        element.copy_from_slice(&source.bytes()[from * size..][..size]);
+                    }
+                }
+            }
+        }
+        Ok(packed)
+    }
+}
+
+/// The offset in the source of each point of some axes, in row-major order.
+fn offsets(axes: &[Axis]) -> Vec<i64> {
+    axes.iter().fold(vec![0], |starts, axis| {
+        let along = |start: i64| (0..axis.extent as i64).map(move |i| start + i * axis.stride);
+        starts.into_iter().flat_map(along).collect()
+    })
+}

@@ -1,0 +1,37 @@
+//! What a device cannot run.
+
+use rlx_ir::{Graph, Node, Op};
+
+use crate::target::{Machine, Target};
+
+/// Why the target cannot run a node, if it cannot. A CPU runs everything.
+pub fn refusal(graph: &Graph, node: &Node, target: &Target) -> Option<String> {
+    let Machine::Gpu(gpu) = target.machine else { return None };
+    let device = &target.name;
+    if !node.op.graphs().is_empty() {
+        return Some(format!("{device} does not run nested bodies"));
+    }
+    for ty in node.operands.iter().chain(&node.results).map(|&value| graph.ty(value)) {
+        if !target.dtypes.contains(&ty.dtype) {
+            return Some(format!("{device} has no {}", ty.dtype));
+        }
+        // Staged sums widen f16 to f32, and a kernel's indices are 32 bits wide.
+        let bytes = ty.elements() * ty.dtype.accumulator().size();
+        if bytes > target.largest_buffer || ty.elements() > i32::MAX as usize / 2 {
+            return Some(format!("{ty} is larger than one buffer of {device}"));
+        }
+    }
+    let trailing =
+        |operand: usize, from: usize| graph.shape(node.operands[operand])[from..].iter().product();
+    let in_sequence: usize = match &node.op {
+        Op::Cumulative { .. } | Op::Sort { .. } => {
+            return Some(format!("{} is a loop, which {device} does not run", node.op.name()));
+        }
+        Op::Convolution { .. } => trailing(1, 1),
+        Op::WindowReduce { window, .. } => window.iter().product(),
+        Op::Scatter { batch, .. } => trailing(2, *batch),
+        _ => 0,
+    };
+    (in_sequence > gpu.reduction_budget())
+        .then(|| format!("one thread of {device} would take {in_sequence} elements in sequence"))
+}

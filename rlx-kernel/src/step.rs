@@ -1,0 +1,111 @@
+//! Scheduled work: loop nests, and the control flow around them.
+//!
+//! The steps at the top become launches. Those inside a [`Region`] become one kernel.
+
+use std::ops::Range;
+
+use rlx_ir::Name;
+
+use crate::nest::{Nest, Var};
+use crate::schedule::BufferId;
+use crate::tiling::{Sweep, Tiling};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Step {
+    Nest(Box<Nest>, Tiling),
+    /// Runs `body` for each value of `counter`.
+    Repeat {
+        name: Name,
+        counter: Var,
+        body: Vec<Step>,
+    },
+    /// As [`Task::While`](crate::Task::While).
+    While {
+        name: Name,
+        counter: Var,
+        test: Vec<Step>,
+        condition: BufferId,
+        body: Vec<Step>,
+    },
+    /// As [`Task::Branch`](crate::Task::Branch).
+    Branch {
+        name: Name,
+        condition: BufferId,
+        then_steps: Vec<Step>,
+        else_steps: Vec<Step>,
+    },
+    Region(Box<Region>),
+}
+
+/// Steps that run once for each of some independent tiles, with buffers of their own.
+#[derive(Clone, Debug)]
+pub(crate) struct Region {
+    /// What it is, for people.
+    pub label: String,
+    /// The loops over the tiles.
+    pub sweep: Sweep,
+    pub body: Vec<Step>,
+    /// What runs in place of `body` for the last tile of the only axis, if that tile is smaller.
+    pub last: Option<Vec<Step>>,
+    /// The numbers of the buffers of which each tile has its own.
+    pub private: Range<usize>,
+}
+
+impl Step {
+    /// The steps directly within this one.
+    pub fn children(&self) -> impl Iterator<Item = &Step> {
+        let lists: [&[Step]; 2] = match self {
+            Step::Nest(..) => [&[], &[]],
+            Step::Repeat { body, .. } => [body, &[]],
+            Step::While { test, body, .. } => [test, body],
+            Step::Branch { then_steps, else_steps, .. } => [then_steps, else_steps],
+            Step::Region(region) => [&region.body, region.last.as_deref().unwrap_or_default()],
+        };
+        lists.into_iter().flatten()
+    }
+
+    /// Every nest in this step.
+    pub fn nests(&self) -> Vec<&Nest> {
+        match self {
+            Step::Nest(nest, _) => vec![nest],
+            _ => self.children().flat_map(Step::nests).collect(),
+        }
+    }
+
+    pub fn nests_mut(&mut self) -> Vec<&mut Nest> {
+        let lists: Vec<&mut Vec<Step>> = match self {
+            Step::Nest(nest, _) => return vec![nest],
+            Step::Repeat { body, .. } => vec![body],
+            Step::While { test, body, .. } => vec![test, body],
+            Step::Branch { then_steps, else_steps, .. } => vec![then_steps, else_steps],
+            Step::Region(region) => {
+                [&mut region.body].into_iter().chain(&mut region.last).collect()
+            }
+        };
+        lists.into_iter().flatten().flat_map(Step::nests_mut).collect()
+    }
+
+    /// The estimated time.
+    pub fn cycles(&self) -> f64 {
+        self.cycles_by(&cycles)
+    }
+
+    /// The same, given the time of a list of nested steps. A `While` counts as many steps, since
+    /// that is when its speed matters.
+    pub fn cycles_by(&self, cycles: &dyn Fn(&[Step]) -> f64) -> f64 {
+        const TYPICAL_STEPS: f64 = 100.0;
+        match self {
+            Step::Nest(_, tiling) => tiling.sweep.cycles,
+            Step::Repeat { counter, body, .. } => counter.extent as f64 * cycles(body),
+            Step::While { test, body, .. } => TYPICAL_STEPS * (cycles(test) + cycles(body)),
+            Step::Branch { then_steps, else_steps, .. } => {
+                cycles(then_steps).max(cycles(else_steps))
+            }
+            Step::Region(region) => region.sweep.cycles,
+        }
+    }
+}
+
+pub(crate) fn cycles(steps: &[Step]) -> f64 {
+    steps.iter().map(Step::cycles).sum()
+}

@@ -1,0 +1,104 @@
+//! Chooses how a nest's points are visited: which in one vector, which in one tile of registers,
+//! and which on one thread. The choice is plain data.
+
+mod cpu;
+mod gpu;
+mod profile;
+mod share;
+
+pub(crate) use profile::{Stride, stride};
+
+use crate::ir::LaneKind;
+use crate::lowering::{Lowering, Scope};
+use crate::nest::{Nest, Var};
+use crate::step::Step;
+use crate::target::Machine;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tiling {
+    pub sweep: Sweep,
+    pub style: Style,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    /// Straight-line scalar code, whose values can stay in registers.
+    Unrolled,
+    /// Loops over the tiles. Each reduction keeps `partials` running results, laid out as `kind`.
+    Loops { kind: LaneKind, partials: usize },
+    /// One GPU thread for each tile.
+    Threads,
+}
+
+/// Loops over the tiles of some axes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sweep {
+    /// One for each axis, the outermost loop first.
+    pub tiles: Vec<Tile>,
+    pub share: Option<Share>,
+    /// The estimated time of all of it.
+    pub cycles: f64,
+}
+
+/// How many points of an axis are computed side by side.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tile {
+    pub axis: Var,
+    pub size: usize,
+    pub kind: LaneKind,
+}
+
+/// How the tiles of one axis are divided among a launch's pieces.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Share {
+    pub axis: Var,
+    pub tiles_per_piece: usize,
+    pub pieces: usize,
+}
+
+impl Tile {
+    /// One point at a time.
+    pub fn single(axis: Var) -> Tile {
+        Tile { axis, size: 1, kind: LaneKind::Copies }
+    }
+
+    pub fn count(&self) -> usize {
+        self.axis.extent.div_ceil(self.size)
+    }
+}
+
+impl Sweep {
+    /// A plain loop for each axis.
+    pub fn pointwise(axes: &[Var], cycles: f64) -> Sweep {
+        Sweep { tiles: axes.iter().copied().map(Tile::single).collect(), share: None, cycles }
+    }
+
+    pub fn pieces(&self) -> usize {
+        self.share.map_or(1, |share| share.pieces)
+    }
+
+    pub fn vector(&self) -> Option<Tile> {
+        self.tiles.iter().copied().find(|tile| tile.kind == LaneKind::Vector)
+    }
+
+    /// The sizes of the tiles, such as `4x64`, unless they are single points.
+    pub fn describe(&self) -> Option<String> {
+        let mut tiles: Vec<&Tile> = self.tiles.iter().filter(|tile| tile.size > 1).collect();
+        tiles.sort_by_key(|tile| tile.kind == LaneKind::Vector);
+        let sizes = tiles.iter().map(|tile| tile.size.min(tile.axis.extent).to_string());
+        (!tiles.is_empty()).then(|| sizes.collect::<Vec<_>>().join("x"))
+    }
+}
+
+impl Lowering<'_> {
+    /// Schedules a nest.
+    pub fn tile(&mut self, mut nest: Nest, scope: Scope) -> Step {
+        nest.choose_axes(&mut self.vars);
+        nest.chain_sums();
+        let tiling = match self.machine {
+            Machine::Cpu(_) => self.tile_for_cpu(&mut nest, scope),
+            Machine::Gpu(_) => gpu::tile(&nest, &self.dice),
+        };
+        Step::Nest(Box::new(nest), tiling)
+    }
+}

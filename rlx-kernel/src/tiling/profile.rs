@@ -1,0 +1,250 @@
+//! Counts the instructions of a nest's formula, and estimates the time of one tile from them.
+//!
+//! The figures are cycles of a core with two vector multiply-add units and two vector loads a cycle.
+
+use rlx_ir::{BinaryOp, Op};
+
+use crate::element;
+use crate::lowering::Lowering;
+use crate::nest::{Affine, Atom, Dependence, Nest, TermKind, Var, points};
+
+const ARITHMETIC: f64 = 0.5;
+const LOAD: f64 = 0.5;
+/// A vector from the second-level cache.
+const FAR_LOAD: f64 = 1.1;
+const STORE: f64 = 1.0;
+/// Moving one lane between memory and a vector.
+const LANE_MOVE: f64 = 1.5;
+const LATENCY: f64 = 4.0;
+/// Combining the lanes of a vector.
+const FOLD: f64 = 8.0;
+/// Entering a tile, and waiting for what the nest before it stored.
+const TILE_OVERHEAD: f64 = 6.0;
+const L1_BYTES: usize = 32 << 10;
+/// Bounds the code of one tile, in instructions.
+const MAX_TILE_CODE: f64 = 1600.0;
+
+/// How the elements of neighbouring lanes lie in memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stride {
+    Same,
+    Unit,
+    Scattered,
+}
+
+/// `data_moves` says whether a term in the index depends on the variable.
+pub(crate) fn stride(index: &Affine, var: Var, data_moves: impl Fn(usize) -> bool) -> Stride {
+    let moving = index.atoms().into_iter().filter(|atom| match atom {
+        Atom::Var(other) => *other == var,
+        Atom::Data { term, .. } => data_moves(*term),
+        _ => false,
+    });
+    match moving.count() {
+        0 => Stride::Same,
+        1 if index.factor(var) == 1 => Stride::Unit,
+        _ => Stride::Scattered,
+    }
+}
+
+/// What fills the lanes of a vector.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Along {
+    Nothing,
+    /// The axis at this position.
+    Axis(usize),
+    /// The innermost variable of each reduction loop.
+    Reductions,
+}
+
+/// The size of a tile: so many vectors, by so many copies along a second axis.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub vectors: usize,
+    pub copies: usize,
+}
+
+/// A count for each of: what is done once in a tile, once a vector, once a copy, and once each.
+#[derive(Clone, Copy, Default)]
+struct Counts([f64; 4]);
+
+impl Counts {
+    fn total(&self, shape: Shape) -> f64 {
+        let (vectors, copies) = (shape.vectors as f64, shape.copies as f64);
+        self.0[0] + self.0[1] * vectors + self.0[2] * copies + self.0[3] * vectors * copies
+    }
+}
+
+#[derive(Clone, Default)]
+struct Work {
+    instructions: Counts,
+    memory_cycles: Counts,
+    reads: Counts,
+    accumulators: Counts,
+}
+
+/// A nest's instructions, for one choice of vector axis and copied axis.
+pub(super) struct Profile<'n> {
+    nest: &'n Nest,
+    along: Along,
+    /// The lanes of one vector.
+    pub lanes: usize,
+    outside: Work,
+    loops: Vec<Work>,
+}
+
+impl<'n> Profile<'n> {
+    pub fn new(
+        lowering: &Lowering<'_>,
+        nest: &'n Nest,
+        dependences: &[Dependence],
+        along: Along,
+        copied: Option<usize>,
+    ) -> Self {
+        let is_vector = |id: usize| match along {
+            Along::Nothing => false,
+            Along::Axis(bit) => dependences[id].axes & (1 << bit) != 0,
+            Along::Reductions => dependences[id].inside.is_some(),
+        };
+        let vectors = (0..nest.terms.len()).filter(|&id| is_vector(id));
+        let widest = vectors.map(|id| nest.terms[id].dtype.size()).fold(4, usize::max);
+        let lanes = if along == Along::Nothing { 1 } else { lowering.cpu().vector_bytes / widest };
+        let loops = vec![Work::default(); nest.loops.len()];
+        let mut profile = Profile { nest, along, lanes, outside: Work::default(), loops };
+        let scattered = LANE_MOVE * lanes as f64;
+        let own = [nest.axes.clone(), nest.loops.concat()].concat();
+
+        for (id, term) in nest.terms.iter().enumerate() {
+            let Dependence { axes, mut inside } = dependences[id];
+            let is_copied = copied.is_some_and(|bit| axes & (1 << bit) != 0);
+            let mut class = usize::from(is_vector(id)) + 2 * usize::from(is_copied);
+            if let TermKind::Reduce { over, .. } = term.kind {
+                inside = Some(over);
+                class |= usize::from(along == Along::Reductions);
+            }
+            let var = profile.vector_var(inside);
+            let work = inside.map_or(&mut profile.outside, |over| &mut profile.loops[over]);
+            match &term.kind {
+                TermKind::Read(buffer, index) => {
+                    let visits =
+                        points(&nest.axes) * inside.map_or(1, |over| points(&nest.loops[over]));
+                    let packs = || {
+                        along != Along::Reductions
+                            && lowering.can_pack(*buffer, index, &own, visits)
+                    };
+                    let is_far = lowering.memory[*buffer].ty.bytes() > L1_BYTES;
+                    work.reads.0[class] += 1.0;
+                    work.memory_cycles.0[class] +=
+                        match var.map(|var| stride(index, var, is_vector)) {
+                            None | Some(Stride::Same) => LOAD,
+                            Some(Stride::Scattered) if !packs() => scattered,
+                            _ if is_far => FAR_LOAD,
+                            _ => LOAD,
+                        };
+                }
+                TermKind::Reduce { body, .. } => {
+                    work.accumulators.0[class] += 1.0;
+                    let is_fused = matches!(
+                        nest.terms[*body].kind,
+                        TermKind::Apply(Op::Binary(BinaryOp::Mul), _)
+                    );
+                    work.instructions.0[class] += f64::from(!is_fused);
+                }
+                TermKind::Apply(op, operands) => {
+                    let dtype = nest.terms[operands[operands.len() - 1]].dtype;
+                    work.instructions.0[class] += element::cost(op, dtype) as f64;
+                }
+                _ => work.instructions.0[class] += 1.0,
+            }
+        }
+        for write in &nest.writes {
+            let stride = profile.vector_var(None).map(|var| stride(&write.index, var, is_vector));
+            let class = usize::from(stride.is_some()) + 2 * usize::from(copied.is_some());
+            profile.outside.memory_cycles.0[class] +=
+                if stride == Some(Stride::Scattered) { scattered } else { STORE };
+        }
+        profile
+    }
+
+    fn vector_var(&self, inside: Option<usize>) -> Option<Var> {
+        match self.along {
+            Along::Nothing => None,
+            Along::Axis(bit) => Some(self.nest.axes[bit]),
+            Along::Reductions => self.nest.loops[inside?].last().copied(),
+        }
+    }
+
+    fn loops(&self) -> impl Iterator<Item = (&Work, &Vec<Var>)> {
+        self.loops.iter().zip(&self.nest.loops).filter(|(work, _)| work.accumulators.0 != [0.0; 4])
+    }
+
+    /// The instructions of one point, with every reduction written out.
+    pub fn unrolled_instructions(&self) -> f64 {
+        let one = Shape { vectors: 1, copies: 1 };
+        // Most reads of an unrolled nest come from registers.
+        let count = |work: &Work| work.instructions.total(one) + 0.3 * work.reads.total(one);
+        count(&self.outside)
+            + self.loops().map(|(work, vars)| count(work) * points(vars) as f64).sum::<f64>()
+    }
+
+    pub fn unrolled_cycles(&self) -> f64 {
+        self.unrolled_instructions() * points(&self.nest.axes) as f64 * ARITHMETIC
+    }
+
+    /// How many running results each reduction keeps, so that its additions need not wait.
+    pub fn partials(&self, shape: Shape) -> usize {
+        let most = self.loops().map(|(work, _)| work.accumulators.total(shape)).fold(1.0, f64::max);
+        if self.along == Along::Reductions {
+            1
+        } else {
+            ((LATENCY / ARITHMETIC / most) as usize).clamp(1, 4)
+        }
+    }
+
+    /// Whether a tile's values fit the registers, and its code is of a sensible size.
+    pub fn fits(&self, shape: Shape, registers: usize) -> bool {
+        let size = shape.vectors * shape.copies;
+        let in_loop = |work: &Work| {
+            let accumulators = work.accumulators.total(shape);
+            let held = work.reads.0[1] * shape.vectors as f64;
+            let is_one_instruction = work.instructions.total(shape) <= accumulators;
+            let temporaries = if is_one_instruction { 2.0 } else { 2.0 * accumulators + 4.0 };
+            accumulators + temporaries + if shape.copies > 1 { held } else { 0.0 }
+                <= registers as f64
+        };
+        let code: f64 =
+            self.loops.iter().chain([&self.outside]).map(|w| w.instructions.total(shape)).sum();
+        let has_room = match self.loops().next() {
+            None => size <= registers / 8,
+            Some(_) => self.loops().all(|(work, _)| in_loop(work)),
+        };
+        size == 1 || (has_room && code <= MAX_TILE_CODE)
+    }
+
+    /// The time of one tile. `partials` is that of a whole tile, though this may be a smaller one.
+    pub fn cycles(&self, shape: Shape, partials: usize) -> f64 {
+        let issue = |work: &Work, shape: Shape| {
+            let (arithmetic, memory) =
+                (work.instructions.total(shape) * ARITHMETIC, work.memory_cycles.total(shape));
+            arithmetic.max(memory) + 0.15 * arithmetic.min(memory)
+        };
+        // About a third of the latency of a formula is hidden by no neighbouring tile.
+        let chain = self.outside.instructions.0.iter().sum::<f64>().min(40.0) * LATENCY / 3.0;
+        let mut cycles = TILE_OVERHEAD + issue(&self.outside, shape).max(chain);
+        for (work, vars) in self.loops() {
+            let steps = points(vars) as f64;
+            if self.along == Along::Reductions {
+                let (inner, one) = (vars[vars.len() - 1].extent, Shape { vectors: 1, ..shape });
+                let vectors = steps / inner as f64 * inner.div_ceil(self.lanes) as f64;
+                let width = self.lanes * shape.vectors;
+                let folds = 1 + usize::from(inner > width && !inner.is_multiple_of(width));
+                cycles += vectors * issue(work, one).max(LATENCY / shape.vectors as f64);
+                cycles += (FOLD * folds as f64 + shape.vectors as f64)
+                    * work.accumulators.total(one)
+                    + FOLD;
+            } else {
+                cycles += steps * (issue(work, shape) + 0.25).max(LATENCY / partials as f64);
+            }
+        }
+        cycles
+    }
+}

@@ -1,0 +1,53 @@
+//! Overrides of the cost model, so that tests can reach every legal schedule.
+
+use std::cell::Cell;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+/// Overrides of the scheduler's choices. Every setting gives right results.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Tuning {
+    /// The form of each loop for which it is legal.
+    pub loop_form: Option<LoopForm>,
+    /// Chooses among the legal schedules at random, from this seed.
+    pub shuffle: Option<u64>,
+}
+
+/// How a loop runs on a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LoopForm {
+    /// Each vector lane runs all the steps of one independent part of the carries.
+    Lanes,
+    /// Each thread runs all the steps of some independent rows of the carries.
+    Rows,
+    /// One thread runs the whole loop as one kernel.
+    Serial,
+    /// The threads share the launches of each step.
+    Shared,
+}
+
+/// The source of a shuffled schedule's choices.
+pub(crate) struct Dice(Cell<Option<u64>>);
+
+impl Dice {
+    pub fn new(tuning: &Tuning) -> Dice {
+        Dice(Cell::new(tuning.shuffle))
+    }
+
+    /// The cheapest candidate, and the first of equals.
+    pub fn choose<T>(
+        &self,
+        all: impl IntoIterator<Item = T>,
+        cost: impl Fn(&T) -> f64,
+    ) -> Option<T> {
+        let rank =
+            |candidate| (self.roll().map_or_else(|| cost(&candidate), |n| n as f64), candidate);
+        all.into_iter().map(rank).min_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
+    }
+
+    fn roll(&self) -> Option<u64> {
+        let mut hasher = DefaultHasher::new();
+        self.0.get()?.hash(&mut hasher);
+        self.0.set(Some(hasher.finish()));
+        self.0.get()
+    }
+}

@@ -1,0 +1,93 @@
+//! The table of graphs and seeded random graphs, on every device, emitter and kind of schedule,
+//! against the interpreter.
+//!
+//! `RLX_SEEDS=1000..5000` runs other random graphs than the usual few.
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::process::ExitCode;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use rlx::{Compiler, Device, Emitter, Options};
+use rlx_kernel::{LoopForm, Tuning};
+use rlx_testing::driver::{self, Trial};
+use rlx_testing::{Case, random_case, table};
+
+const SEEDS: Range<u64> = 0..60;
+
+struct Setting {
+    name: String,
+    options: Options,
+    /// Whether only the graphs with loops can tell it from another setting.
+    is_for_loops: bool,
+    compiler: OnceLock<Result<Compiler, String>>,
+}
+
+static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
+    let setting = |name: &str, options, is_for_loops| Setting {
+        name: name.to_lowercase(),
+        options,
+        is_for_loops,
+        compiler: OnceLock::new(),
+    };
+    let mut all = Vec::new();
+    for emitter in Emitter::available() {
+        all.push(setting(emitter.name(), Options { emitter: Some(emitter), ..threads(2) }, false));
+    }
+    for form in [LoopForm::Lanes, LoopForm::Rows, LoopForm::Serial, LoopForm::Shared] {
+        let tuning = Tuning { loop_form: Some(form), shuffle: None };
+        all.push(setting(&format!("{form:?}"), Options { tuning, ..threads(3) }, true));
+    }
+    for seed in 0..2 {
+        all.push(setting(
+            &format!("shuffled_{seed}"),
+            shuffled(seed, threads(2 + seed as usize)),
+            false,
+        ));
+    }
+    if cfg!(feature = "wgpu") {
+        let wgpu = Options { device: Device::Wgpu, ..threads(2) };
+        all.push(setting("wgpu", wgpu.clone(), false));
+        all.push(setting("wgpu_shuffled", shuffled(0, wgpu), false));
+    }
+    all
+});
+
+fn threads(count: usize) -> Options {
+    Options { threads: NonZeroUsize::new(count), ..Options::default() }
+}
+
+fn shuffled(seed: u64, options: Options) -> Options {
+    Options { tuning: Tuning { loop_form: None, shuffle: Some(seed) }, ..options }
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("RLX_SEEDS") else { return SEEDS };
+    let (start, end) = text.split_once("..").expect("RLX_SEEDS is a range, such as 0..100");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+fn trial(setting: &'static Setting, case: Arc<Case>) -> Trial {
+    let open = || {
+        setting
+            .compiler
+            .get_or_init(|| Compiler::new(&setting.options).map_err(|e| e.to_string()))
+            .as_ref()
+    };
+    driver::trial(format!("{}::{}", setting.name, case.name), open, move |compiler| {
+        let program = compiler.compile(&case.graph).unwrap();
+        let first = program.run(&case.inputs).unwrap();
+        case.check(&first).unwrap();
+        assert!(program.run(&case.inputs).unwrap() == first, "a second run gave other bits");
+    })
+}
+
+fn main() -> ExitCode {
+    let mut trials = Vec::new();
+    for case in table().into_iter().chain(seeds().map(random_case)).map(Arc::new) {
+        let has_loops = case.graph.nodes().iter().any(|node| !node.op.graphs().is_empty());
+        let settings = SETTINGS.iter().filter(|setting| has_loops || !setting.is_for_loops);
+        trials.extend(settings.map(|setting| trial(setting, case.clone())));
+    }
+    driver::run(trials)
+}
