@@ -120,6 +120,7 @@ impl Op {
     pub fn graphs(&self) -> Vec<&Arc<Graph>> {
         match self {
             Op::Scan(scan) => vec![&scan.body],
+            Op::ScanBackward(sweep) => vec![&sweep.forward.body, &sweep.backward],
             Op::While(repeat) => vec![&repeat.condition, &repeat.body],
             Op::If(branch) => vec![&branch.then_branch, &branch.else_branch],
             _ => Vec::new(),
@@ -131,6 +132,7 @@ impl Op {
         let mut op = self.clone();
         let graphs = match &mut op {
             Op::Scan(scan) => vec![&mut scan.body],
+            Op::ScanBackward(sweep) => vec![&mut sweep.forward.body, &mut sweep.backward],
             Op::While(repeat) => vec![&mut repeat.condition, &mut repeat.body],
             Op::If(branch) => vec![&mut branch.then_branch, &mut branch.else_branch],
             _ => Vec::new(),

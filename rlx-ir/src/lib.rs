@@ -1,5 +1,6 @@
 //! The tensor graph: types, ops, builder, verifier, text form and interpreter.
 
+mod backward;
 mod builder;
 mod control;
 mod error;
@@ -16,6 +17,7 @@ mod text;
 mod types;
 mod verify;
 
+pub use backward::{BackwardInputs, BackwardOutputs, ScanBackward};
 pub use builder::{Builder, common_shape};
 pub use control::{If, Scan, ScanInputs, ScanOutputs, While, WhileInputs};
 pub use error::{Error, Result};

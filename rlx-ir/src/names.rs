@@ -32,6 +32,7 @@ impl Op {
             Op::Convolution { .. } => "convolution",
             Op::WindowReduce { .. } => "window_reduce",
             Op::Scan(_) => "scan",
+            Op::ScanBackward(_) => "scan_backward",
             Op::While(_) => "while",
             Op::If(_) => "if",
         }

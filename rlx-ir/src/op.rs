@@ -1,6 +1,6 @@
 //! The primitives. Everything else is built from them.
 
-use crate::{DType, If, Scan, Tensor, TensorType, While};
+use crate::{DType, If, Scan, ScanBackward, Tensor, TensorType, While};
 
 /// What a node computes. Elementwise operands have equal shapes: the builder adds the broadcasts.
 ///
@@ -74,6 +74,8 @@ pub enum Op {
 
     /// A loop with a fixed number of steps.
     Scan(Scan),
+    /// The gradients of a scan.
+    ScanBackward(ScanBackward),
     /// A loop that runs while a condition holds.
     While(While),
     /// One of two branches.

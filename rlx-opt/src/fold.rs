@@ -67,7 +67,7 @@ fn evaluate_constants(
     out: &mut Builder,
 ) -> Result<Vec<Value>> {
     let limit = match site.op {
-        Op::Scan(_) | Op::While(_) | Op::If(_) => return Ok(results),
+        Op::Scan(_) | Op::ScanBackward(_) | Op::While(_) | Op::If(_) => return Ok(results),
         Op::Dot { .. } | Op::Convolution { .. } | Op::WindowReduce { .. } => MAX_PRODUCT_ELEMENTS,
         _ => MAX_ELEMENTS,
     };

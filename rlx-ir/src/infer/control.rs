@@ -3,34 +3,76 @@
 use super::{at_least, check_type};
 use crate::error::{ensure, label};
 use crate::limits::check_nesting;
-use crate::{DType, Error, Graph, If, MAX_TENSOR_BYTES, Port, Result, Scan, TensorType, While};
+use crate::{
+    BackwardInputs, BackwardOutputs, DType, Error, Graph, If, MAX_TENSOR_BYTES, Port, Result, Scan,
+    ScanBackward, TensorType, While,
+};
 
 pub fn scan(scan: &Scan, operands: &[&TensorType]) -> Result<Vec<TensorType>> {
     let (body, length) = (&*scan.body, scan.length);
     check_nesting(1 + nesting(body))?;
     check_input_count("the body", body, operands)?;
     ensure!(length <= MAX_TENSOR_BYTES, "{length} steps are past the limit of {MAX_TENSOR_BYTES}");
-    let (constants, carries) = (scan.constants, scan.carries);
-    ensure!(
-        constants.saturating_add(carries) <= operands.len(),
-        "expected {constants} constants and {carries} carries, found {} operands",
-        operands.len()
-    );
-    let given = body.outputs().len();
+    check_groups(scan, operands.len())?;
+    let (carries, given) = (scan.carries, body.outputs().len());
     ensure!(carries <= given, "the body takes {carries} carries, and gives {given}");
 
     let (types, inputs) = (scan.inputs(operands), scan.inputs(body.inputs()));
     let outputs = scan.outputs(body.outputs());
     let one_step = |port: &Port| body.ty(port.value).clone();
-    let all_steps = |port: &Port| {
-        let ty = body.ty(port.value);
-        TensorType::new(ty.dtype, [&[length], &ty.shape[..]].concat())
-    };
+    let all_steps = |port: &Port| stacked(length, body.ty(port.value));
     check_ports("constant", &inputs.constants, one_step, &types.constants)?;
     check_ports("carry", &inputs.carries, one_step, &types.carries)?;
     check_ports("per-step input", &inputs.per_step, all_steps, &types.per_step)?;
     check_carries_keep_their_types(body, &inputs.carries, &outputs.carries)?;
     Ok(outputs.carries.iter().map(one_step).chain(outputs.per_step.iter().map(all_steps)).collect())
+}
+
+pub fn scan_backward(sweep: &ScanBackward, operands: &[&TensorType]) -> Result<Vec<TensorType>> {
+    let (forward, backward) = (&sweep.forward, &*sweep.backward);
+    let (body, length) = (&*forward.body, forward.length);
+    let (taken, cotangents, found) = (body.inputs().len(), sweep.cotangents, operands.len());
+    ensure!(
+        taken.saturating_add(cotangents) == found,
+        "the body takes {taken} inputs and there are {cotangents} cotangents, found {found} operands"
+    );
+    check_groups(forward, taken)?;
+    let intervals = &sweep.intervals;
+    ensure!(
+        intervals.is_sorted_by(|a, b| a >= b) && !intervals.contains(&0),
+        "expected intervals of at least 1 in descending order, found {intervals:?}"
+    );
+
+    let (types, ports) = (sweep.inputs(operands), forward.inputs(body.inputs()));
+    let one_step = |port: &Port| body.ty(port.value);
+    let mut of_scan = forward.inputs(&operands[..taken]);
+    if let Some(&interval) = intervals.first() {
+        let checkpoints = |port: &Port| stacked(length.div_ceil(interval), one_step(port));
+        check_ports("the checkpoints of carry", &ports.carries, checkpoints, &types.carries)?;
+        of_scan.carries = ports.carries.iter().map(one_step).collect();
+    }
+    scan(forward, &of_scan.flatten())?;
+
+    let step = BackwardInputs {
+        carries: Vec::new(),
+        per_step: ports.per_step.iter().map(one_step).collect(),
+        residuals: forward.outputs(body.outputs()).per_step.iter().map(one_step).collect(),
+        ..types
+    };
+    check_call("the backward step", backward, &step.flatten())?;
+    let (sums, given) = (sweep.sums, backward.outputs().len());
+    ensure!(
+        cotangents.saturating_add(sums) <= given,
+        "expected {cotangents} cotangents and {sums} sums from the backward step, found {given} results"
+    );
+    let carried = sweep.step_inputs(backward.inputs()).cotangents;
+    check_carries_keep_their_types(backward, &carried, backward.outputs())?;
+    let outputs = sweep.outputs(&output_types(backward));
+    for sum in &outputs.sums {
+        ensure!(sum.dtype.is_float(), "expected floats as a sum, found {sum}");
+    }
+    let per_step = outputs.per_step.iter().map(|ty| stacked(length, ty)).collect();
+    Ok(BackwardOutputs { per_step, ..outputs }.flatten())
 }
 
 pub fn while_loop(repeat: &While, operands: &[&TensorType]) -> Result<Vec<TensorType>> {
@@ -72,6 +114,19 @@ fn nesting(graph: &Graph) -> usize {
 
 fn output_types(graph: &Graph) -> Vec<TensorType> {
     graph.outputs().iter().map(|port| graph.ty(port.value).clone()).collect()
+}
+
+fn stacked(length: usize, ty: &TensorType) -> TensorType {
+    TensorType::new(ty.dtype, [&[length], &ty.shape[..]].concat())
+}
+
+fn check_groups(scan: &Scan, operands: usize) -> Result<()> {
+    let (constants, carries) = (scan.constants, scan.carries);
+    ensure!(
+        constants.saturating_add(carries) <= operands,
+        "expected {constants} constants and {carries} carries, found {operands} operands"
+    );
+    Ok(())
 }
 
 fn check_condition(found: &TensorType) -> Result<()> {

@@ -102,6 +102,7 @@ fn infer(op: &Op, operands: &[&TensorType]) -> Result<Vec<TensorType>> {
             reduction::window_reduce(only()?, *op, window, steps)?
         }
         Op::Scan(scan) => return control::scan(scan, operands),
+        Op::ScanBackward(sweep) => return control::scan_backward(sweep, operands),
         Op::While(repeat) => return control::while_loop(repeat, operands),
         Op::If(branch) => return control::if_else(branch, operands),
     };

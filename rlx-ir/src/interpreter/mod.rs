@@ -91,6 +91,7 @@ fn run_op(op: &Op, operands: &[Tensor], types: Vec<TensorType>) -> Result<Vec<Te
             reduction::window_reduce(&operands[0], *op, window, steps, ty)
         }
         Op::Scan(scan) => return control::scan(scan, operands, &types),
+        Op::ScanBackward(sweep) => return control::scan_backward(sweep, operands, &types),
         Op::While(repeat) => return control::while_loop(repeat, operands),
         Op::If(branch) => return control::if_else(branch, operands),
     };

@@ -48,6 +48,12 @@ pub fn attributes(op: &Op) -> Vec<String> {
             vec![reduction(op), counts("window", window), steps(movement)]
         }
         Op::Scan(scan) => vec![pair("length", &scan.length), order(scan.direction)],
+        Op::ScanBackward(sweep) => vec![
+            pair("length", &sweep.forward.length),
+            order(sweep.forward.direction),
+            unless(sweep.sums == 0, "sums", &sweep.sums),
+            counts("intervals", &sweep.intervals).filter(|_| !sweep.intervals.is_empty()),
+        ],
         Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => vec![],
         Op::Convert(_) | Op::Bitcast(_) | Op::Reshape { .. } => vec![],
         Op::DynamicSlice { .. } | Op::DynamicUpdate | Op::While(_) | Op::If(_) => vec![],

@@ -10,7 +10,10 @@ use super::{VERSION, is_identifier, literal, ops};
 use crate::error::ensure;
 use crate::limits::check_nesting;
 use crate::tensor::check_count;
-use crate::{Builder, Error, Graph, If, Name, Op, Result, Scan, Tensor, TensorType, Value, While};
+use crate::{
+    Builder, Error, Graph, If, Name, Op, Result, Scan, ScanBackward, Tensor, TensorType, Value,
+    While,
+};
 
 /// Reads the text form. Every error is an [`Error::Syntax`].
 impl FromStr for Graph {
@@ -200,13 +203,20 @@ impl<'a> Scope<'a> {
         let depth = self.depth + 1;
         let op = match (name, &groups[..], tensor) {
             (_, _, Some(tensor)) => Op::Constant(tensor),
-            ("scan", [constants, carries, _], _) => Op::Scan(Scan {
-                length: fields.required("length", Line::count)?,
-                direction: ops::direction(&mut fields)?,
-                constants: constants.len(),
-                carries: carries.len(),
-                body: source.body(line, depth)?,
-            }),
+            ("scan", [constants, carries, _], _) => {
+                Op::Scan(read_scan(&mut fields, constants, carries, source.body(line, depth)?)?)
+            }
+            ("scan_backward", [constants, carries, _, cotangents], _) => {
+                let [body, backward] = source.two_bodies(line, "back", depth)?;
+                let intervals = fields.optional("intervals", |line| line.list(Line::count))?;
+                Op::ScanBackward(ScanBackward {
+                    forward: read_scan(&mut fields, constants, carries, body)?,
+                    backward,
+                    cotangents: cotangents.len(),
+                    sums: fields.optional("sums", Line::count)?.unwrap_or(0),
+                    intervals: intervals.unwrap_or_default(),
+                })
+            }
             ("while", [constants, _], _) => {
                 let [condition, body] = source.two_bodies(line, "do", depth)?;
                 Op::While(While { condition, body, constants: constants.len() })
@@ -217,6 +227,10 @@ impl<'a> Scope<'a> {
             }
             ("scan", ..) => {
                 return Err(wrong_groups("scan(constants; carries; per-step inputs)", &groups));
+            }
+            ("scan_backward", ..) => {
+                let expected = "scan_backward(constants; carries; per-step inputs; cotangents)";
+                return Err(wrong_groups(expected, &groups));
             }
             ("while", ..) => return Err(wrong_groups("while(constants; carries)", &groups)),
             (_, [_], _) => ops::read(name, declared.as_ref(), &mut fields)?,
@@ -264,6 +278,16 @@ fn read_name(line: &mut Line<'_>, label: &str) -> Result<Name> {
 
 fn implied_name(label: &str) -> Name {
     if is_identifier(label) { label.into() } else { Name::default() }
+}
+
+fn read_scan(
+    fields: &mut Attributes<'_>,
+    constants: &[Value],
+    carries: &[Value],
+    body: Arc<Graph>,
+) -> Result<Scan> {
+    let (length, direction) = (fields.required("length", Line::count)?, ops::direction(fields)?);
+    Ok(Scan { body, length, direction, constants: constants.len(), carries: carries.len() })
 }
 
 fn read_tensor(line: &mut Line<'_>, ty: TensorType) -> Result<Tensor> {

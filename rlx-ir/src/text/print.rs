@@ -80,7 +80,11 @@ impl<'a> Printer<'a> {
         }
         f.write_str(&self.name_suffix(&node.name, node.results[0]))?;
 
-        let joiner = if matches!(node.op, Op::If(_)) { " else" } else { " do" };
+        let joiner = match node.op {
+            Op::If(_) => " else",
+            Op::ScanBackward(_) => " back",
+            _ => " do",
+        };
         for (position, nested) in node.op.graphs().into_iter().enumerate() {
             writeln!(f, "{} {{", if position == 0 { "" } else { joiner })?;
             Printer::new(nested, format!("{indent}  ")).statements(f)?;
@@ -101,6 +105,10 @@ impl<'a> Printer<'a> {
             Op::Scan(scan) => {
                 let inputs = scan.inputs(&node.operands);
                 vec![inputs.constants, inputs.carries, inputs.per_step]
+            }
+            Op::ScanBackward(sweep) => {
+                let inputs = sweep.inputs(&node.operands);
+                vec![inputs.constants, inputs.carries, inputs.per_step, inputs.cotangents]
             }
             Op::While(repeat) => {
                 let inputs = repeat.inputs(&node.operands);

@@ -32,7 +32,12 @@ pub(super) fn links(graph: &Graph, node: &Node) -> Vec<Vec<Axis>> {
         (0..graph.ty(value).rank()).filter(|&a| !taken(a)).map(|a| vec![(value, a)]).collect()
     };
     match &node.op {
-        Op::Constant(_) | Op::Iota { .. } | Op::Scan(_) | Op::While(_) | Op::If(_) => Vec::new(),
+        Op::Constant(_)
+        | Op::Iota { .. }
+        | Op::Scan(_)
+        | Op::ScanBackward(_)
+        | Op::While(_)
+        | Op::If(_) => Vec::new(),
         Op::Unary(_)
         | Op::Binary(_)
         | Op::Compare(_)
