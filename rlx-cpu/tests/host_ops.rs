@@ -87,7 +87,7 @@ impl Arena for Memory {
 
 /// Runs random graphs twice each, and compares the counts of a run with those of its plan.
 fn check(seeds: Range<u64>, dtypes: &[DType], largest_buffer: usize) {
-    let machine = Machine::Gpu(GpuTarget { thread_iterations: 60_000 });
+    let machine = Machine::Gpu(GpuTarget { thread_iterations: 60_000, ..GpuTarget::PORTABLE });
     let gpu =
         Evaluator(Target { name: "gpu".into(), dtypes: dtypes.into(), largest_buffer, machine });
     let host = Cpu::new(NonZeroUsize::MIN, Emitter::best()).unwrap();

@@ -20,7 +20,7 @@ pub struct Target {
 pub enum Machine {
     /// A few threads each take large pieces, and run them with vectors.
     Cpu(CpuTarget),
-    /// Each piece is small, and is one of very many threads.
+    /// Each piece is small: one of very many threads, or a team of them.
     Gpu(GpuTarget),
 }
 
@@ -42,9 +42,27 @@ pub struct CpuTarget {
 pub struct GpuTarget {
     /// The loop iterations, in all, that one thread can be relied on to finish.
     pub thread_iterations: usize,
+    /// The bytes of scratch that one team may share: at least 16,000.
+    pub shared_bytes: usize,
+    /// The widest load or store of one thread: 16 bytes with
+    /// [`Kernel::with_wide_accesses`](crate::ir::Kernel::with_wide_accesses), and otherwise 4.
+    pub access_bytes: usize,
+    /// Its multiprocessors or compute units. A launch should have a few teams for each.
+    pub cores: usize,
+    /// The separate allocations that one launch may use: at least 4.
+    pub bindings: usize,
 }
 
 impl GpuTarget {
+    /// What every WebGPU adapter can do, with the cores of a small desktop card.
+    pub const PORTABLE: GpuTarget = GpuTarget {
+        thread_iterations: 1 << 14,
+        shared_bytes: 16 << 10,
+        access_bytes: 4,
+        cores: 32,
+        bindings: 8,
+    };
+
     /// The elements that one thread may reduce. Outer loops and math functions take the rest of its
     /// iterations.
     pub(crate) fn reduction_budget(self) -> usize {

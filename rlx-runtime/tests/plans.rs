@@ -11,7 +11,7 @@ const MIB: usize = 1 << 20;
 
 fn gpu(largest_buffer: usize) -> Target {
     let dtypes = DType::ALL.into_iter().filter(|&dtype| dtype != DType::F64).collect();
-    let machine = Machine::Gpu(GpuTarget { thread_iterations: 60_000 });
+    let machine = Machine::Gpu(GpuTarget { thread_iterations: 60_000, ..GpuTarget::PORTABLE });
     Target { name: "gpu".into(), dtypes, largest_buffer, machine }
 }
 

@@ -31,7 +31,12 @@ pub(crate) fn target_with(features: Features, limits: &Limits) -> Target {
         name: NAME.to_owned(),
         dtypes: DType::ALL.into_iter().filter(is_supported).collect(),
         largest_buffer: bytes - bytes % ALIGNMENT,
-        machine: Machine::Gpu(GpuTarget { thread_iterations: THREAD_ITERATIONS }),
+        machine: Machine::Gpu(GpuTarget {
+            thread_iterations: THREAD_ITERATIONS,
+            shared_bytes: limits.max_compute_workgroup_storage_size as usize,
+            bindings: limits.max_storage_buffers_per_shader_stage as usize,
+            ..GpuTarget::PORTABLE
+        }),
     }
 }
 

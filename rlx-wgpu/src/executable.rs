@@ -7,8 +7,7 @@ use rlx_runtime::{Launch, Plan, Segment, Thunk};
 use crate::arena::Arena;
 use crate::gpu::Gpu;
 use crate::pipeline::{Pipeline, Pipelines, Shader};
-use crate::wgsl::{self, GROUP_SIZE};
-use crate::{Error, work};
+use crate::{Error, wgsl, work};
 
 /// What the arenas of one plan share.
 #[derive(Clone)]
@@ -84,7 +83,8 @@ fn prepare(
     let pipeline = pipelines.get(gpu, Shader { kernel: launch.kernel.clone(), bindings })?;
 
     let affordable = work::submission_budget(gpu.info.device_type) / pipeline.statements;
-    let most = affordable.clamp(1, i32::MAX as u64).next_multiple_of(GROUP_SIZE.into()) as u32;
+    let per_group = wgsl::pieces_per_group(&launch.kernel);
+    let most = affordable.clamp(1, i32::MAX as u64).next_multiple_of(per_group.into()) as u32;
     let (mut dispatches, mut block_bytes) = (Vec::new(), 0);
     for first in (0..pieces).step_by(most as usize) {
         let count = most.min(pieces - first);
@@ -95,7 +95,7 @@ fn prepare(
         block_bytes = blocks.len() - offset;
         dispatches.push(Dispatch {
             block_offset: within("bytes of parameters", offset, u32::MAX)?,
-            grid: grid(count, gpu.limits.max_compute_workgroups_per_dimension),
+            grid: grid(count.div_ceil(per_group), gpu.limits.max_compute_workgroups_per_dimension),
             statements: u64::from(count) * pipeline.statements,
         });
     }
@@ -107,9 +107,8 @@ fn within(what: &'static str, needed: usize, limit: u32) -> Result<u32, Error> {
     fitting.ok_or(Error::Limit { what, needed, limit: limit as usize })
 }
 
-/// The fewest rows of at most `widest` workgroups that cover the pieces, with little to spare.
-fn grid(pieces: u32, widest: u32) -> [u32; 2] {
-    let groups = pieces.div_ceil(GROUP_SIZE);
+/// The fewest rows of at most `widest` workgroups that cover so many, with little to spare.
+fn grid(groups: u32, widest: u32) -> [u32; 2] {
     let rows = groups.div_ceil(widest);
     [groups.div_ceil(rows), rows]
 }

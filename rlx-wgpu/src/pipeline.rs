@@ -63,7 +63,11 @@ fn compile(gpu: &Gpu, shader: &Shader) -> Result<Pipeline, Error> {
             layout: Some(&pipeline_layout),
             module: &module,
             entry_point: Some("main"),
-            compilation_options: Default::default(),
+            compilation_options: wgpu::PipelineCompilationOptions {
+                // The first contents of scratch are unspecified.
+                zero_initialize_workgroup_memory: false,
+                ..Default::default()
+            },
             cache: None,
         });
         Pipeline { compute, layout, statements }

@@ -32,7 +32,7 @@ pub(crate) fn statements_per_piece(kernel: &Kernel) -> Result<u64, Error> {
     }
     // However loops of unknown length nest, lowering bounds their iterations together.
     let ceiling = kernel.types.len() as u64 * THREAD_ITERATIONS as u64;
-    Ok(work.statements.min(ceiling).max(1))
+    Ok(work.statements.min(ceiling).max(1) * kernel.team as u64)
 }
 
 #[derive(Clone, Copy, Default)]

@@ -101,6 +101,7 @@ impl Legalizer<'_> {
                 );
                 self.bind(results.iter().copied(), &new);
             }
+            Stmt::Barrier => unreachable!("a CPU has no teams"),
             Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
         }
     }

@@ -150,6 +150,7 @@ impl Translator<'_> {
                 }
                 self.cursor.insert_block(join);
             }
+            Stmt::Barrier => unreachable!("a CPU has no teams"),
             Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
         }
         Ok(())

@@ -67,6 +67,7 @@ fn count_reads(block: &Block, facts: &mut [Facts<'_>]) {
             Stmt::If { condition, then_block, else_block, .. } => {
                 (vec![*condition], vec![then_block, else_block])
             }
+            Stmt::Barrier => unreachable!("a CPU has no teams"),
             Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
         };
         reads.into_iter().for_each(|value| facts[value.index()].reads += 1);
@@ -154,6 +155,7 @@ impl<'k> Walk<'k> {
                 self.block(else_block);
                 results.iter().for_each(|&result| self.define(result));
             }
+            Stmt::Barrier => unreachable!("a CPU has no teams"),
             Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
         }
     }

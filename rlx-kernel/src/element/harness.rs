@@ -12,7 +12,7 @@ use crate::{CpuTarget, GpuTarget, Machine};
 const WIDE: CpuTarget =
     CpuTarget { threads: 1, vector_bytes: 64, vector_registers: 32, has_scale: true };
 
-pub(crate) const GPU: Machine = Machine::Gpu(GpuTarget { thread_iterations: 1 << 16 });
+pub(crate) const GPU: Machine = Machine::Gpu(GpuTarget::PORTABLE);
 
 /// One of each kind that gets different code.
 pub(crate) const MACHINES: [Machine; 3] =

@@ -38,6 +38,7 @@ impl KernelBuilder {
     /// An empty kernel with this index type.
     pub fn new(index: Scalar) -> Self {
         let kernel = Kernel {
+            team: 1,
             arguments: Vec::new(),
             scratch: Vec::new(),
             params: 0,
@@ -54,6 +55,7 @@ impl KernelBuilder {
         let mut builder = KernelBuilder::new(kernel.index);
         builder.kernel.arguments.clone_from(&kernel.arguments);
         builder.kernel.scratch.clone_from(&kernel.scratch);
+        builder.kernel.team = kernel.team;
         builder.kernel.params = kernel.params;
         builder
     }
@@ -73,8 +75,20 @@ impl KernelBuilder {
 
     /// Adds a scratch array.
     pub fn scratch(&mut self, dtype: DType, len: usize) -> Array {
-        self.kernel.scratch.push(Scratch { dtype, len });
+        self.kernel.scratch.push(Scratch { dtype, len, shared: false });
         Array::Scratch(self.kernel.scratch.len() - 1)
+    }
+
+    /// Adds a scratch array that the team shares.
+    pub fn shared(&mut self, dtype: DType, len: usize) -> Array {
+        self.kernel.scratch.push(Scratch { dtype, len, shared: true });
+        Array::Scratch(self.kernel.scratch.len() - 1)
+    }
+
+    /// Makes each piece a team of so many threads, and gives [`Expr::Member`].
+    pub fn team(&mut self, members: usize) -> Val {
+        self.kernel.team = members;
+        self.expr(Expr::Member, self.kernel.index)
     }
 
     /// Adds a parameter.
@@ -220,6 +234,16 @@ impl KernelBuilder {
     /// See [`Stmt::Prefetch`].
     pub fn prefetch(&mut self, array: Array, index: Index) {
         self.push(Stmt::Prefetch(array, index));
+    }
+
+    /// See [`Stmt::Barrier`].
+    pub fn barrier(&mut self) {
+        self.push(Stmt::Barrier);
+    }
+
+    /// See [`Expr::TeamFold`]. A `width` of 1 gives the value itself.
+    pub fn team_fold(&mut self, op: Binary, value: Val, width: usize) -> Val {
+        if width == 1 { value } else { self.expr(Expr::TeamFold(op, value, width), self.ty(value)) }
     }
 
     pub(super) fn push(&mut self, stmt: Stmt) {

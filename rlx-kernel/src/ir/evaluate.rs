@@ -1,5 +1,8 @@
 //! Runs a kernel of either form, slowly and obviously, as the reference for passes and emitters.
 
+use std::ops::Range;
+
+use super::races::{Races, Touch};
 use super::word::Word;
 use super::{Access, Array, Binary, Block, Carry, Expr, Kernel, Lanes, Stmt, Type, Val};
 
@@ -19,13 +22,16 @@ pub enum Fault {
     /// An integer is divided by 0, or by -1.
     #[error("an integer is divided by {value}, which is {divisor}")]
     Divisor { value: Val, divisor: i128 },
+    /// With no barrier between them, one member of a team writes an element and another touches it.
+    #[error("members {first} and {second} race on element {position} of {array}")]
+    Race { array: Array, position: usize, first: usize, second: usize },
 }
 
 impl Kernel {
     /// Runs one piece of a kernel that [verifies](Kernel::verify), on little-endian buffers.
     ///
     /// A lane region runs one lane after another, and `Fma` rounds once. An unspecified value has
-    /// the bits `0xDEADBEEF`.
+    /// the bits `0xDEADBEEF`. The members of a team take each statement in turn.
     pub fn evaluate(
         &self,
         arguments: &mut [&mut [u8]],
@@ -39,11 +45,21 @@ impl Kernel {
         if let Some((what, expected, found)) = counts.into_iter().find(|count| count.1 != count.2) {
             return Err(Fault::Count { what, expected, found });
         }
-        let scratch =
-            self.scratch.iter().map(|array| vec![UNWRITTEN; array.len * array.dtype.size()]);
-        let values = vec![Vec::new(); self.types.len()];
-        let scratch = scratch.collect();
-        Evaluator { kernel: self, arguments, scratch, params, piece, values }.block(&self.body)?;
+        let scratch = self.scratch.iter().map(|array| {
+            let copies = if array.shared { 1 } else { self.team };
+            vec![vec![UNWRITTEN; array.len * array.dtype.size()]; copies]
+        });
+        let mut evaluator = Evaluator {
+            kernel: self,
+            arguments,
+            scratch: scratch.collect(),
+            params,
+            piece,
+            values: vec![vec![Vec::new(); self.types.len()]; self.team],
+            active: 0..self.team,
+            races: Races::default(),
+        };
+        evaluator.block(&self.body)?;
         Ok(())
     }
 }
@@ -54,28 +70,43 @@ type Value = Vec<Word>;
 struct Evaluator<'a, 'buffers> {
     kernel: &'a Kernel,
     arguments: &'a mut [&'buffers mut [u8]],
-    scratch: Vec<Vec<u8>>,
+    /// For each array, the bytes of each of its copies.
+    scratch: Vec<Vec<Vec<u8>>>,
     params: &'a [i64],
     piece: usize,
-    values: Vec<Value>,
+    /// For each member of the team, each value.
+    values: Vec<Vec<Value>>,
+    /// The members that run the current statement: all of them, or one.
+    active: Range<usize>,
+    races: Races,
 }
 
 impl Evaluator<'_, '_> {
+    /// A value as the first active member has it.
+    fn value(&self, value: Val) -> &Value {
+        &self.values[self.active.start][value.index()]
+    }
+
     fn word(&self, value: Val, lane: usize) -> Word {
-        self.values[value.index()][lane]
+        self.value(value)[lane]
     }
 
     fn set_index(&mut self, value: Val, number: i128) {
-        self.values[value.index()] = vec![Word::new(self.kernel.index, number as u64)];
+        for own in &mut self.values[self.active.clone()] {
+            own[value.index()] = vec![Word::new(self.kernel.index, number as u64)];
+        }
     }
 
+    /// The first value for each active member, then the second, and so on.
     fn get_all(&self, values: impl Iterator<Item = Val>) -> Vec<Value> {
-        values.map(|value| self.values[value.index()].clone()).collect()
+        let active = &self.values[self.active.clone()];
+        values.flat_map(|value| active.iter().map(move |own| own[value.index()].clone())).collect()
     }
 
     fn set_all(&mut self, values: impl Iterator<Item = Val>, contents: Vec<Value>) {
-        for (value, content) in values.zip(contents) {
-            self.values[value.index()] = content;
+        let places = values.flat_map(|value| self.active.clone().map(move |own| (own, value)));
+        for ((member, value), content) in places.zip(contents) {
+            self.values[member][value.index()] = content;
         }
     }
 
@@ -86,16 +117,33 @@ impl Evaluator<'_, '_> {
     }
 
     fn stmt(&mut self, stmt: &Stmt) -> Result<(), Fault> {
+        if self.active.len() > 1 && !meets(stmt) {
+            for member in 0..self.kernel.team {
+                self.active = member..member + 1;
+                self.stmt(stmt)?;
+            }
+            self.active = 0..self.kernel.team;
+            return Ok(());
+        }
         match stmt {
+            Stmt::Barrier => self.races.barrier(),
+            &Stmt::Let(total, Expr::TeamFold(op, value, width)) => {
+                for group in self.values.chunks_mut(width) {
+                    let words: Value = group.iter().map(|own| own[value.index()][0]).collect();
+                    let word = fold(op, &words);
+                    group.iter_mut().for_each(|own| own[total.index()] = vec![word]);
+                }
+            }
             Stmt::Let(value, expr) => {
                 let ty = self.kernel.ty(*value);
                 let lanes = (0..ty.lanes).map(|lane| self.expr(expr, ty, lane));
-                self.values[value.index()] = lanes.collect::<Result<_, _>>()?;
+                let words = lanes.collect::<Result<_, _>>()?;
+                self.values[self.active.start][value.index()] = words;
             }
             Stmt::Store(access, value) => {
                 let dtype = self.kernel.dtype(access.array);
-                for (lane, word) in self.values[value.index()].clone().into_iter().enumerate() {
-                    if let Some(element) = self.element(access, lane)? {
+                for (lane, word) in self.value(*value).clone().into_iter().enumerate() {
+                    if let Some(element) = self.element(access, lane, Touch::Write)? {
                         word.store(dtype, element);
                     }
                 }
@@ -139,16 +187,16 @@ impl Evaluator<'_, '_> {
     }
 
     fn region(&mut self, region: &Lanes) -> Result<(), Fault> {
-        let mut columns = vec![Value::new(); region.folds.len()];
+        let mut columns = vec![Value::new(); region.folds.len() * self.active.len()];
         for lane in 0..region.count {
             self.set_index(region.lane, lane as i128);
             for (column, yielded) in columns.iter_mut().zip(self.block(&region.body)?) {
                 column.extend(yielded);
             }
         }
-        for (&(op, result), column) in region.folds.iter().zip(columns) {
-            self.values[result.index()] = vec![fold(op, &column)];
-        }
+        let ops = region.folds.iter().flat_map(|&(op, _)| self.active.clone().map(move |_| op));
+        let totals = ops.zip(columns).map(|(op, column)| vec![fold(op, &column)]).collect();
+        self.set_all(region.folds.iter().map(|fold| fold.1), totals);
         Ok(())
     }
 
@@ -159,6 +207,8 @@ impl Evaluator<'_, '_> {
             Expr::Const(bits) => Word::new(ty.scalar, bits),
             Expr::Param(position) => Word::new(ty.scalar, self.params[position] as u64),
             Expr::Piece => Word::new(ty.scalar, self.piece as u64),
+            Expr::Member => Word::new(ty.scalar, self.active.start as u64),
+            Expr::TeamFold(..) => unreachable!("the whole team takes it at once"),
             Expr::Unary(op, x) => word(x).unary(op),
             Expr::Binary(op, a, b) => {
                 let fault = || Fault::Divisor { value: b, divisor: word(b).integer() };
@@ -173,19 +223,24 @@ impl Evaluator<'_, '_> {
             Expr::Narrow(dtype, x) => word(x).narrow(dtype),
             Expr::Load(ref access) => {
                 let dtype = self.kernel.dtype(access.array);
-                let element = self.element(access, lane)?;
+                let element = self.element(access, lane, Touch::Read)?;
                 element.map_or(Word::unspecified(ty.scalar), |bytes| Word::load(dtype, bytes))
             }
             Expr::Splat(x) => self.word(x, 0),
             Expr::Pack(ref lanes) => self.word(lanes[lane], 0),
             Expr::Extract(vector, chosen) => self.word(vector, chosen),
             Expr::LanesBelow(bound) => ((lane as i128) < self.word(bound, 0).integer()).into(),
-            Expr::Fold(op, vector) => fold(op, &self.values[vector.index()]),
+            Expr::Fold(op, vector) => fold(op, self.value(vector)),
         })
     }
 
     /// The bytes that one lane of an access touches, unless its mask is false.
-    fn element(&mut self, access: &Access, lane: usize) -> Result<Option<&mut [u8]>, Fault> {
+    fn element(
+        &mut self,
+        access: &Access,
+        lane: usize,
+        touch: Touch,
+    ) -> Result<Option<&mut [u8]>, Fault> {
         let Access { array, ref index, mask } = *access;
         if mask.is_some_and(|mask| !self.word(mask, lane).is_true()) {
             return Ok(None);
@@ -196,12 +251,28 @@ impl Evaluator<'_, '_> {
         let position = start.saturating_add(lane as i128);
         let bytes: &mut [u8] = match array {
             Array::Argument(number) => self.arguments[number],
-            Array::Scratch(number) => &mut self.scratch[number],
+            Array::Scratch(number) if self.kernel.scratch[number].shared => {
+                self.races.note(array, position as usize, self.active.start, touch)?;
+                &mut self.scratch[number][0]
+            }
+            Array::Scratch(number) => &mut self.scratch[number][self.active.start],
         };
         let mut elements = bytes.chunks_exact_mut(self.kernel.dtype(array).size());
         let len = elements.len();
         let element = usize::try_from(position).ok().and_then(|position| elements.nth(position));
         element.map(Some).ok_or(Fault::OutOfRange { array, position, len })
+    }
+}
+
+/// Whether the members of a team meet in a statement.
+fn meets(stmt: &Stmt) -> bool {
+    let within = |block: &Block| block.stmts.iter().any(meets);
+    match stmt {
+        Stmt::Barrier | Stmt::Let(_, Expr::TeamFold(..)) => true,
+        Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) => false,
+        Stmt::For { body, .. } | Stmt::Lanes(Lanes { body, .. }) => within(body),
+        Stmt::While { test, body, .. } => within(test) || within(body),
+        Stmt::If { then_block, else_block, .. } => within(then_block) || within(else_block),
     }
 }
 

@@ -14,6 +14,12 @@ pub enum Expr {
     Param(usize),
     /// Which piece of the launch this is, as a scalar of the index type.
     Piece,
+    /// Which thread of its team this is, as a scalar of the index type.
+    Member,
+    /// `(op, value, width)`: combines a scalar over each group of `width` consecutive members, and
+    /// gives the total to all of the group. `width` is a power of two from 2 to the team's size, and
+    /// the ops are those of `Fold`. The order is fixed for a device. It does not act as a barrier.
+    TeamFold(Binary, Val, usize),
     /// A function of one value.
     Unary(Unary, Val),
     /// A function of two values.
@@ -143,9 +149,10 @@ impl Expr {
     pub fn operands(&self) -> Vec<Val> {
         use Expr::*;
         match *self {
-            Const(_) | Param(_) | Piece => Vec::new(),
+            Const(_) | Param(_) | Piece | Member => Vec::new(),
             Unary(_, a) | Convert(a) | Bitcast(a) | Narrow(_, a) => vec![a],
             Splat(a) | Extract(a, _) | LanesBelow(a) | Fold(_, a) => vec![a],
+            TeamFold(_, a, _) => vec![a],
             Binary(_, a, b) | Compare(_, a, b) | Scale(a, b) => vec![a, b],
             Select(a, b, c) | Fma(a, b, c) => vec![a, b, c],
             Load(ref access) => access.operands().collect(),
@@ -158,7 +165,7 @@ impl Expr {
     pub fn map(&self, mut f: impl FnMut(Val) -> Val) -> Expr {
         use Expr::*;
         match *self {
-            Const(_) | Param(_) | Piece => self.clone(),
+            Const(_) | Param(_) | Piece | Member => self.clone(),
             Unary(op, a) => Unary(op, f(a)),
             Binary(op, a, b) => Binary(op, f(a), f(b)),
             Compare(op, a, b) => Compare(op, f(a), f(b)),
@@ -174,6 +181,7 @@ impl Expr {
             Extract(a, lane) => Extract(f(a), lane),
             LanesBelow(a) => LanesBelow(f(a)),
             Fold(op, a) => Fold(op, f(a)),
+            TeamFold(op, a, width) => TeamFold(op, f(a), width),
         }
     }
 }

@@ -1,17 +1,36 @@
-//! The part of verification that checks that the lanes of a region can keep in step.
+//! The part of verification that checks that the lanes of a region, and the members of a team, can
+//! keep in step.
 
 use super::verify::{Verdict, VerifyError, require};
-use super::{Block, Carry, Kernel, Stmt, Val};
+use super::{Block, Carry, Expr, Kernel, Stmt, Val};
 
 /// Enclosing regions, as one bit for each level of nesting.
 type Regions = u64;
 
+/// The team counts as the outermost region, but unlike lanes, its members may go their own ways.
+const TEAM: Regions = 1;
+
+/// What controls the enclosing loops and branches, where that differs.
+#[derive(Clone, Copy, Default)]
+struct Divergence {
+    lanes: Option<Val>,
+    members: Option<Val>,
+}
+
+impl Divergence {
+    fn allows_meeting(self) -> Verdict {
+        self.members.or(self.lanes).map_or(Ok(()), |control| {
+            Err(VerifyError(format!("the team meets under {control}, which is not uniform")))
+        })
+    }
+}
+
 /// Needs a kernel whose scoping and yields are right.
 pub(super) fn check(kernel: &Kernel) -> Verdict {
-    let mut walk = Walk { varies: vec![0; kernel.types.len()], depth: 0, changed: true };
+    let mut walk = Walk { varies: vec![0; kernel.types.len()], depth: 1, changed: true };
     // A carry can learn that it varies from the end of its loop's body, so one pass is not enough.
     while std::mem::take(&mut walk.changed) {
-        walk.block(&kernel.body, None)?;
+        walk.block(&kernel.body, Divergence::default())?;
     }
     Ok(())
 }
@@ -33,33 +52,49 @@ impl Walk {
         self.varies[value.index()] |= regions;
     }
 
-    /// `divergent` is the condition of an enclosing `If` that differs between lanes.
-    fn block(&mut self, block: &Block, divergent: Option<Val>) -> Verdict {
+    /// The divergence within a statement that has these controls.
+    fn under(&self, controls: &[Val], outer: Divergence) -> Divergence {
+        let differing =
+            |among: Regions| controls.iter().copied().find(|&v| self.regions([v]) & among != 0);
+        Divergence {
+            lanes: differing(!TEAM).or(outer.lanes),
+            members: differing(TEAM).or(outer.members),
+        }
+    }
+
+    fn block(&mut self, block: &Block, divergent: Divergence) -> Verdict {
         block.stmts.iter().try_for_each(|stmt| self.stmt(stmt, divergent))
     }
 
-    fn stmt(&mut self, stmt: &Stmt, divergent: Option<Val>) -> Verdict {
+    fn stmt(&mut self, stmt: &Stmt, divergent: Divergence) -> Verdict {
         match stmt {
-            Stmt::Let(value, expr) => self.mark(*value, self.regions(expr.operands())),
+            Stmt::Let(value, expr) => {
+                if let Expr::TeamFold(..) = expr {
+                    divergent.allows_meeting()?;
+                }
+                let is_own = matches!(expr, Expr::Member | Expr::Load(_) | Expr::TeamFold(..));
+                self.mark(*value, self.regions(expr.operands()) | if is_own { TEAM } else { 0 });
+            }
+            Stmt::Barrier => divergent.allows_meeting()?,
             Stmt::Store(access, _) => {
-                if let Some(condition) = divergent {
+                if let Some(condition) = divergent.lanes {
                     return Err(VerifyError(format!(
                         "{access} is stored under {condition}, which differs between lanes"
                     )));
                 }
             }
             Stmt::Prefetch(..) => {}
-            Stmt::For { start, end, carries, body, .. } => {
+            Stmt::For { counter, start, end, carries, body } => {
+                self.mark(*counter, self.regions([*start]));
                 self.repeated(&[*start, *end], carries, body, divergent)?;
             }
             Stmt::While { carries, test, body } => {
-                self.block(test, divergent)?;
+                self.block(test, self.under(&test.yields, divergent))?;
                 self.repeated(&test.yields, carries, body, divergent)?;
             }
             Stmt::If { condition, results, then_block, else_block } => {
-                let differs = self.regions([*condition]) != 0;
                 for block in [then_block, else_block] {
-                    self.block(block, differs.then_some(*condition).or(divergent))?;
+                    self.block(block, self.under(&[*condition], divergent))?;
                     for (&result, &yielded) in results.iter().zip(&block.yields) {
                         self.mark(result, self.regions([*condition, yielded]));
                     }
@@ -85,18 +120,19 @@ impl Walk {
         controls: &[Val],
         carries: &[Carry],
         body: &Block,
-        divergent: Option<Val>,
+        divergent: Divergence,
     ) -> Verdict {
         for &control in controls {
-            require(self.regions([control]) == 0, || {
+            require(self.regions([control]) & !TEAM == 0, || {
                 format!("{control} controls a loop, but differs between lanes")
             })?;
         }
-        self.block(body, divergent)?;
+        self.block(body, self.under(controls, divergent))?;
+        let of_controls = self.regions(controls.iter().copied());
         for (carry, &next) in carries.iter().zip(&body.yields) {
             let regions = self.regions([carry.initial, next]);
             self.mark(carry.current, regions);
-            self.mark(carry.last, regions);
+            self.mark(carry.last, regions | of_controls);
         }
         Ok(())
     }

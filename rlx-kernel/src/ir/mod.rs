@@ -6,6 +6,11 @@
 //!
 //! A value is visible in the rest of its block, and in the blocks nested there. No expression
 //! traps: one whose operands are outside its stated domain gives an unspecified value.
+//!
+//! On a GPU a piece may be a **team** of threads, its members, which all run the kernel. They meet
+//! at a [`Stmt::Barrier`] or an [`Expr::TeamFold`], so every member must reach each of those: the
+//! loops and branches around one are controlled by values that depend on no [`Expr::Member`], load
+//! or team fold. A CPU's kernels have a team of 1, and none of these constructs.
 
 mod builder;
 mod control;
@@ -16,8 +21,10 @@ mod fold;
 mod index;
 mod lockstep;
 mod print;
+mod races;
 mod types;
 mod verify;
+mod widen;
 mod word;
 
 pub use builder::KernelBuilder;
@@ -33,6 +40,9 @@ pub(crate) use word::Word;
 /// The code that runs for one piece of a launch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
+    /// The threads that run one piece: a power of two up to [`Kernel::MAX_TEAM`]. With 1, the pieces
+    /// are independent threads, which a backend groups as it likes.
+    pub team: usize,
     /// The buffers that the caller supplies. They never overlap.
     pub arguments: Vec<Argument>,
     /// Arrays that are private to one piece. Their first contents are unspecified.
@@ -48,6 +58,12 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// The largest team, which every GPU can run.
+    pub const MAX_TEAM: usize = 256;
+
+    /// On a GPU, each argument and each shared array starts at a multiple of so many bytes.
+    pub const GPU_ALIGNMENT: usize = 16;
+
     /// The type of a value.
     pub fn ty(&self, value: Val) -> Type {
         self.types[value.index()]
@@ -62,7 +78,8 @@ impl Kernel {
     }
 }
 
-/// A buffer that a kernel is given. It is aligned to its element, and often to 64 bytes.
+/// A buffer that a kernel is given. It is aligned to its element, and often to 64 bytes. On a GPU it
+/// always has [`Kernel::GPU_ALIGNMENT`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Argument {
     /// The type of its elements.
@@ -80,6 +97,9 @@ pub struct Scratch {
     pub dtype: DType,
     /// The number of elements.
     pub len: usize,
+    /// Whether a team has one copy, and not one for each member. Between two barriers, no member
+    /// touches an element that another writes.
+    pub shared: bool,
 }
 
 /// Something that loads and stores can name.
@@ -122,6 +142,8 @@ pub enum Stmt {
     Store(Access, Val),
     /// Says that an element is needed soon. The index may be out of range. A backend may ignore it.
     Prefetch(Array, Index),
+    /// Waits for the whole team. Orders its accesses to shared scratch, and to nothing else.
+    Barrier,
     /// Runs `body` with `counter` from `start` up to, but not including, `end`: perhaps never.
     For { counter: Val, start: Val, end: Val, carries: Vec<Carry>, body: Block },
     /// Runs `test`, which yields one scalar bool; while that holds, `body` and `test` again. Both

@@ -10,9 +10,12 @@ impl Display for Kernel {
             let mutable = if argument.written { "mut " } else { "" };
             format!("{}: {mutable}{}", Array::Argument(position), argument.dtype)
         });
-        writeln!(f, "kernel({}) {{", list(arguments))?;
+        let team = if self.team > 1 { format!(" team {}", self.team) } else { String::new() };
+        writeln!(f, "kernel({}){team} {{", list(arguments))?;
         for (position, scratch) in self.scratch.iter().enumerate() {
-            writeln!(f, "  {}: {}[{}]", Array::Scratch(position), scratch.dtype, scratch.len)?;
+            let (array, shared) =
+                (Array::Scratch(position), if scratch.shared { "shared " } else { "" });
+            writeln!(f, "  {array}: {shared}{}[{}]", scratch.dtype, scratch.len)?;
         }
         Printer { kernel: self, out: f, depth: 0 }.block(&self.body, "}")
     }
@@ -45,6 +48,7 @@ impl Printer<'_, '_> {
             Stmt::Let(value, expr) => self.define([*value], describe(expr, self.kernel.ty(*value))),
             Stmt::Store(access, value) => self.line(format_args!("store {value} to {access}")),
             Stmt::Prefetch(array, index) => self.line(format_args!("prefetch {array}[{index}]")),
+            Stmt::Barrier => self.line("barrier"),
             Stmt::For { counter, start, end, carries, body } => {
                 let head = format!("for {counter} in {start}..{end}{} {{", carrying(carries));
                 self.define(carries.iter().map(|carry| carry.last), head)?;
@@ -87,6 +91,8 @@ pub(super) fn describe(expr: &Expr, ty: Type) -> String {
         Expr::Const(bits) => return literal(bits, ty.scalar),
         Expr::Param(position) => return format!("param {position}"),
         Expr::Piece => return "piece".to_owned(),
+        Expr::Member => return "member".to_owned(),
+        Expr::TeamFold(op, x, width) => return format!("teamfold.{} {x}, width {width}", word(op)),
         Expr::Load(ref access) => return format!("load {access}"),
         Expr::Extract(vector, lane) => return format!("extract {vector}, lane {lane}"),
         Expr::Unary(op, _) => word(op),

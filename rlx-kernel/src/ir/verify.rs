@@ -11,6 +11,8 @@
 //!   lanes as its mask. An argument is loaded only if it is `read`, and stored only if `written`.
 //! - A block yields what its statement takes: the next carries, one bool, the results, or the
 //!   values to fold. The kernel's own block yields nothing. A condition is a scalar bool.
+//! - The team's size is a power of two, within the limit. Only a team of several has members, shared
+//!   scratch, barriers or team folds, and no member can skip or repeat one of the last two.
 //!
 //! In scheduled form:
 //!
@@ -52,6 +54,12 @@ impl Kernel {
     /// Checks scoping, types and the rules of one form.
     pub fn verify(&self, form: Form) -> Result<(), VerifyError> {
         require(self.index.is_signed(), || format!("the index type is {}", self.index.dtype()))?;
+        require(self.team.is_power_of_two() && self.team <= Kernel::MAX_TEAM, || {
+            format!("a team has {} members", self.team)
+        })?;
+        require(self.team > 1 || self.scratch.iter().all(|scratch| !scratch.shared), || {
+            "scratch is shared, but there is no team".to_owned()
+        })?;
         let states = vec![State::Undefined; self.types.len()];
         let mut verifier =
             Verifier { kernel: self, form, states, visible: Vec::new(), in_vector_region: false };
@@ -142,6 +150,7 @@ impl Verifier<'_> {
                 require(allowed, || format!("{access} is stored to, but is not marked as written"))
             }
             Stmt::Prefetch(array, position) => self.element(*array, position),
+            Stmt::Barrier => require(self.kernel.team > 1, || "a barrier has no team".to_owned()),
             Stmt::For { counter, start, end, carries, body } => {
                 self.expect(*start, index)?;
                 self.expect(*end, index)?;
@@ -263,6 +272,11 @@ impl Verifier<'_> {
             Expr::Const(bits) => scalar.size() == 8 || bits <= u32::MAX.into(),
             Expr::Param(position) => ty == index && position < self.kernel.params,
             Expr::Piece => ty == index,
+            Expr::Member => ty == index && self.kernel.team > 1,
+            Expr::TeamFold(op, _, width) => {
+                let fits = width.is_power_of_two() && (2..=self.kernel.team).contains(&width);
+                fits && all_are(ty) && !ty.is_vector() && can_fold(op, scalar)
+            }
             Expr::Unary(op, _) => all_are(ty) && unary_takes(op, scalar),
             Expr::Binary(op, ..) => all_are(ty) && binary_takes(op, scalar),
             Expr::Compare(..) => {

@@ -246,7 +246,7 @@ impl<'k> Analysis<'k> {
                 Stmt::Store(_, value) if self.shapes.of_all(walk::reads(stmt)).has_vector() => {
                     self.demand(*value, widest);
                 }
-                Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) => {}
+                Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier => {}
                 Stmt::For { carries, body, .. } => self.demand_in_loop(carries, body, widest),
                 Stmt::While { carries, test, body } => {
                     self.demand_in_loop(carries, body, widest);

@@ -83,7 +83,7 @@ impl<'k> Expander<'_, 'k> {
     fn block(&mut self, block: &'k Block, folds: &[Fold]) {
         let mut straight = Vec::new();
         for stmt in &block.stmts {
-            if walk::blocks(stmt).is_empty() {
+            if walk::blocks(stmt).is_empty() && *stmt != Stmt::Barrier {
                 straight.push(Work::Stmt(stmt));
             } else {
                 self.straight_line(straight.drain(..));
@@ -142,6 +142,7 @@ impl<'k> Expander<'_, 'k> {
                     self.rare_branch(*condition, &results, then_block, else_block)
                 }
             }
+            Stmt::Barrier => return self.builder.barrier(),
             Stmt::Lanes(lanes) => return self.region(lanes),
             Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) => {
                 unreachable!("control flow holds a block")

@@ -34,7 +34,8 @@ use crate::ir::{Kernel, KernelBuilder};
 
 /// The vector form of a kernel in scheduled form.
 ///
-/// `vector_bytes` is the width of a register: a power of two from 16, or 0 for no vectors at all.
+/// `vector_bytes` is the width of a register: a power of two from 16, or 0 for no vectors at all,
+/// as a kernel with a team needs.
 /// The result has the same arguments and parameters, but may have more scratch arrays.
 pub fn vectorize(kernel: &Kernel, vector_bytes: usize) -> Kernel {
     let mut builder = KernelBuilder::like(kernel);

@@ -6,6 +6,7 @@ use rlx_ir::CompareOp;
 use rlx_kernel::ir::{Binary, Expr, Index, Kernel, Scalar, Unary, Val};
 
 use super::memory::{array_name, decode, encode};
+use super::team::TeamFold;
 use super::type_name;
 use crate::Error;
 
@@ -29,6 +30,8 @@ pub(super) fn expression(kernel: &Kernel, value: Val, expr: &Expr) -> Result<Str
     Ok(match *expr {
         Expr::Const(bits) => constant(scalar, bits),
         Expr::Piece => "piece".to_owned(),
+        Expr::Member => "member".to_owned(),
+        Expr::TeamFold(op, x, width) => format!("{}({})", TeamFold { op, scalar, width }, Var(x)),
         Expr::Unary(op, x) => unary(op, scalar, Var(x)),
         Expr::Binary(op, a, b) => binary(op, scalar, Var(a), Var(b)),
         Expr::Compare(op, a, b) => compare(op, kernel.ty(a).scalar, Var(a), Var(b)),
@@ -100,7 +103,12 @@ fn unary(op: Unary, scalar: Scalar, x: Var) -> String {
     }
 }
 
-fn binary(op: Binary, scalar: Scalar, a: Var, b: Var) -> String {
+pub(super) fn binary(
+    op: Binary,
+    scalar: Scalar,
+    a: impl fmt::Display,
+    b: impl fmt::Display,
+) -> String {
     // Counts and divisors outside their domain must still compile: they may be in code never run.
     let count = || format!("(u32({b}) & {}u)", 8 * scalar.size() - 1);
     match op {

@@ -138,7 +138,8 @@ fn scratch_functions(position: usize, scratch: &Scratch) -> Result<String, Error
     let (name, word, len) = (array_name(array), bits_type(scratch.dtype), scratch.len.max(1));
     let load = functions.load(&format!("{name}[at]"))?;
     let store = functions.store(&[format!("{name}[at] = bits;")])?;
-    Ok(format!("\nvar<private> {name}: array<{word}, {len}>;\n{load}{store}"))
+    let space = if scratch.shared { "workgroup" } else { "private" };
+    Ok(format!("\nvar<{space}> {name}: array<{word}, {len}>;\n{load}{store}"))
 }
 
 /// What the two functions of an array have in common.

@@ -1,4 +1,5 @@
-//! Prints a kernel as a WGSL compute shader, in which one invocation runs one piece.
+//! Prints a kernel as a WGSL compute shader, in which a piece is a workgroup if the kernel has a
+//! team, and otherwise one invocation.
 //!
 //! Binding 0 is a uniform block that describes the dispatch. The others are whole segments of the
 //! arena, so any number of arguments needs few bindings, and the source names no address.
@@ -6,13 +7,19 @@
 mod expr;
 mod memory;
 mod stmt;
+mod team;
 
 use rlx_kernel::ir::{Kernel, Scalar};
 
 use crate::Error;
 
-/// The invocations in a workgroup: a whole number of waves on every GPU.
-pub(crate) const GROUP_SIZE: u32 = 64;
+/// The independent invocations in a workgroup: a whole number of waves on every GPU.
+const GROUP_SIZE: u32 = 64;
+
+/// How many of a kernel's pieces one workgroup runs.
+pub(crate) fn pieces_per_group(kernel: &Kernel) -> u32 {
+    if kernel.team > 1 { 1 } else { GROUP_SIZE }
+}
 
 /// The source of a shader whose entry point is `main`.
 ///
@@ -25,17 +32,28 @@ pub fn print(kernel: &Kernel, bindings: &[usize]) -> Result<String, Error> {
     let block = block_declaration(kernel);
     let prelude = include_str!("prelude.wgsl");
     let memory = memory::declarations(kernel, bindings)?;
-    let body = stmt::body(kernel)?;
+    let (body, folds) = stmt::body(kernel)?;
+    let folds = team::declarations(&folds, kernel.team)?;
+    let pieces = pieces_per_group(kernel);
+    let invocations = pieces as usize * kernel.team;
+    // Barriers need a test that a compiler can see to be the same for the whole workgroup.
+    let position =
+        if kernel.team > 1 { "group".to_owned() } else { format!("group * {pieces}u + local") };
     Ok(format!(
         "{block}
 {prelude}
 {memory}
-@compute @workgroup_size({GROUP_SIZE})
+var<private> member: i32;
+{folds}
+@compute @workgroup_size({invocations})
 fn main(
-    @builtin(global_invocation_id) invocation: vec3<u32>,
+    @builtin(local_invocation_index) local: u32,
+    @builtin(workgroup_id) place: vec3<u32>,
     @builtin(num_workgroups) groups: vec3<u32>,
 ) {{
-    let position = invocation.y * groups.x * {GROUP_SIZE}u + invocation.x;
+    member = i32(local);
+    let group = place.y * groups.x + place.x;
+    let position = {position};
     if position >= launch.pieces {{
         return;
     }}

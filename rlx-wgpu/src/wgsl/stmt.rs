@@ -4,20 +4,22 @@ use rlx_kernel::ir::{Access, Block, Carry, Expr, Kernel, Stmt, Val};
 
 use super::expr::{Var, expression, index};
 use super::memory::array_name;
+use super::team::TeamFold;
 use super::type_name;
 use crate::Error;
 
-/// The kernel's statements, indented for the inside of `main`.
-pub(super) fn body(kernel: &Kernel) -> Result<String, Error> {
-    let mut printer = Printer { kernel, source: String::new(), depth: 1 };
+/// The kernel's statements, indented for the inside of `main`, and the team folds that they call.
+pub(super) fn body(kernel: &Kernel) -> Result<(String, Vec<TeamFold>), Error> {
+    let mut printer = Printer { kernel, source: String::new(), depth: 1, folds: Vec::new() };
     printer.statements(&kernel.body)?;
-    Ok(printer.source)
+    Ok((printer.source, printer.folds))
 }
 
 struct Printer<'a> {
     kernel: &'a Kernel,
     source: String,
     depth: usize,
+    folds: Vec<TeamFold>,
 }
 
 impl Printer<'_> {
@@ -61,6 +63,10 @@ impl Printer<'_> {
                 Ok(())
             }
             Stmt::Prefetch(..) => Ok(()),
+            Stmt::Barrier => {
+                self.line("workgroupBarrier();");
+                Ok(())
+            }
             Stmt::For { counter, start, end, carries, body } => {
                 let (counter, start, end) = (Var(*counter), Var(*start), Var(*end));
                 let head = format!("for (var {counter} = {start}; {counter} < {end}; {counter}++)");
@@ -85,6 +91,12 @@ impl Printer<'_> {
 
     fn define(&mut self, value: Val, expr: &Expr) -> Result<(), Error> {
         let text = expression(self.kernel, value, expr)?;
+        if let Expr::TeamFold(op, _, width) = *expr {
+            let fold = TeamFold { op, scalar: self.kernel.ty(value).scalar, width };
+            if !self.folds.contains(&fold) {
+                self.folds.push(fold);
+            }
+        }
         match expr {
             Expr::Load(access) if access.mask.is_some() => {
                 self.declare(value)?;

@@ -90,6 +90,7 @@ impl<'k> Selector<'k> {
                 Stmt::If { condition, results, then_block, else_block } => {
                     self.if_else(*condition, results, then_block, else_block);
                 }
+                Stmt::Barrier => unreachable!("a CPU has no teams"),
                 Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
             }
         }
