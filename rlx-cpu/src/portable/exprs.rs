@@ -36,7 +36,7 @@ impl Translator<'_> {
             Expr::Select(condition, a, b) => {
                 self.select(self.get(condition), self.get(a), self.get(b))
             }
-            Expr::Fma(a, b, c) => self.fma(self.get(a), self.get(b), self.get(c)),
+            Expr::Fma(a, b, c) => self.fma([a, b, c].map(|x| self.get(x)), ty.lanes),
             Expr::Convert(x) => self.convert(self.get(x), self.kernel.ty(x).scalar, ty),
             Expr::Bitcast(x) => self.bitcast(self.get(x), register),
             Expr::Load(ref access) => self.load(access, ty),
@@ -165,14 +165,6 @@ impl Translator<'_> {
         let mask = self.resize_lanes(condition, register.lane_type().bytes() as usize, true);
         let mask = self.bitcast(mask, register);
         self.cursor.ins().bitselect(mask, if_true, if_false)
-    }
-
-    fn fma(&mut self, a: Value, b: Value, c: Value) -> Value {
-        if self.has_fma {
-            return self.cursor.ins().fma(a, b, c);
-        }
-        let product = self.cursor.ins().fmul(a, b);
-        self.cursor.ins().fadd(product, c)
     }
 
     fn convert(&mut self, x: Value, from: Scalar, to: Type) -> Value {

@@ -4,12 +4,13 @@
 //! end. The lanes of a mask are all ones or all zeros, and as wide as their number allows.
 
 mod exprs;
+mod fma;
 mod memory;
 mod translate;
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use rlx_ir::DType;
 use rlx_kernel::ir::{Binary, Expr, Kernel, KernelBuilder, Scalar, Type};
@@ -22,7 +23,16 @@ pub const VECTOR_BYTES: usize = 16;
 
 /// Compiles a legal kernel for this CPU.
 pub fn emit(kernel: &Kernel, scratch: &ScratchLayout) -> Result<Vec<u8>, JitError> {
-    let isa = native_isa().map_err(JitError::Codegen)?;
+    let cpu = cranelift_native::builder().map_err(|reason| JitError::Codegen(reason.into()))?;
+    emit_for(cpu, kernel, scratch)
+}
+
+fn emit_for(
+    cpu: isa::Builder,
+    kernel: &Kernel,
+    scratch: &ScratchLayout,
+) -> Result<Vec<u8>, JitError> {
+    let isa = configure(cpu).map_err(JitError::Codegen)?;
     let mut context = Context::for_function(translate::function(kernel, scratch, &*isa)?);
     let code = context
         .compile(&*isa, &mut ControlPlane::default())
@@ -33,7 +43,7 @@ pub fn emit(kernel: &Kernel, scratch: &ScratchLayout) -> Result<Vec<u8>, JitErro
     Ok(code.code_buffer().to_vec())
 }
 
-fn native_isa() -> Result<OwnedTargetIsa, String> {
+fn configure(cpu: isa::Builder) -> Result<OwnedTargetIsa, String> {
     let mut flags = settings::builder();
     for (name, value) in [
         // The kernel's expressions are already shared, hoisted and in a chosen order.
@@ -46,8 +56,7 @@ fn native_isa() -> Result<OwnedTargetIsa, String> {
     ] {
         flags.set(name, value).map_err(|error| error.to_string())?;
     }
-    let isa = cranelift_native::builder()?;
-    isa.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())
+    cpu.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())
 }
 
 /// What this emitter does itself.

@@ -49,7 +49,7 @@ pub struct Translator<'a> {
     pub kernel: &'a Kernel,
     pub scratch: &'a ScratchLayout,
     pub entry: Entry,
-    pub has_fma: bool,
+    pub isa: &'a dyn TargetIsa,
     /// The bits of each constant, for the instructions that take one as a scalar.
     pub constants: FxHashMap<Val, u64>,
     values: Vec<Option<Value>>,
@@ -79,7 +79,7 @@ pub fn function(
         kernel,
         scratch,
         entry: Entry { arguments, params, piece, scratch: scratch_base },
-        has_fma: isa.has_native_fma(),
+        isa,
         constants: FxHashMap::default(),
         values: vec![None; kernel.types.len()],
     };

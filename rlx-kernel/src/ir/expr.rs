@@ -28,7 +28,7 @@ pub enum Expr {
     Compare(CompareOp, Val, Val),
     /// `(condition, if_true, if_false)`. The condition is a bool with as many lanes as the others.
     Select(Val, Val, Val),
-    /// `a * b + c` for floats, with one rounding where the hardware has that.
+    /// `a * b + c` for floats. A CPU rounds once, and a GPU may round twice.
     Fma(Val, Val, Val),
     /// `x * 2^floor(n)` for floats, rounded once, as `vscalefps`. Only where the target has it.
     Scale(Val, Val),
