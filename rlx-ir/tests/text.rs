@@ -94,6 +94,16 @@ fn constants_round_trip_bit_for_bit() {
 }
 
 #[test]
+fn only_the_alternate_form_cuts_long_constants_short() {
+    let text = "rlx 1\nk: u8[9] = constant(1, 2, 3, 4, 5, 6, 7, 8, 9)\noutput k\n";
+    let graph: Graph = text.parse().unwrap();
+    assert_eq!(graph.to_string(), text);
+    let brief = format!("{graph:#}");
+    assert_eq!(brief, text.replace("8, 9", "8, ..."));
+    assert!(brief.parse::<Graph>().is_err());
+}
+
+#[test]
 fn a_graph_with_no_outputs_round_trips() {
     assert_round_trips(&Builder::new().finish(Vec::<(&str, _)>::new()).unwrap());
 }

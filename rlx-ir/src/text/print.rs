@@ -7,7 +7,12 @@ use rustc_hash::FxHashSet;
 use super::{VERSION, is_identifier, literal, ops};
 use crate::{Graph, Node, Op, Port, Value};
 
+/// How many elements of a constant the alternate form shows.
+const BRIEF_ELEMENTS: usize = 8;
+
 /// The text form, which [`FromStr`](std::str::FromStr) reads back as an equal graph.
+///
+/// The alternate form, `{:#}`, is for people: it cuts long constants short with `...`.
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "rlx {VERSION}")?;
@@ -98,6 +103,9 @@ impl<'a> Printer<'a> {
             Op::Constant(tensor) => {
                 for position in 0..tensor.ty().elements() {
                     f.write_str(if position == 0 { "" } else { ", " })?;
+                    if f.alternate() && position == BRIEF_ELEMENTS {
+                        return f.write_str("...");
+                    }
                     f.write_str(&literal::spell(tensor.dtype(), tensor.element(position)))?;
                 }
                 return Ok(());
