@@ -6,7 +6,7 @@ use prost::bytes::Bytes;
 use rlx_ir::{Graph, Name, Tensor};
 
 use crate::signature::match_inputs;
-use crate::{Error, Input, Output, Result, file, import};
+use crate::{Dim, Error, Input, Output, Result, file, import};
 
 /// An ONNX model with its weights in memory. The graphs made from it share those weights.
 #[derive(Debug)]
@@ -15,6 +15,7 @@ pub struct Model {
     pub(crate) graph: file::Graph,
     pub(crate) inputs: Vec<Input>,
     pub(crate) outputs: Vec<Output>,
+    pub(crate) pins_trip_counts: bool,
 }
 
 /// A model as a graph with static shapes.
@@ -51,11 +52,29 @@ impl Model {
         &self.outputs
     }
 
+    /// The initializers of the outermost graph, in order.
+    pub fn initializers(&self) -> &[(Name, Tensor)] {
+        &self.graph.initializers
+    }
+
+    /// Readies the model for reverse mode. Each of `initializers` becomes an input with a default,
+    /// and a Loop's trip count is pinned even if its condition may end it earlier.
+    pub fn make_differentiable(&mut self, initializers: &[Name]) {
+        self.pins_trip_counts = true;
+        for (name, tensor) in &self.graph.initializers {
+            if initializers.contains(name) && self.inputs.iter().all(|input| input.name != *name) {
+                let dims = Some(tensor.shape().iter().copied().map(Dim::Fixed).collect());
+                let (name, dtype) = (name.clone(), tensor.dtype());
+                self.inputs.push(Input { name, dtype, dims, has_default: true });
+            }
+        }
+    }
+
     /// The graph for inputs like these, which may come in any order.
     ///
     /// Their types fix every size. The value of a small input is read only where a shape, an axis,
-    /// a trip count or a choice between unlike branches needs it: see [`Specialized::pinned`].
+    /// a trip count or the choice of a branch needs it: see [`Specialized::pinned`].
     pub fn specialize(&self, inputs: &[(&str, &Tensor)]) -> Result<Specialized> {
-        import::specialize(&self.graph, self.opset, match_inputs(&self.inputs, inputs)?)
+        import::specialize(self, match_inputs(&self.inputs, inputs)?)
     }
 }

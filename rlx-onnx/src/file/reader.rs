@@ -34,7 +34,7 @@ pub fn read(bytes: Bytes, folder: Option<&Folder>) -> Result<Model> {
     let opset = opset.ok_or_else(|| damaged("expected an ONNX opset, found none"))?.version;
     let (first, last) = OPSETS.into_inner();
     ensure!(OPSETS.contains(&opset), "expected an opset from {first} to {last}, found {opset}");
-    Ok(Model { opset, graph, inputs, outputs })
+    Ok(Model { opset, graph, inputs, outputs, pins_trip_counts: false })
 }
 
 struct Reader<'a> {

@@ -19,6 +19,8 @@ const CHEAP_ELEMENTS: usize = 4096;
 enum Source {
     /// A little work on literals.
     Constant,
+    /// A little work on inputs that are one integer or bool each, such as a mode or a sample rate.
+    Settings,
     /// The values of small inputs, or much work.
     OnDemand,
     /// The value of this input, which is too large to pin.
@@ -43,8 +45,11 @@ pub struct PinMark(usize);
 impl Known {
     /// Records what was supplied for an input of the model.
     pub fn supply(&mut self, input: Value, name: Name, tensor: Tensor) {
-        let is_small = tensor.ty().elements() <= SMALL_ELEMENTS;
-        let source = if is_small { Source::OnDemand } else { Source::LargeInput(input) };
+        let source = match tensor.ty().elements() {
+            1 if !tensor.dtype().is_float() => Source::Settings,
+            0..=SMALL_ELEMENTS => Source::OnDemand,
+            _ => Source::LargeInput(input),
+        };
         self.sources.insert(input, source);
         self.inputs.insert(input, (name, tensor));
     }
@@ -74,6 +79,11 @@ impl Known {
         is_constant.then(|| self.require(b, value, "a constant")).transpose()
     }
 
+    /// Whether the value follows cheaply from literals and inputs of one integer or bool.
+    pub fn follows_from_settings(&mut self, b: &Builder, value: Value) -> bool {
+        self.source(b, value) <= Source::Settings
+    }
+
     /// Whether [`Known::require`] can give the value.
     pub fn is_knowable(&mut self, b: &Builder, value: Value) -> bool {
         self.source(b, value) <= Source::OnDemand
@@ -82,7 +92,9 @@ impl Known {
     /// The value, for which inputs are pinned if need be. `what` names it in the error.
     pub fn require(&mut self, b: &Builder, value: Value, what: &str) -> Result<Tensor> {
         let obstacle = match self.source(b, value) {
-            Source::Constant | Source::OnDemand => return self.evaluate(b, value),
+            Source::Constant | Source::Settings | Source::OnDemand => {
+                return self.evaluate(b, value);
+            }
             Source::LargeInput(input) => {
                 let (name, tensor) = &self.inputs[&input];
                 format!(

@@ -11,7 +11,7 @@ use rlx_ir::{Builder, Name, Tensor, Value};
 
 use crate::error::{ensure, invalid};
 use crate::file::{Graph, Node};
-use crate::{Result, Specialized};
+use crate::{Model, Result, Specialized};
 pub use affine::Affine;
 pub use call::Call;
 pub use known::Known;
@@ -21,17 +21,22 @@ pub use windows::Windows;
 pub struct Importer {
     /// The version of the default operator set.
     pub opset: i64,
+    /// Whether a while loop gets its trip count as a literal where it can, as reverse mode needs.
+    pub pins_trip_counts: bool,
     pub known: Known,
     pub windows: Windows,
     /// The If nodes that failed to become a run-time branch. Trying them again at each level of
     /// nesting would take exponential time.
     pub unlike_branches: HashSet<*const Node>,
+    /// The number of loops and run-time branches around the node that is being imported.
+    pub nesting: usize,
     /// The named values of each open graph, outermost first.
     scopes: Vec<HashMap<Name, Value>>,
 }
 
 /// Imports the outermost graph. An input that is not among `inputs` has an initializer.
-pub fn specialize(graph: &Graph, opset: i64, inputs: Vec<(Name, Tensor)>) -> Result<Specialized> {
+pub fn specialize(model: &Model, inputs: Vec<(Name, Tensor)>) -> Result<Specialized> {
+    let &Model { ref graph, opset, pins_trip_counts, .. } = model;
     let mut b = Builder::new();
     let mut known = Known::default();
     let mut arguments = Vec::new();
@@ -41,7 +46,8 @@ pub fn specialize(graph: &Graph, opset: i64, inputs: Vec<(Name, Tensor)>) -> Res
         arguments.push((name, value));
     }
     let (windows, unlike_branches, scopes) = Default::default();
-    let mut importer = Importer { opset, known, windows, unlike_branches, scopes };
+    let mut importer =
+        Importer { opset, pins_trip_counts, known, windows, unlike_branches, nesting: 0, scopes };
     let outputs = importer.graph(&mut b, graph, arguments)?;
     importer.windows.check()?;
     let graph = b.finish(graph.outputs.iter().cloned().zip(outputs))?;
@@ -58,7 +64,20 @@ impl Importer {
         })
     }
 
-    /// Adds the nodes of a loop's body or of a branch, and gives its outputs.
+    /// Adds the nodes of a loop's body or of a run-time branch, and gives its outputs.
+    pub fn body(
+        &mut self,
+        b: &mut Builder,
+        graph: &Graph,
+        arguments: &[Value],
+    ) -> Result<Vec<Value>> {
+        self.nesting += 1;
+        let outputs = self.subgraph(b, graph, arguments);
+        self.nesting -= 1;
+        outputs
+    }
+
+    /// Adds the nodes of a nested graph, and gives its outputs.
     pub fn subgraph(
         &mut self,
         b: &mut Builder,

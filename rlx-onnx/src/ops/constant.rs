@@ -89,9 +89,13 @@ pub fn range(b: &mut Builder, call: &mut Call) -> Result<Value> {
     let stash = stash_type(call)?;
     let working = if working_type(dtype) == dtype { dtype } else { stash };
     let mut numbers = b.iota(TensorType::new(working, [count]), 0)?;
-    for (op, identity, operand) in [(BinaryOp::Mul, 1.0, delta), (BinaryOp::Add, 0.0, start)] {
-        if operand.to_f64() != [identity] {
-            let operand = b.constant(operand);
+    for (op, identity, known, position) in
+        [(BinaryOp::Mul, 1.0, delta, 2), (BinaryOp::Add, 0.0, start, 0)]
+    {
+        // A float stays connected to its source, which may be differentiated.
+        if dtype.is_float() || known.to_f64() != [identity] {
+            let operand = if dtype.is_float() { call.input(position)? } else { b.constant(known) };
+            let operand = b.reshape(operand, &[])?;
             let operand = b.convert(operand, working)?;
             numbers = b.binary(op, numbers, operand)?;
         }

@@ -14,14 +14,43 @@ fn is_branch(op: &Op) -> bool {
     matches!(op, Op::If(_))
 }
 
+/// `-x` if the greatest of `levels` is 1, and `2x` otherwise.
+fn by_level(levels: Tensor) -> Run {
+    let nodes = [
+        constant("one", &Tensor::from_f64(levels.dtype(), [], &[1.0]).unwrap()),
+        node("level = ReduceMax levels"),
+        node("c = Equal level one"),
+        choose(node("r = Neg x"), node("r = Add x x")),
+    ];
+    run(graph("levels x -> y", nodes), &[("levels", &levels), ("x", &counting(&[2]))])
+}
+
 #[test]
-fn like_branches_are_chosen_at_run_time() {
-    let model = graph("c x -> y", [choose(node("r = Neg x"), node("r = Add x x"))]);
-    for (holds, expected) in [(true, [-1, -2]), (false, [2, 4])] {
-        let run = run(model.clone(), &[("c", &Tensor::scalar(holds)), ("x", &counting(&[2]))]);
+fn like_branches_on_data_are_chosen_at_run_time() {
+    for (levels, expected) in [(floats(&[1], &[1]), [-1, -2]), (ints(&[1, 2]), [2, 4])] {
+        let run = by_level(levels);
         assert_eq!(run.outputs, [floats(&[2], &expected)]);
         assert!(run.has(is_branch) && run.pinned().is_empty());
     }
+}
+
+#[test]
+fn a_branch_on_one_integer_input_pins_it() {
+    for (level, expected) in [(1, [-1, -2]), (2, [2, 4])] {
+        let run = by_level(ints(&[level]));
+        assert_eq!(run.outputs, [floats(&[2], &expected)]);
+        assert!(!run.has(is_branch) && run.pinned() == ["levels"]);
+    }
+}
+
+#[test]
+fn a_branch_in_a_loop_pins_nothing() {
+    let body = graph("i held x -> held y", [choose(node("r = Neg x"), node("r = Add x x"))]);
+    let nodes = [constant("n", &int(3)), node("z = Loop n _ start").graph("body", body)];
+    let inputs = [("c", &Tensor::scalar(false)), ("start", &counting(&[2]))];
+    let run = run(graph("c start -> z", nodes), &inputs);
+    assert_eq!(run.outputs, [floats(&[2], &[8, 16])]);
+    assert!(run.pinned().is_empty());
 }
 
 #[test]
@@ -71,6 +100,9 @@ fn unlike_branches_on_large_data_are_refused() {
 #[test]
 fn deeply_nested_unlike_branches_take_no_exponential_time() {
     let giving = |extent| graph("-> k", [constant("k", &counting(&[extent]))]);
-    let model = nested_branches(MAX_NESTING, giving(3), &giving(2));
-    assert_eq!(run(model, &[("c", &Tensor::scalar(true))]).outputs, [counting(&[3])]);
+    let mut model = nested_branches(MAX_NESTING, giving(3), &giving(2));
+    // A condition that is an input itself would be pinned with no attempt at a run-time branch.
+    model.input[0].name = "x".into();
+    model.node.insert(0, node("c = Equal x x"));
+    assert_eq!(run(model, &[("x", &counting(&[]))]).outputs, [counting(&[3])]);
 }

@@ -129,3 +129,53 @@ fn a_size_that_changes_between_steps_is_refused() {
     assert_refused(attempt("r = Slice x zero n"), &["Slice node \"r\"", "length must be known"]);
     assert_refused(attempt("r = ConstantOfShape n"), &["node \"r\"", "changes from step to step"]);
 }
+
+/// Stacks `x[:, index]` for each step, where `index` is `first + stride * i`.
+fn picking(steps: i64, first: i64, stride: i64) -> Run {
+    let step = [
+        constant("first", &int(first)),
+        node("moved = Mul i stride"),
+        node("index = Add first moved"),
+        node("column = Gather x index").int("axis", 1),
+    ];
+    let nodes = [
+        constant("stride", &int(stride)),
+        node("y = Loop steps _").graph("body", graph("i held -> held column", step)),
+    ];
+    run(graph("steps x -> y", nodes), &[("steps", &int(steps)), ("x", &counting(&[2, 4]))])
+}
+
+fn slices_in_its_body(op: &Op) -> bool {
+    let mut nodes = op.graphs().into_iter().flat_map(|body| body.nodes());
+    nodes.any(|node| matches!(node.op, Op::DynamicSlice { .. }))
+}
+
+#[test]
+fn what_the_step_number_picks_becomes_a_per_step_input() {
+    let cases: [(Run, &[i32]); 5] = [
+        (picking(4, 0, 1), &[1, 5, 2, 6, 3, 7, 4, 8]),
+        (picking(2, 1, 2), &[2, 6, 4, 8]),
+        (picking(3, 2, -1), &[3, 7, 2, 6, 1, 5]),
+        (picking(2, -1, -2), &[4, 8, 2, 6]),
+        (sliding(2, node("start = Mul i two")).unwrap(), &[1, 2, 3, 4]),
+    ];
+    for (run, expected) in cases {
+        assert_eq!(run.outputs, [floats(&[expected.len() / 2, 2], expected)]);
+        assert!(!run.has(slices_in_its_body), "{expected:?}");
+        assert_eq!(run.pinned(), ["steps"]);
+    }
+}
+
+#[test]
+fn picks_that_leave_the_axis_wrap_around_or_overlap_stay_slices() {
+    let cases: [(Run, &[i32]); 4] = [
+        (picking(3, 2, 1), &[3, 7, 4, 8, 4, 8]),
+        (picking(3, -1, 1), &[4, 8, 1, 5, 2, 6]),
+        (picking(2, 1, 0), &[2, 6, 2, 6]),
+        (sliding(2, node("start = Mul i one")).unwrap(), &[1, 2, 2, 3]),
+    ];
+    for (run, expected) in cases {
+        assert_eq!(run.outputs, [floats(&[expected.len() / 2, 2], expected)]);
+        assert!(run.has(slices_in_its_body), "{expected:?}");
+    }
+}

@@ -46,7 +46,7 @@ impl Body<'_> {
         }
 
         let mark = call.importer.windows.mark();
-        let mut per_step = call.importer.subgraph(b, graph, &bound)?;
+        let mut per_step = call.importer.body(b, graph, &bound)?;
         b.set_name(call.node.name.clone());
         let mut carries: Vec<Value> = per_step.drain(first_carry_output..expected).collect();
         for (carry, next) in carries.iter_mut().enumerate() {

@@ -1,4 +1,4 @@
-//! If: a run-time branch where both sides have the same types, and the chosen side otherwise.
+//! If: the chosen side where a setting decides or the sides differ in type, and otherwise a branch.
 
 use std::cell::RefCell;
 
@@ -16,8 +16,10 @@ pub fn branch(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
     if !importer.known.is_knowable(b, condition) {
         return both(b, importer, condition, branches);
     }
-    if importer.known.constant(b, condition)?.is_none() && !importer.unlike_branches.contains(&node)
-    {
+    // On a GPU a run-time branch is a host op, which here could be the whole model.
+    let is_mode = importer.nesting == 0 && importer.known.follows_from_settings(b, condition);
+    let is_settled = is_mode || importer.known.constant(b, condition)?.is_some();
+    if !is_settled && !importer.unlike_branches.contains(&node) {
         // A failure is no error yet: the other side may be meant for inputs of other shapes.
         if let Ok(results) = importer.attempt(|importer| both(b, importer, condition, branches)) {
             return Ok(results);
@@ -36,6 +38,6 @@ fn both(
 ) -> Result<Vec<Value>> {
     // The builder runs one closure after the other, which the borrow checker cannot see.
     let importer = RefCell::new(importer);
-    let import = |b: &mut Builder, graph| importer.borrow_mut().subgraph(b, graph, &[]);
+    let import = |b: &mut Builder, graph| importer.borrow_mut().body(b, graph, &[]);
     b.try_if(condition, |b| import(b, branches[0]), |b| import(b, branches[1]))
 }

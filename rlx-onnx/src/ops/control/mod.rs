@@ -3,6 +3,7 @@
 mod body;
 mod branch;
 mod repeat;
+mod rows;
 mod scan;
 
 pub use branch::branch;

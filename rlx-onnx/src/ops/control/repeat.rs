@@ -5,11 +5,13 @@
 use std::sync::Arc;
 
 use rlx_ir::{
-    BinaryOp, Builder, CompareOp, DType, Direction, Graph, Op, ScanOutputs, TensorType, Value,
+    BinaryOp, Builder, CompareOp, DType, Direction, Graph, Op, ScanOutputs, Tensor, TensorType,
+    Value,
 };
 
 use super::as_condition;
 use super::body::Body;
+use super::rows::{StepOverRows, take_rows};
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::import::Call;
@@ -57,16 +59,17 @@ pub fn repeat(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
         length = repeat.counted_length(b, call).ok();
     }
     let most_steps = match length {
-        None if has_windows => repeat.known_limit(b, call)?,
+        None if has_windows || call.importer.pins_trip_counts => repeat.known_limit(b, call)?,
         _ => length,
     };
     call.importer.windows.close_loop(mark, most_steps.unwrap_or(usize::MAX));
 
     match length {
-        Some(length) => repeat.as_scan(b, length),
+        Some(length) => repeat.as_scan(b, call, length),
         None => {
             let everything: Vec<usize> = (0..repeat.initial.len()).collect();
-            Ok(repeat.as_while(b, repeat.limit, &everything)?.split_off(1))
+            let literal = most_steps.map(|steps| b.constant(Tensor::scalar(steps as i64)));
+            Ok(repeat.as_while(b, literal.or(repeat.limit), &everything)?.split_off(1))
         }
     }
 }
@@ -169,20 +172,26 @@ impl Loop {
         (0..size).filter(|place| is_needed[self.captures.len() + place]).collect()
     }
 
-    fn step(&self, b: &mut Builder, state: &[Value]) -> rlx_ir::Result<Step> {
-        let mut results = b.inline(&self.step, &[&self.captures, state].concat())?;
-        let rest = results.split_off(state.len());
+    /// Adds a copy of `step`, which takes the captures and then `arguments`.
+    fn add_step(&self, b: &mut Builder, step: &Graph, arguments: &[Value]) -> rlx_ir::Result<Step> {
+        let mut results = b.inline(step, &[&self.captures, arguments].concat())?;
+        let rest = results.split_off(self.initial.len());
         Ok(Step { state: results, goes_on: rest[0], per_step: rest[1..].into() })
     }
 
     /// The node's results. The step's number is a per-step input, so that it forms no cycle.
-    fn as_scan(&self, b: &mut Builder, length: usize) -> Result<Vec<Value>> {
+    fn as_scan(&self, b: &mut Builder, call: &mut Call, length: usize) -> Result<Vec<Value>> {
         let numbers = b.iota(TensorType::new(DType::I64, [length]), 0)?;
-        let step = |b: &mut Builder, carries: &[Value], number: &[Value]| {
-            let Step { state, per_step, .. } = self.step(b, &[number, carries].concat())?;
+        let StepOverRows { step, sequences } =
+            take_rows(b, &mut call.importer.known, &self.step, &self.captures, length)?;
+        b.set_name(call.node.name.clone());
+        let body = |b: &mut Builder, carries: &[Value], slices: &[Value]| {
+            let (number, rows) = slices.split_at(1);
+            let arguments = [number, carries, rows].concat();
+            let Step { state, per_step, .. } = self.add_step(b, &step, &arguments)?;
             Ok(ScanOutputs { carries: state[1..].into(), per_step })
         };
-        Ok(b.scan(&self.initial[1..], &[numbers], step)?.flatten())
+        Ok(b.scan(&self.initial[1..], &[vec![numbers], sequences].concat(), body)?.flatten())
     }
 
     /// The last values of these places in the state. They depend on no others, and include place 0.
@@ -206,7 +215,7 @@ impl Loop {
             for (&place, &carry) in places.iter().zip(carries) {
                 state[place] = carry;
             }
-            let next = self.step(b, &state)?;
+            let next = self.add_step(b, &self.step, &state)?;
             Ok(carried(&next.state, next.goes_on))
         };
         let mut last = b.while_loop(&carried(&self.initial, self.starts), condition, body)?;
