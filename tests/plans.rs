@@ -1,0 +1,78 @@
+//! Snapshots of the rewritten graph and the thunk lists for each file in `tests/plans`.
+//!
+//! The targets are fixed, so no machine needs the devices. `cargo insta review` shows what changed.
+
+use std::collections::HashSet;
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use rlx::{Emitter, Graph, Options, Plan};
+
+fn source(name: &str) -> String {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/plans");
+    fs::read_to_string(folder.join(name).with_extension("rlx")).unwrap()
+}
+
+fn cpu_plan(graph: &Graph) -> Plan {
+    let (threads, emitter) = (NonZeroUsize::new(2), Some(Emitter::Avx512));
+    rlx::plan(graph, &Options { threads, emitter, ..Options::default() }).unwrap()
+}
+
+fn assert_snapshot_of(name: &str) {
+    let graph: Graph = source(name).parse().unwrap();
+    let rewritten = rlx::optimize(&graph).unwrap();
+    let wgpu = rlx::plan_for(&graph, &rlx_wgpu::target(), &Options::default()).unwrap();
+    let text = format!("{rewritten:#}\n{}\n{wgpu}", cpu_plan(&graph));
+    insta::with_settings!(
+        { snapshot_path => "plans", prepend_module_to_snapshot => false, omit_expression => true },
+        { insta::assert_snapshot!(name, text) }
+    );
+}
+
+#[test]
+fn a_scan_between_a_product_and_a_loss() {
+    assert_snapshot_of("product_scan_loss");
+}
+
+#[test]
+fn invariant_work_and_unread_carries_leave_a_scan() {
+    assert_snapshot_of("hoisting");
+}
+
+#[test]
+fn carries_that_swap() {
+    assert_snapshot_of("swapping_carries");
+}
+
+#[test]
+fn a_while_loop() {
+    assert_snapshot_of("while");
+}
+
+#[test]
+fn a_cheap_branch_and_a_dear_one() {
+    assert_snapshot_of("if");
+}
+
+#[test]
+fn f64_runs_on_the_host_of_wgpu() {
+    assert_snapshot_of("f64");
+}
+
+#[test]
+fn the_kernels_of_a_scan_do_not_grow_with_its_steps() {
+    for (name, stated) in [("product_scan_loss", 100), ("hoisting", 500), ("swapping_carries", 200)]
+    {
+        let lines_of_code = |steps: usize| -> usize {
+            let text = source(name).replace(&stated.to_string(), &steps.to_string());
+            let plan = cpu_plan(&text.parse().unwrap());
+            let kernels: HashSet<_> = plan.launches().iter().map(|launch| &launch.kernel).collect();
+            kernels.iter().map(|kernel| kernel.to_string().lines().count()).sum()
+        };
+        // Primes, so that every length leaves steps over after its whole blocks.
+        let [short, long] = [10_007, 100_000_007].map(lines_of_code);
+        // A longer sum takes one more stage.
+        assert!(long <= short * 3 / 2, "{name}: {short} lines grew to {long}");
+    }
+}
