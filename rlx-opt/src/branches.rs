@@ -13,14 +13,20 @@ use crate::rewrite::{Site, splat};
 const MAX_SPECULATED_NODES: usize = 8;
 
 pub(crate) fn resolve(site: &Site<'_>, out: &mut Builder) -> Result<Option<Vec<Value>>> {
+    take_known(site, out)?.map_or_else(|| speculate(site, out), |results| Ok(Some(results)))
+}
+
+pub(crate) fn take_known(site: &Site<'_>, out: &mut Builder) -> Result<Option<Vec<Value>>> {
+    let Op::If(branch) = site.op else { return Ok(None) };
+    let Some(known) = splat(out, site.operands[0]) else { return Ok(None) };
+    let taken = if known.to_f64()[0] != 0.0 { &branch.then_branch } else { &branch.else_branch };
+    out.inline(taken, &site.operands[1..]).map(Some)
+}
+
+fn speculate(site: &Site<'_>, out: &mut Builder) -> Result<Option<Vec<Value>>> {
     let (Op::If(branch), [condition, arguments @ ..]) = (site.op, site.operands) else {
         return Ok(None);
     };
-    if let Some(known) = splat(out, *condition) {
-        let taken =
-            if known.to_f64()[0] != 0.0 { &branch.then_branch } else { &branch.else_branch };
-        return out.inline(taken, arguments).map(Some);
-    }
     if !is_cheap(&branch.then_branch) || !is_cheap(&branch.else_branch) {
         return Ok(None);
     }
