@@ -5,11 +5,15 @@ use std::path::Path;
 
 use rlx_ir::{Graph, Name, Tensor};
 
+use crate::gradients::{Variables, named_constants};
 use crate::{Error, Result};
 
 /// The contents of an `.onnx` or `.rlx` file. It needs no device.
 #[derive(Debug)]
-pub struct ModelFile(Format);
+pub struct ModelFile {
+    format: Format,
+    variables: Variables,
+}
 
 #[derive(Debug)]
 enum Format {
@@ -38,35 +42,72 @@ impl ModelFile {
             Some("onnx") => return Err(refusal("this build lacks the `onnx` feature".into())),
             _ => return Err(refusal("expected a model whose name ends in .onnx or .rlx".into())),
         };
-        Ok(ModelFile(format))
+        Ok(ModelFile { format, variables: Variables::default() })
+    }
+
+    /// Makes the model also give `grad_NAME`, the gradient of its first output, for each name. That
+    /// output must be a float scalar.
+    ///
+    /// A name is that of an input, of an ONNX initializer, or of a constant in an `.rlx` file. A
+    /// value may then be supplied for an initializer or a constant too, as training needs.
+    pub fn with_gradients(mut self, names: &[&str]) -> Result<ModelFile> {
+        if names.is_empty() {
+            return Ok(self);
+        }
+        let earlier = self.variables.names.iter().map(|name| &**name);
+        let names: Vec<&str> = earlier.chain(names.iter().copied()).collect();
+        self.variables = match &mut self.format {
+            Format::Text(graph) => {
+                let inputs: Vec<Name> =
+                    graph.inputs().iter().map(|port| port.name.clone()).collect();
+                let stored =
+                    [self.variables.stored.clone(), named_constants(graph, &inputs)].concat();
+                let variables = Variables::find(&names, &inputs, &stored)?;
+                *graph = variables.lift_constants(graph)?;
+                variables
+            }
+            #[cfg(feature = "onnx")]
+            Format::Onnx(model) => {
+                let inputs: Vec<Name> =
+                    model.inputs().iter().map(|input| input.name.clone()).collect();
+                let variables = Variables::find(&names, &inputs, model.initializers())?;
+                model.make_differentiable(&variables.names);
+                variables
+            }
+        };
+        Ok(self)
     }
 
     /// The graph for these inputs. One may be left out if the model states its shape, and its value
     /// decides nothing about the graph.
     pub fn graph(&self, inputs: &[(&str, &Tensor)]) -> Result<Graph> {
-        match &self.0 {
-            Format::Text(graph) => {
-                check_named(graph, inputs, Missing::Allowed)?;
-                Ok(graph.clone())
-            }
-            #[cfg(feature = "onnx")]
-            Format::Onnx(model) => specialize_with_zeros(model, inputs),
-        }
+        Ok(self.specialize_with(inputs, Missing::Allowed)?.graph)
     }
 
     /// The graph for a complete set of inputs. It takes exactly those, under their names.
     pub(crate) fn specialize(&self, inputs: &[(&str, &Tensor)]) -> Result<Specialized> {
-        match &self.0 {
+        self.specialize_with(inputs, Missing::Refused)
+    }
+
+    fn specialize_with(&self, inputs: &[(&str, &Tensor)], missing: Missing) -> Result<Specialized> {
+        let defaults = self.variables.defaults(inputs);
+        let inputs = [inputs, &defaults].concat();
+        let Specialized { graph, mut pinned } = match &self.format {
             Format::Text(graph) => {
-                check_named(graph, inputs, Missing::Refused)?;
-                Ok(Specialized { graph: graph.clone(), pinned: Vec::new() })
+                check_named(graph, &inputs, missing)?;
+                Specialized { graph: graph.clone(), pinned: Vec::new() }
             }
             #[cfg(feature = "onnx")]
             Format::Onnx(model) => {
-                let rlx_onnx::Specialized { graph, pinned } = model.specialize(inputs)?;
-                Ok(Specialized { graph, pinned })
+                let rlx_onnx::Specialized { graph, pinned } = match missing {
+                    Missing::Allowed => specialize_with_zeros(model, &inputs)?,
+                    Missing::Refused => model.specialize(&inputs)?,
+                };
+                Specialized { graph, pinned }
             }
-        }
+        };
+        pinned.retain(|name| defaults.iter().all(|(default, _)| *default != &**name));
+        Ok(Specialized { graph: self.variables.differentiate(graph, &defaults)?, pinned })
     }
 }
 
@@ -117,7 +158,10 @@ fn check_named(graph: &Graph, inputs: &[(&str, &Tensor)], missing: Missing) -> R
 
 /// Zeros stand in for the inputs that are missing, so long as the graph does not read their values.
 #[cfg(feature = "onnx")]
-fn specialize_with_zeros(model: &rlx_onnx::Model, inputs: &[(&str, &Tensor)]) -> Result<Graph> {
+fn specialize_with_zeros(
+    model: &rlx_onnx::Model,
+    inputs: &[(&str, &Tensor)],
+) -> Result<rlx_onnx::Specialized> {
     use rlx_onnx::Dim;
 
     let supplied: HashSet<&str> = inputs.iter().map(|&(name, _)| name).collect();
@@ -137,11 +181,11 @@ fn specialize_with_zeros(model: &rlx_onnx::Model, inputs: &[(&str, &Tensor)]) ->
     let mut all = inputs.to_vec();
     all.extend(zeros.iter().map(|(name, tensor)| (*name, tensor)));
     let specialized = model.specialize(&all)?;
-    match specialized.pinned.into_iter().find(|name| !supplied.contains(&**name)) {
+    match specialized.pinned.iter().find(|&name| !supplied.contains(&**name)).cloned() {
         Some(name) => {
             let problem = "it has to be supplied, since its value shapes the graph".into();
             Err(Error::Input { name, problem })
         }
-        None => Ok(specialized.graph),
+        None => Ok(specialized),
     }
 }
