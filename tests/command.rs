@@ -210,7 +210,7 @@ fn wrong_usage_has_status_2() {
 
 #[test]
 fn a_backend_that_the_build_lacks_is_a_refusal() {
-    Folder::new().fails("run sums.rlx --device cuda:1", 1, "this build has no cuda backend");
+    Folder::new().fails("run sums.rlx --device remote", 1, "this build has no remote backend");
 }
 
 #[test]
@@ -274,4 +274,48 @@ fn a_closed_pipe_is_not_a_failure() {
     drop(reader);
     let output = Folder::new().command("explain sums.rlx").stdout(writer).output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+}
+
+/// `loss = rate * sum(x)`, by way of a scan.
+const WEIGHTED_SUM: &str = "rlx 1
+    input x: f32[4]
+    input count: i32[]
+    rate: f32[] = constant(0.5)
+    start: f32[] = constant(0)
+    loss = scan(rate; start; x) length=4 {
+      input rate: f32[]
+      input sum: f32[]
+      input x: f32[]
+      term = mul(rate, x)
+      next = add(sum, term)
+      yield next
+    }
+    output loss";
+
+#[test]
+fn grad_adds_an_output_for_each_input_or_constant() {
+    let folder = Folder::new();
+    folder.write("loss.rlx", WEIGHTED_SUM);
+    folder.write("count.npy", npy("'<i4'", "()", &[0; 4]));
+    folder.write("rate.npy", npy("'<f4'", "()", &floats(&[3.0])));
+    let job = "loss.rlx --input x=x.npy --input count=count.npy --grad rate,x";
+    for (replaced, rate) in [("", 0.5), ("--input rate=rate.npy", 3.0)] {
+        folder.stdout(&format!("run {job} {replaced} --output out.npz"));
+        assert!(folder.member("out.npz", "loss.npy").ends_with(&floats(&[10.0 * rate])));
+        assert!(folder.member("out.npz", "grad_rate.npy").ends_with(&floats(&[10.0])));
+        assert!(folder.member("out.npz", "grad_x.npy").ends_with(&floats(&[rate; 4])));
+    }
+    assert!(folder.json(&format!("bench {job} --runs 1 --json"))["median_ms"].is_number());
+    assert!(folder.stdout("explain loss.rlx --grad x --graph").contains("scan_backward("));
+}
+
+#[test]
+fn a_gradient_that_does_not_exist_is_refused() {
+    let folder = Folder::new();
+    folder.write("loss.rlx", WEIGHTED_SUM);
+    let candidates = r#"no input or weight of this name; it has ["x", "count", "rate", "start"]"#;
+    folder.fails("explain loss.rlx --grad rte", 1, candidates);
+    folder.fails("explain loss.rlx --grad x,x", 1, "it is asked for twice");
+    folder.fails("explain loss.rlx --grad count", 1, "only floats have derivatives, found i32[]");
+    folder.fails("run sums.rlx --input x=x.npy --grad x", 1, "scalar as the loss, found f32[4]");
 }

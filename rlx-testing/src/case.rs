@@ -21,6 +21,12 @@ impl Case {
         interpret(&self.graph, &self.inputs).expect("a case's inputs fit its graph")
     }
 
+    /// The names of the inputs that can be differentiated.
+    pub fn float_inputs(&self) -> Vec<&str> {
+        let floats = self.graph.inputs().iter().filter(|p| self.graph.ty(p.value).dtype.is_float());
+        floats.map(|port| &*port.name).collect()
+    }
+
     /// As [`compare`](crate::compare) with the interpreter's outputs, naming the case and the output.
     pub fn check(&self, got: &[Tensor]) -> Result<(), String> {
         let label =

@@ -16,8 +16,8 @@ fn collect_ops(graph: &Graph, names: &mut BTreeSet<&'static str>) {
     }
 }
 
-fn assert_use_every_op(graphs: impl Iterator<Item = Graph>) {
-    let mut expected: BTreeSet<&str> = OTHER_OPS.split_whitespace().collect();
+fn assert_use_every_op(graphs: impl Iterator<Item = Graph>, also: Option<&str>) {
+    let mut expected: BTreeSet<&str> = OTHER_OPS.split_whitespace().chain(also).collect();
     expected.extend(UnaryOp::ALL.map(UnaryOp::name));
     expected.extend(BinaryOp::ALL.map(BinaryOp::name));
     expected.extend(CompareOp::ALL.map(CompareOp::name));
@@ -28,12 +28,12 @@ fn assert_use_every_op(graphs: impl Iterator<Item = Graph>) {
 
 #[test]
 fn the_table_uses_every_op() {
-    assert_use_every_op(table().into_iter().map(|case| case.graph));
+    assert_use_every_op(table().into_iter().map(|case| case.graph), Some("scan_backward"));
 }
 
 #[test]
 fn random_cases_use_every_op() {
-    assert_use_every_op((0..400).map(|seed| random_case(seed).graph));
+    assert_use_every_op((0..400).map(|seed| random_case(seed).graph), None);
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! Loop.
 
-use rlx_ir::{Op, Tensor};
+use rlx_ir::{DType, Op, Tensor};
 
 use super::models::*;
-use crate::Result;
 use crate::file::proto::{GraphProto, NodeProto};
+use crate::{Model, Result};
 
 /// A step that doubles its carry and outputs it. `condition` defines `goes_on`.
 fn doubling(condition: &str) -> GraphProto {
@@ -178,4 +178,20 @@ fn picks_that_leave_the_axis_wrap_around_or_overlap_stay_slices() {
         assert_eq!(run.outputs, [floats(&[expected.len() / 2, 2], expected)]);
         assert!(run.has(slices_in_its_body), "{expected:?}");
     }
+}
+
+#[test]
+fn a_differentiable_model_takes_its_weights_and_pins_a_trip_count() {
+    let repeat = node("y = Loop limit _ start").graph("body", doubling("Less greatest ten"));
+    let mut graph = graph("limit -> y", [repeat]);
+    graph.initializer.push(encoded("start", &counting(&[1])));
+    graph.input[0].ty = declared(DType::I64, None);
+    let mut model = Model::from_bytes(&file(21, graph)).unwrap();
+    model.make_differentiable(&["start".into()]);
+
+    let run = Run::of(&model, &[("limit", &int(100)), ("start", &floats(&[1], &[3]))]).unwrap();
+    assert_eq!(run.outputs, [floats(&[1], &[12])]);
+    assert_eq!(run.pinned(), ["limit"]);
+    let by_default = Run::of(&model, &[("limit", &int(2))]).unwrap();
+    assert_eq!(by_default.outputs, [floats(&[1], &[4])]);
 }

@@ -4,6 +4,7 @@ mod carries;
 mod cells;
 mod draft;
 mod elementwise;
+mod gradients;
 mod indexing;
 mod layout;
 mod nesting;
@@ -44,6 +45,7 @@ pub fn table() -> Vec<Case> {
     nesting::add_cases(&mut table);
     recurrences::add_cases(&mut table);
     cells::add_cases(&mut table);
+    gradients::add_cases(&mut table);
     table.cases
 }
 
