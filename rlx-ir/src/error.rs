@@ -36,8 +36,11 @@ pub enum Error {
     /// The system has no room for a tensor.
     #[error("out of memory: a tensor of type {0} needs {bytes} bytes", bytes = .0.bytes())]
     OutOfMemory(TensorType),
+    /// The interpreter needs more work than its [`Budget`](crate::Budget) allows.
+    #[error("the interpreter ran out of its budget of work")]
+    OverBudget,
     /// A mistake in the text form.
-    #[error("line {line}: {problem}\n  | {text}")]
+    #[error("line {line}: {}", around_source(problem, text))]
     Syntax {
         /// The line's number, from 1.
         line: usize,
@@ -75,6 +78,12 @@ pub(crate) fn label(name: &str, position: usize) -> String {
 
 fn quoted_after_space(name: &str) -> String {
     if name.is_empty() { String::new() } else { format!(" {name:?}") }
+}
+
+/// The problem's first line, then the source, then the problem's details and help.
+fn around_source(problem: &str, source: &str) -> String {
+    let (first, rest) = problem.split_at(problem.find('\n').unwrap_or(problem.len()));
+    format!("{first}\n  | {source}{rest}")
 }
 
 fn or_nothing(found: &Option<TensorType>) -> String {

@@ -1,6 +1,7 @@
 //! Checks what is passed to a graph against what it takes.
 
 use crate::error::ensure;
+use crate::wording::counted;
 use crate::{Error, Graph, Result, Tensor, TensorType};
 
 impl Graph {
@@ -18,7 +19,7 @@ impl Graph {
             }
         }
         let (expected, found) = (self.inputs().len(), types.len());
-        ensure!(expected == found, "the graph takes {expected} inputs, found {found}");
+        ensure!(expected == found, "the graph takes {}, found {found}", counted(expected, "input"));
         Ok(())
     }
 }

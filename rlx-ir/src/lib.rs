@@ -16,6 +16,7 @@ mod tensor;
 mod text;
 mod types;
 mod verify;
+pub mod wording;
 
 pub use backward::{BackwardInputs, BackwardOutputs, ScanBackward};
 pub use builder::{Builder, common_shape};
@@ -23,7 +24,7 @@ pub use control::{If, Scan, ScanInputs, ScanOutputs, While, WhileInputs};
 pub use error::{Error, Result};
 pub use graph::{Graph, Name, Node, Port, Value};
 pub use half::{bf16, f16};
-pub use interpreter::{evaluate, interpret};
+pub use interpreter::{Budget, evaluate, evaluate_within, interpret};
 pub use limits::{MAX_NESTING, MAX_RANK, MAX_TENSOR_BYTES};
 pub use op::{
     AxisPair, BinaryOp, CompareOp, Direction, Op, Padding, ReduceOp, SliceRange, UnaryOp,

@@ -8,6 +8,7 @@ use half::{bf16, f16};
 
 use crate::error::ensure;
 use crate::number::Number;
+use crate::wording::counted;
 use crate::{DType, Error, Result, TensorType};
 
 /// A cache line, and the widest vector.
@@ -206,7 +207,11 @@ impl Tensor {
 
 pub(crate) fn check_count(ty: &TensorType, found: usize) -> Result<()> {
     ty.check()?;
-    ensure!(found == ty.elements(), "{ty} has {} elements, found {found}", ty.elements());
+    ensure!(
+        found == ty.elements(),
+        "{ty} has {}, found {found}",
+        counted(ty.elements(), "element")
+    );
     Ok(())
 }
 

@@ -9,6 +9,7 @@
 //! 7. Each node has a result that is an output, or that another node reads.
 
 use crate::error::{ensure, label};
+use crate::wording::counted;
 use crate::{Graph, Node, Result, TensorType, Value};
 
 /// Checks a graph's numbering, order, types and limits, and that it has no unused node.
@@ -47,7 +48,7 @@ impl<'a> Verifier<'a> {
         let operands = node.operands.iter().map(|&operand| self.read(operand));
         let types = node.op.result_types(&operands.collect::<Result<Vec<_>>>()?)?;
         let (expected, found) = (types.len(), node.results.len());
-        ensure!(expected == found, "expected {expected} results, found {found}");
+        ensure!(expected == found, "expected {}, found {found}", counted(expected, "result"));
         for (&result, expected) in node.results.iter().zip(&types) {
             let found = self.define(result, Some(position))?;
             ensure!(expected == found, "expected a result of type {expected}, found {found}");

@@ -150,7 +150,7 @@ fn errors_name_the_node_and_what_was_found() {
         (b.slice_axis(x, 1, 1..4), "slice \"n\": the range 1:4 runs past axis 1 of f32[2,3]"),
         (b.softmax(x, 2), "softmax \"n\": f32[2,3] has no axis 2"),
         (b.matmul(x, x), "dot \"n\": axis 1 of f32[2,3] and axis 0 of f32[2,3] differ in extent"),
-        (b.concat(&[], 0), "concat \"n\": expected at least 1 operands, found 0"),
+        (b.concat(&[], 0), "concat \"n\": expected at least 1 operand, found 0"),
         (b.argmax(empty, 0), "argmax \"n\": axis 0 of f32[0] is empty"),
         (b.take(x, x, 0), "gather \"n\": expected integers as an index, found f32[2,3]"),
         (b.take(empty, ints, 0), "gather \"n\": an indexed axis of f32[0] is empty"),

@@ -1,6 +1,9 @@
 //! Each op against values that were worked out apart from the interpreter.
 
-use rlx_ir::{DType, Graph, Op, Tensor, TensorType, UnaryOp, evaluate, interpret};
+use rlx_ir::{
+    Budget, DType, Error, Graph, Op, Tensor, TensorType, UnaryOp, evaluate, evaluate_within,
+    interpret,
+};
 
 /// Turns `x: i32[2] = 1, 2` into a constant, and leaves any other statement as it is.
 fn statement(line: &str) -> String {
@@ -288,7 +291,7 @@ fn wrong_inputs_are_named() {
         (Tensor::scalar(1_f32), Tensor::zeros(TensorType::new(DType::F64, [2])).unwrap());
     assert_eq!(error(&[]), "input \"x\": expected f32[], found nothing");
     assert_eq!(error(&[wrong]), "input \"x\": expected f32[], found f64[2]");
-    assert_eq!(error(&[right.clone(), right]), "the graph takes 1 inputs, found 2");
+    assert_eq!(error(&[right.clone(), right]), "the graph takes 1 input, found 2");
 }
 
 #[test]
@@ -299,4 +302,28 @@ fn one_op_is_checked_before_it_is_evaluated() {
         sqrt(Tensor::scalar(9)).unwrap_err().to_string(),
         "sqrt: it is not defined for i32, found i32[]"
     );
+}
+
+#[test]
+fn a_budget_bounds_all_the_work_that_it_is_passed_to() {
+    let last_op = |statements: &str| {
+        let text = format!("rlx 1\ninput x: f32[8,8]\n{statements}\noutput y");
+        text.parse::<Graph>().unwrap().nodes().last().unwrap().op.clone()
+    };
+    let x = Tensor::zeros(TensorType::new(DType::F32, [8, 8])).unwrap();
+    let same = "input x: f32[8,8]\nyield x";
+    let always = "input x: f32[8,8]\nt: bool[] = constant(true)\nyield t";
+    for endless in [
+        format!("y = while(; x) {{\n{always}\n}} do {{\n{same}\n}}"),
+        format!("y = scan(; x;) length=1000000000000 {{\n{same}\n}}"),
+    ] {
+        let operands = [x.clone()];
+        let outcome = evaluate_within(&last_op(&endless), &operands, &mut Budget::new(10_000));
+        assert_eq!(outcome, Err(Error::OverBudget));
+    }
+
+    let (product, operands) = (last_op("y = dot(x, x) contract=[1:0]"), [x.clone(), x.clone()]);
+    let mut budget = Budget::new(1000);
+    assert_eq!(evaluate_within(&product, &operands, &mut budget), Ok(vec![x]));
+    assert_eq!(evaluate_within(&product, &operands, &mut budget), Err(Error::OverBudget));
 }

@@ -111,8 +111,38 @@ fn a_graph_with_no_outputs_round_trips() {
 #[test]
 fn an_error_shows_its_line() {
     assert_eq!(
-        refusal("\n  y = tahn(x) # typo\noutput y"),
-        "line 4: expected an op, found `tahn`\n  | y = tahn(x) # typo"
+        refusal("\n  y = neg(z) # typo\noutput y"),
+        "line 4: `z` is not defined\n  | y = neg(z) # typo"
+    );
+}
+
+#[test]
+fn habits_from_other_languages_get_help() {
+    for (statement, help) in [
+        ("y = add(x, mul(x, x))", "help: give `mul(...)` a line of its own"),
+        ("y = mul(0.1, x)", "as in `c: f32[] = constant(0.1)`"),
+        ("y = mul(x, -2)", "as in `c: f32[] = constant(-2)`"),
+    ] {
+        let error = refusal(statement);
+        assert!(error.contains(&format!("| {statement}\n")) && error.contains(help), "{error}");
+    }
+}
+
+#[test]
+fn an_unknown_op_is_answered_with_the_known_ones() {
+    let error = refusal("y = sigmoid(x)");
+    let names: Vec<&str> = error.split_once("the ops are").unwrap().1.split_whitespace().collect();
+    assert!(names.contains(&"logistic") && names.contains(&"scan"), "{error}");
+    for name in names {
+        assert!(!refusal(&format!("y = {name}(x)")).contains("expected an op"), "{name}");
+    }
+}
+
+#[test]
+fn an_error_holds_no_character_that_a_terminal_obeys() {
+    assert_eq!(
+        refusal("y = neg(\u{1b}[2J\u{202e}x)"),
+        "line 3: expected `)`, found `\\u{1b}`\n  | y = neg(\\u{1b}[2J\\u{202e}x)"
     );
 }
 
@@ -122,7 +152,7 @@ fn mistakes_are_named() {
         ("y = neg(z)", "line 3: `z` is not defined"),
         ("x = neg(x)", "line 3: `x` is defined twice"),
         ("y: f32[3] = neg(x)", "line 3: `y` is declared as f32[3], and is f32[2,3]"),
-        ("y, z = neg(x)", "line 3: expected 1 labels, one for each result, found 2"),
+        ("y, z = neg(x)", "line 3: expected 1 label, one for each result, found 2"),
         ("y = neg(x", "line 3: expected `)`, found the end of the line"),
         ("y = neg(x; x)", "line 3: expected one group of operands, found 2 groups"),
         ("y = neg(x) axis=1", "line 3: neg has no attribute `axis`"),
@@ -147,6 +177,7 @@ fn mistakes_are_named() {
         ("y = scan(;;) length=1 {\nyield x\n}", "line 4: `x` is not defined in this body"),
         ("y = scan(;;) length=1 {\nyield", "line 3: the file ends before the `}`"),
         ("y = scan(x) length=1 {", "line 3: expected scan(constants; carries; per-step inputs)"),
+        ("y = while(x) {", "line 3: expected while(constants; carries), found 1 group\n"),
         ("y = if(x) {\nyield\n} do {", "line 5: expected `else`, found `do`"),
         ("output x\n}", "line 4: expected a statement, found `}`"),
     ] {

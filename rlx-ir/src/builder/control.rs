@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Builder, Frame, Origin};
 use crate::limits::check_nesting;
+use crate::wording::counted;
 use crate::{
     Direction, Error, If, Name, Op, Port, Result, Scan, ScanInputs, ScanOutputs, TensorType, Value,
     While,
@@ -59,7 +60,8 @@ impl Builder {
             Ok::<_, E>(outputs.flatten())
         })?;
         if given != carries.len() {
-            let problem = format!("the body takes {} carries, and gives {given}", carries.len());
+            let problem =
+                format!("the body takes {}, and gives {given}", counted(carries.len(), "carry"));
             return Err(self.refusal("scan", problem).into());
         }
         let constants = Frame::captures(&[&frame]);
@@ -166,8 +168,10 @@ impl Builder {
         let mut types = self.owned_types("scan", per_step)?;
         for (position, ty) in types.iter_mut().enumerate() {
             if ty.shape.first() != Some(&length) {
-                let problem =
-                    format!("expected {length} steps in per-step input {position}, found {ty}");
+                let problem = format!(
+                    "expected {} in per-step input {position}, found {ty}",
+                    counted(length, "step")
+                );
                 return Err(self.refusal("scan", problem));
             }
             ty.shape.remove(0);

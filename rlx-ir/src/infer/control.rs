@@ -3,6 +3,7 @@
 use super::{at_least, check_type};
 use crate::error::{ensure, label};
 use crate::limits::check_nesting;
+use crate::wording::counted;
 use crate::{
     BackwardInputs, BackwardOutputs, DType, Error, Graph, If, MAX_TENSOR_BYTES, Port, Result, Scan,
     ScanBackward, TensorType, While,
@@ -87,7 +88,7 @@ pub fn while_loop(repeat: &While, operands: &[&TensorType]) -> Result<Vec<Tensor
     check_condition(&answers[0])?;
     let carries = repeat.inputs(body.inputs()).carries;
     let (taken, given) = (carries.len(), body.outputs().len());
-    ensure!(taken == given, "the body takes {taken} carries, and gives {given}");
+    ensure!(taken == given, "the body takes {}, and gives {given}", counted(taken, "carry"));
     check_carries_keep_their_types(body, &carries, body.outputs())?;
     Ok(output_types(body))
 }
@@ -99,7 +100,11 @@ pub fn if_else(branch: &If, operands: &[&TensorType]) -> Result<Vec<TensorType>>
     check_call("the else branch", &branch.else_branch, arguments)?;
     let (results, others) = (output_types(&branch.then_branch), output_types(&branch.else_branch));
     let (count, other_count) = (results.len(), others.len());
-    ensure!(count == other_count, "one branch gives {count} results, and the other {other_count}");
+    ensure!(
+        count == other_count,
+        "one branch gives {}, and the other {other_count}",
+        counted(count, "result")
+    );
     for (position, (ty, other)) in results.iter().zip(&others).enumerate() {
         ensure!(ty == other, "result {position} is {ty} in one branch, and {other} in the other");
     }
@@ -142,7 +147,12 @@ fn check_call(role: &str, graph: &Graph, operands: &[&TensorType]) -> Result<()>
 
 fn check_input_count(role: &str, graph: &Graph, operands: &[&TensorType]) -> Result<()> {
     let (expected, found) = (graph.inputs().len(), operands.len());
-    ensure!(expected == found, "{role} takes {expected} inputs, found {found} operands for them");
+    ensure!(
+        expected == found,
+        "{role} takes {}, found {}",
+        counted(expected, "input"),
+        counted(found, "operand")
+    );
     Ok(())
 }
 

@@ -8,6 +8,7 @@ mod reduction;
 pub(crate) use layout::span;
 
 use crate::error::ensure;
+use crate::wording::counted;
 use crate::{BinaryOp, DType, Error, MAX_TENSOR_BYTES, Op, Result, TensorType, UnaryOp};
 
 impl Op {
@@ -124,7 +125,8 @@ fn with_dtype(ty: &TensorType, dtype: DType) -> TensorType {
 
 fn exactly<'a, const N: usize>(operands: &[&'a TensorType]) -> Result<[&'a TensorType; N]> {
     let found = operands.len();
-    let wrong_count = |_| Error::Invalid(format!("expected {N} operands, found {found}"));
+    let wrong_count =
+        |_| Error::Invalid(format!("expected {}, found {found}", counted(N, "operand")));
     operands.try_into().map_err(wrong_count)
 }
 
@@ -133,7 +135,8 @@ fn at_least<'a, 'b, const N: usize>(
     operands: &'b [&'a TensorType],
 ) -> Result<([&'a TensorType; N], &'b [&'a TensorType])> {
     let found = operands.len();
-    let too_few = || Error::Invalid(format!("expected at least {N} operands, found {found}"));
+    let too_few =
+        || Error::Invalid(format!("expected at least {}, found {found}", counted(N, "operand")));
     operands.split_first_chunk().map(|(first, rest)| (*first, rest)).ok_or_else(too_few)
 }
 

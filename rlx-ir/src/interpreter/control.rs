@@ -2,20 +2,25 @@
 
 use std::ops::Range;
 
-use super::run_graph;
+use super::{Budget, run_graph};
 use crate::{
     BackwardInputs, BackwardOutputs, Direction, If, Result, Scan, ScanBackward, ScanInputs,
     ScanOutputs, Tensor, TensorType, While, WhileInputs,
 };
 
-pub fn scan(scan: &Scan, operands: &[Tensor], types: &[TensorType]) -> Result<Vec<Tensor>> {
+pub fn scan(
+    scan: &Scan,
+    operands: &[Tensor],
+    types: &[TensorType],
+    budget: &mut Budget,
+) -> Result<Vec<Tensor>> {
     let ScanInputs { constants, mut carries, per_step: sequences } = scan.inputs(operands);
     let mut stacked = zeros(scan.outputs(types).per_step)?;
     for step in 0..scan.length {
         let index = index_of(scan, step);
         let per_step = rows(&sequences, index)?;
         let inputs = ScanInputs { constants: constants.clone(), carries, per_step };
-        let outputs = scan.outputs(&run_graph(&scan.body, inputs.flatten())?);
+        let outputs = scan.outputs(&run_graph(&scan.body, inputs.flatten(), budget)?);
         write_rows(&mut stacked, index, &outputs.per_step);
         carries = outputs.carries;
     }
@@ -26,12 +31,13 @@ pub fn scan_backward(
     sweep: &ScanBackward,
     operands: &[Tensor],
     types: &[TensorType],
+    budget: &mut Budget,
 ) -> Result<Vec<Tensor>> {
     let (inputs, types) = (sweep.inputs(operands), sweep.outputs(types));
     let mut totals: Vec<Vec<f64>> = zeros(types.sums.clone())?.iter().map(Tensor::to_f64).collect();
     let mut stacked = zeros(types.per_step)?;
     let mut cotangents = inputs.cotangents.clone();
-    for (step, residuals) in residuals(sweep, &inputs)?.into_iter().enumerate().rev() {
+    for (step, residuals) in residuals(sweep, &inputs, budget)?.into_iter().enumerate().rev() {
         let index = index_of(&sweep.forward, step);
         let step_inputs = BackwardInputs {
             constants: inputs.constants.clone(),
@@ -40,7 +46,7 @@ pub fn scan_backward(
             residuals,
             cotangents,
         };
-        let outputs = sweep.outputs(&run_graph(&sweep.backward, step_inputs.flatten())?);
+        let outputs = sweep.outputs(&run_graph(&sweep.backward, step_inputs.flatten(), budget)?);
         for (total, term) in totals.iter_mut().zip(&outputs.sums) {
             total.iter_mut().zip(term.to_f64()).for_each(|(total, term)| *total += term);
         }
@@ -54,7 +60,11 @@ pub fn scan_backward(
 }
 
 /// The residuals of every step, in the order in which the steps run.
-fn residuals(sweep: &ScanBackward, inputs: &BackwardInputs<Tensor>) -> Result<Vec<Vec<Tensor>>> {
+fn residuals(
+    sweep: &ScanBackward,
+    inputs: &BackwardInputs<Tensor>,
+    budget: &mut Budget,
+) -> Result<Vec<Vec<Tensor>>> {
     let forward = &sweep.forward;
     let (mut carries, mut residuals) = (inputs.carries.clone(), Vec::new());
     for step in 0..forward.length {
@@ -63,7 +73,7 @@ fn residuals(sweep: &ScanBackward, inputs: &BackwardInputs<Tensor>) -> Result<Ve
         }
         let per_step = rows(&inputs.per_step, index_of(forward, step))?;
         let inputs = ScanInputs { constants: inputs.constants.clone(), carries, per_step };
-        let outputs = forward.outputs(&run_graph(&forward.body, inputs.flatten())?);
+        let outputs = forward.outputs(&run_graph(&forward.body, inputs.flatten(), budget)?);
         residuals.push(outputs.per_step);
         carries = outputs.carries;
     }
@@ -102,19 +112,19 @@ fn row_bytes(row: &TensorType, index: usize) -> Range<usize> {
     index * row.bytes()..(index + 1) * row.bytes()
 }
 
-pub fn while_loop(repeat: &While, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+pub fn while_loop(repeat: &While, operands: &[Tensor], budget: &mut Budget) -> Result<Vec<Tensor>> {
     let WhileInputs { constants, mut carries } = repeat.inputs(operands);
     loop {
         let inputs = [&constants[..], &carries].concat();
-        if !run_graph(&repeat.condition, inputs.clone())?[0].number(0).is_true() {
+        if !run_graph(&repeat.condition, inputs.clone(), budget)?[0].number(0).is_true() {
             return Ok(carries);
         }
-        carries = run_graph(&repeat.body, inputs)?;
+        carries = run_graph(&repeat.body, inputs, budget)?;
     }
 }
 
-pub fn if_else(branch: &If, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+pub fn if_else(branch: &If, operands: &[Tensor], budget: &mut Budget) -> Result<Vec<Tensor>> {
     let holds = operands[0].number(0).is_true();
     let taken = if holds { &branch.then_branch } else { &branch.else_branch };
-    run_graph(taken, operands[1..].to_vec())
+    run_graph(taken, operands[1..].to_vec(), budget)
 }

@@ -3,6 +3,7 @@
 //! Float arithmetic is done in f64, and a node's result is rounded once.
 
 mod arithmetic;
+mod budget;
 mod control;
 mod indexing;
 mod layout;
@@ -11,36 +12,51 @@ mod view;
 
 use crate::number::Number;
 use crate::{Graph, Name, Op, Result, Tensor, TensorType, row_major_strides};
+pub use budget::Budget;
 
 /// Runs a graph on one tensor for each input, and gives one for each output.
 pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     graph.check_inputs(inputs)?;
-    run_graph(graph, inputs.to_vec())
+    run_graph(graph, inputs.to_vec(), &mut Budget::unlimited())
 }
 
 /// Runs one op.
 pub fn evaluate(op: &Op, operands: &[Tensor]) -> Result<Vec<Tensor>> {
-    let types = op.result_types(&operands.iter().map(Tensor::ty).collect::<Vec<_>>());
-    let types = types.map_err(|error| error.at_node(op.name(), &Name::default()))?;
-    run_op(op, operands, types)
+    evaluate_within(op, operands, &mut Budget::unlimited())
 }
 
-fn run_graph(graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+/// As [`evaluate`], but it stops with [`Error::OverBudget`](crate::Error::OverBudget) where it
+/// would do more work than is left.
+pub fn evaluate_within(op: &Op, operands: &[Tensor], budget: &mut Budget) -> Result<Vec<Tensor>> {
+    let types = op.result_types(&operands.iter().map(Tensor::ty).collect::<Vec<_>>());
+    let types = types.map_err(|error| error.at_node(op.name(), &Name::default()))?;
+    run_op(op, operands, types, budget)
+}
+
+fn run_graph(graph: &Graph, inputs: Vec<Tensor>, budget: &mut Budget) -> Result<Vec<Tensor>> {
+    budget.spend(inputs.len())?;
     let mut values = inputs;
     for node in graph.nodes() {
         let operands: Vec<Tensor> =
             node.operands.iter().map(|v| values[v.index()].clone()).collect();
         let types = node.results.iter().map(|&result| graph.ty(result).clone()).collect();
-        values.extend(run_op(&node.op, &operands, types)?);
+        values.extend(run_op(&node.op, &operands, types, budget)?);
     }
     Ok(graph.outputs().iter().map(|port| values[port.value.index()].clone()).collect())
 }
 
 /// The operands have been checked, and `types` are those of the results.
-fn run_op(op: &Op, operands: &[Tensor], types: Vec<TensorType>) -> Result<Vec<Tensor>> {
+fn run_op(
+    op: &Op,
+    operands: &[Tensor],
+    types: Vec<TensorType>,
+    budget: &mut Budget,
+) -> Result<Vec<Tensor>> {
     if types.iter().all(|ty| ty.elements() == 0) {
+        budget.spend(0)?;
         return types.into_iter().map(Tensor::zeros).collect();
     }
+    budget.spend(budget::operations(op, operands, &types))?;
     let ty = types[0].clone();
     let element = |operand: usize, position: usize| operands[operand].number(position);
     let result = match op {
@@ -90,10 +106,10 @@ fn run_op(op: &Op, operands: &[Tensor], types: Vec<TensorType>) -> Result<Vec<Te
         Op::WindowReduce { op, window, steps } => {
             reduction::window_reduce(&operands[0], *op, window, steps, ty)
         }
-        Op::Scan(scan) => return control::scan(scan, operands, &types),
-        Op::ScanBackward(sweep) => return control::scan_backward(sweep, operands, &types),
-        Op::While(repeat) => return control::while_loop(repeat, operands),
-        Op::If(branch) => return control::if_else(branch, operands),
+        Op::Scan(scan) => return control::scan(scan, operands, &types, budget),
+        Op::ScanBackward(sweep) => return control::scan_backward(sweep, operands, &types, budget),
+        Op::While(repeat) => return control::while_loop(repeat, operands, budget),
+        Op::If(branch) => return control::if_else(branch, operands, budget),
     };
     Ok(vec![result?])
 }

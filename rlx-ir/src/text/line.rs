@@ -2,6 +2,7 @@
 
 use super::is_identifier;
 use crate::error::ensure;
+use crate::wording::{counted, printable};
 use crate::{DType, Error, Name, Result, TensorType};
 
 /// How many characters of a line or a word an error quotes. A constant's line can be megabytes.
@@ -157,7 +158,8 @@ impl<'a> Line<'a> {
         let found = numbers.len();
         ensure!(
             (N - defaults.len()..=N).contains(&found),
-            "expected {form}, found {found} numbers"
+            "expected {form}, found {}",
+            counted(found, "number")
         );
         numbers.extend(&defaults[found + defaults.len() - N..]);
         Ok(std::array::from_fn(|position| numbers[position]))
@@ -192,7 +194,7 @@ fn bad_escape() -> Error {
 
 /// The start of `text`, safe to show in a terminal.
 pub fn excerpt(text: &str) -> String {
-    let printable = |c: char| if c.is_control() { ' ' } else { c };
-    let start: String = text.chars().take(QUOTED_CHARS).map(printable).collect();
+    let start: String = text.chars().take(QUOTED_CHARS).collect();
+    let start = printable(&start.replace('\t', " "));
     if text.chars().nth(QUOTED_CHARS).is_some() { start + "..." } else { start }
 }

@@ -10,6 +10,17 @@ use crate::{
     TensorType, UnaryOp, WindowStep,
 };
 
+/// The ops that have no list of their own, for the message about an unknown one.
+#[rustfmt::skip]
+const OTHER_OPS: [&str; 26] = [
+    "constant", "iota", "select", "convert", "bitcast", "broadcast", "reshape", "transpose",
+    "slice", "reverse", "pad", "concat", "dynamic_slice", "dynamic_update", "gather", "scatter",
+    "reduce", "cumulative", "sort", "dot", "convolution", "window_reduce", "scan", "scan_backward",
+    "while", "if",
+];
+
+const NAMES_PER_LINE: usize = 9;
+
 /// The fields that show neither in the result's type nor in the operands. Defaults are left out.
 pub fn attributes(op: &Op) -> Vec<String> {
     let pair = |key: &str, value: &dyn Display| Some(format!("{key}={value}"));
@@ -117,7 +128,7 @@ pub fn read(name: &str, declared: Option<&TensorType>, fields: &mut Attributes<'
             window: fields.required("window", counts)?,
             steps: fields.required("steps", steps)?,
         },
-        _ => elementwise(name)?,
+        _ => elementwise_ops().find(|op| op.name() == name).ok_or_else(|| unknown_op(name))?,
     })
 }
 
@@ -133,11 +144,19 @@ pub fn direction(fields: &mut Attributes<'_>) -> Result<Direction> {
     Ok(given.unwrap_or(Direction::Forward))
 }
 
-fn elementwise(name: &str) -> Result<Op> {
+fn elementwise_ops() -> impl Iterator<Item = Op> {
     let unary = UnaryOp::ALL.into_iter().map(Op::Unary);
-    let mut ops = unary.chain(BinaryOp::ALL.map(Op::Binary)).chain(CompareOp::ALL.map(Op::Compare));
-    let unknown = || Error::Invalid(format!("expected an op, found `{}`", excerpt(name)));
-    ops.find(|op| op.name() == name).ok_or_else(unknown)
+    unary.chain(BinaryOp::ALL.map(Op::Binary)).chain(CompareOp::ALL.map(Op::Compare))
+}
+
+fn unknown_op(name: &str) -> Error {
+    let names: Vec<&str> = elementwise_ops().map(|op| op.name()).chain(OTHER_OPS).collect();
+    let lines: Vec<String> = names.chunks(NAMES_PER_LINE).map(|names| names.join(" ")).collect();
+    Error::Invalid(format!(
+        "expected an op, found `{}`\n  help: the ops are\n    {}",
+        excerpt(name),
+        lines.join("\n    ")
+    ))
 }
 
 fn list<T>(items: &[T], spell: fn(&T) -> String) -> String {

@@ -10,6 +10,7 @@ use super::{VERSION, is_identifier, literal, ops};
 use crate::error::ensure;
 use crate::limits::check_nesting;
 use crate::tensor::check_count;
+use crate::wording::counted;
 use crate::{
     Builder, Error, Graph, If, Name, Op, Result, Scan, ScanBackward, Tensor, TensorType, Value,
     While,
@@ -165,7 +166,8 @@ impl<'a> Scope<'a> {
         let (expected, found) = (results.len(), definitions.len());
         ensure!(
             expected == found,
-            "expected {expected} labels, one for each result, found {found}"
+            "expected {}, one for each result, found {found}",
+            counted(expected, "label")
         );
         for ((label, declared), value) in definitions.into_iter().zip(results) {
             let ty = self.builder.ty(value);
@@ -245,7 +247,24 @@ impl<'a> Scope<'a> {
         if line.peek_word().is_none() {
             return Ok(Vec::new());
         }
-        line.separated(',', |line| self.value(line.label()?))
+        line.separated(',', |line| self.operand(line))
+    }
+
+    fn operand(&self, line: &mut Line<'a>) -> Result<Value> {
+        let is_number = |word: &&str| !is_identifier(word) && word.parse::<f64>().is_ok();
+        if let Some(number) = line.peek_word().filter(is_number).map(excerpt) {
+            return Err(Error::Invalid(format!(
+                "expected the label of a value, found `{number}`\n  \
+                 help: a number gets a line of its own, as in `c: f32[] = constant({number})`"
+            )));
+        }
+        let label = line.label()?;
+        ensure!(
+            !line.is_at(&['(']),
+            "calls do not nest\n  help: give `{}(...)` a line of its own, and pass its label",
+            excerpt(label)
+        );
+        self.value(label)
     }
 
     fn value(&self, label: &str) -> Result<Value> {
@@ -305,5 +324,5 @@ fn read_tensor(line: &mut Line<'_>, ty: TensorType) -> Result<Tensor> {
 }
 
 fn wrong_groups(expected: &str, groups: &[Vec<Value>]) -> Error {
-    Error::Invalid(format!("expected {expected}, found {} groups", groups.len()))
+    Error::Invalid(format!("expected {expected}, found {}", counted(groups.len(), "group")))
 }
