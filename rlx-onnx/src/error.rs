@@ -33,7 +33,7 @@ pub enum Error {
         problem: String,
     },
     /// A node cannot be imported.
-    #[error("{op} node {name:?}: {problem}")]
+    #[error("{} node {name:?}: {problem}", op.escape_debug())]
     Node {
         /// Its ONNX op type.
         op: Name,

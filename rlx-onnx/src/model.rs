@@ -34,7 +34,11 @@ impl Model {
         let path = path.as_ref();
         let unreadable = |cause| Error::Read { path: path.into(), cause };
         let bytes = std::fs::read(path).map_err(unreadable)?;
-        file::read(bytes.into(), Some(&file::Folder::of(path).map_err(unreadable)?))
+        let folder = file::Folder::of(path).map_err(unreadable)?;
+        file::read(bytes.into(), Some(&folder)).map_err(|error| match error {
+            Error::Invalid(problem) => Error::Invalid(format!("{}: {problem}", path.display())),
+            placed => placed,
+        })
     }
 
     /// Reads a model that has no external data.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use rlx_ir::wording::{also_missing, printable};
 use rlx_ir::{DType, Name, Tensor};
 
 use crate::error::invalid;
@@ -112,17 +113,19 @@ pub(crate) fn match_inputs(
         }
     }
 
+    let mut missing =
+        declared.iter().filter(|input| !input.has_default && tensors[&*input.name].is_none());
+    if let Some(first) = missing.next() {
+        let others = also_missing(missing.map(|input| (&*input.name, input)));
+        let problem = format!("it is missing: expected {first}, found nothing{others}");
+        return refusal(&first.name, problem);
+    }
+
     let mut matched = Vec::new();
     let mut symbols = HashMap::new();
     for input in declared {
         let name = &input.name;
-        let tensor = match tensors[&**name] {
-            Some(tensor) => tensor,
-            None if input.has_default => continue,
-            None => {
-                return refusal(name, format!("it is missing: expected {input}, found nothing"));
-            }
-        };
+        let Some(tensor) = tensors[&**name] else { continue };
         let found = tensor.ty();
         if !input.admits(tensor) {
             return refusal(name, format!("expected {input}, found {found}"));
@@ -131,7 +134,7 @@ pub(crate) fn match_inputs(
             let Dim::Symbolic(symbol) = dim else { continue };
             let (size, source) = *symbols.entry(symbol).or_insert((extent, name));
             if size != extent {
-                let binding = format!("{symbol} = {size} as in input {source:?}");
+                let binding = format!("{dim} = {size} as in input {source:?}");
                 return refusal(name, format!("expected {input} with {binding}, found {found}"));
             }
         }
@@ -144,7 +147,7 @@ impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Dim::Fixed(extent) => write!(f, "{extent}"),
-            Dim::Symbolic(symbol) => f.write_str(symbol),
+            Dim::Symbolic(symbol) => f.write_str(&printable(symbol)),
             Dim::Unknown => f.write_str("?"),
         }
     }

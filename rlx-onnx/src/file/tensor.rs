@@ -1,5 +1,6 @@
 //! Decodes element types and tensors.
 
+use rlx_ir::wording::counted;
 use rlx_ir::{DType, Tensor, TensorType};
 
 use super::external::Folder;
@@ -67,7 +68,7 @@ pub fn decode(proto: &TensorProto, folder: Option<&Folder>) -> Result<Tensor> {
 /// A narrow type is stored in the low end of a wider integer, and a 16-bit float as its bits.
 fn from_low_bytes(ty: TensorType, words: impl ExactSizeIterator<Item = u64>) -> Result<Tensor> {
     let (expected, found) = (ty.elements(), words.len());
-    ensure!(expected == found, "{ty} has {expected} elements, found {found}");
+    ensure!(expected == found, "{ty} has {}, found {found}", counted(expected, "element"));
     let size = ty.dtype.size();
     let bytes: Vec<u8> = words.flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect();
     Ok(Tensor::from_bytes(ty, &bytes)?)

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use rlx_ir::{Builder, DType, Tensor, Value};
 
-use super::Importer;
+use super::{Importer, Item, Sequence, not_a_tensor};
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::file::{Attribute, Graph, Node, dtype};
@@ -17,7 +17,7 @@ const LONGEST_LIST: usize = 1 << 16;
 pub struct Call<'a> {
     pub importer: &'a mut Importer,
     pub node: &'a Node,
-    inputs: Vec<Option<Value>>,
+    inputs: Vec<Option<Item>>,
     read_inputs: HashSet<usize>,
     read_attributes: HashSet<&'static str>,
 }
@@ -55,7 +55,7 @@ impl<'a> Call<'a> {
     pub(super) fn new(
         importer: &'a mut Importer,
         node: &'a Node,
-        inputs: Vec<Option<Value>>,
+        inputs: Vec<Option<Item>>,
     ) -> Self {
         let (read_inputs, read_attributes) = Default::default();
         Call { importer, node, inputs, read_inputs, read_attributes }
@@ -66,16 +66,33 @@ impl<'a> Call<'a> {
         self.importer.opset
     }
 
-    /// An input that may be left out.
+    /// A tensor that may be left out. A sequence in its place counts as not read, and so is refused.
     pub fn optional_input(&mut self, position: usize) -> Option<Value> {
+        let tensor = self.inputs.get(position)?.as_ref()?.tensor()?;
         self.read_inputs.insert(position);
-        self.inputs.get(position).copied().flatten()
+        Some(tensor)
     }
 
-    /// An input that must be there.
-    pub fn input(&mut self, position: usize) -> Result<Value> {
+    /// An input of either kind that must be there.
+    pub fn item(&mut self, position: usize) -> Result<Item> {
+        self.read_inputs.insert(position);
         let missing = || invalid!("expected an input at position {position}, found none");
-        self.optional_input(position).ok_or_else(missing)
+        self.inputs.get(position).cloned().flatten().ok_or_else(missing)
+    }
+
+    /// A tensor that must be there.
+    pub fn input(&mut self, position: usize) -> Result<Value> {
+        let tensor = self.item(position)?.tensor();
+        tensor.ok_or_else(|| not_a_tensor("input", &self.node.inputs[position]))
+    }
+
+    /// A sequence that must be there.
+    pub fn sequence(&mut self, position: usize) -> Result<Sequence> {
+        let Item::Sequence(sequence) = self.item(position)? else {
+            let name = &self.node.inputs[position];
+            return Err(invalid!("input {name:?}: expected a sequence, found a tensor"));
+        };
+        Ok(sequence)
     }
 
     /// The first `N` inputs, which must be there.
@@ -199,6 +216,9 @@ impl<'a> Call<'a> {
         }
         for (position, name) in self.node.inputs.iter().enumerate() {
             let was_read = name.is_empty() || self.read_inputs.contains(&position);
+            if !was_read && matches!(self.inputs[position], Some(Item::Sequence(_))) {
+                return Err(not_a_tensor("input", name));
+            }
             ensure!(was_read, "expected no input at position {position}, found {name:?}");
         }
         Ok(())

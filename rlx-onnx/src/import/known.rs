@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use rlx_ir::{Builder, Name, Node, Op, Tensor, Value};
+use rlx_ir::{Budget, Builder, Name, Node, Op, Tensor, Value};
 
 use crate::Result;
 use crate::error::invalid;
@@ -13,6 +13,9 @@ const SMALL_ELEMENTS: usize = 256;
 
 /// The most elements that an op may read or write if it is evaluated without a need.
 const CHEAP_ELEMENTS: usize = 4096;
+
+/// The work that one import may spend on all the other ops: under a second's.
+const MOST_OPERATIONS: usize = 1 << 26;
 
 /// What it takes to know a value before the run, easiest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,12 +33,19 @@ enum Source {
 }
 
 /// The values that are known before the run.
-#[derive(Default)]
 pub struct Known {
     inputs: HashMap<Value, (Name, Tensor)>,
     pinned: Vec<Value>,
     sources: HashMap<Value, Source>,
     tensors: HashMap<Value, Tensor>,
+    budget: Budget,
+}
+
+impl Default for Known {
+    fn default() -> Known {
+        let (inputs, pinned, sources, tensors) = Default::default();
+        Known { inputs, pinned, sources, tensors, budget: Budget::new(MOST_OPERATIONS) }
+    }
 }
 
 /// A point in the history of the pinned inputs.
@@ -92,9 +102,13 @@ impl Known {
     /// The value, for which inputs are pinned if need be. `what` names it in the error.
     pub fn require(&mut self, b: &Builder, value: Value, what: &str) -> Result<Tensor> {
         let obstacle = match self.source(b, value) {
-            Source::Constant | Source::Settings | Source::OnDemand => {
-                return self.evaluate(b, value);
-            }
+            Source::Constant | Source::Settings | Source::OnDemand => match self.evaluate(b, value)
+            {
+                Err(rlx_ir::Error::OverBudget) => format!(
+                    "it was not found within the {MOST_OPERATIONS} operations that an import may take"
+                ),
+                outcome => return Ok(outcome?),
+            },
             Source::LargeInput(input) => {
                 let (name, tensor) = &self.inputs[&input];
                 format!(
@@ -133,14 +147,17 @@ impl Known {
         self.sources[&value]
     }
 
-    fn evaluate(&mut self, b: &Builder, value: Value) -> Result<Tensor> {
+    fn evaluate(&mut self, b: &Builder, value: Value) -> rlx_ir::Result<Tensor> {
         for value in ancestors(b, value, &self.tensors) {
             match b.producer(value) {
                 Some(_) if self.tensors.contains_key(&value) => {}
                 Some(node) => {
                     let operands: Vec<Tensor> =
                         node.operands.iter().map(|operand| self.tensors[operand].clone()).collect();
-                    let results = rlx_ir::evaluate(&node.op, &operands)?;
+                    let results = match is_cheap(b, node) {
+                        true => rlx_ir::evaluate(&node.op, &operands)?,
+                        false => rlx_ir::evaluate_within(&node.op, &operands, &mut self.budget)?,
+                    };
                     self.tensors.extend(node.results.iter().copied().zip(results));
                 }
                 None => {

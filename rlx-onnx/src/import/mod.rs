@@ -3,18 +3,21 @@
 mod affine;
 mod call;
 mod known;
+mod sequence;
 mod windows;
 
 use std::collections::{HashMap, HashSet};
 
+use rlx_ir::wording::counted;
 use rlx_ir::{Builder, Name, Tensor, Value};
 
 use crate::error::{ensure, invalid};
 use crate::file::{Graph, Node};
-use crate::{Model, Result, Specialized};
+use crate::{Error, Model, Result, Specialized};
 pub use affine::Affine;
 pub use call::Call;
 pub use known::Known;
+pub use sequence::{Carry, Item, Sequence};
 pub use windows::Windows;
 
 /// What the import of one model keeps from node to node.
@@ -31,7 +34,7 @@ pub struct Importer {
     /// The number of loops and run-time branches around the node that is being imported.
     pub nesting: usize,
     /// The named values of each open graph, outermost first.
-    scopes: Vec<HashMap<Name, Value>>,
+    scopes: Vec<HashMap<Name, Item>>,
 }
 
 /// Imports the outermost graph. An input that is not among `inputs` has an initializer.
@@ -43,15 +46,30 @@ pub fn specialize(model: &Model, inputs: Vec<(Name, Tensor)>) -> Result<Speciali
     for (name, tensor) in inputs {
         let value = b.input(&name, tensor.ty().clone())?;
         known.supply(value, name.clone(), tensor);
-        arguments.push((name, value));
+        arguments.push((name, Item::Tensor(value)));
     }
     let (windows, unlike_branches, scopes) = Default::default();
     let mut importer =
         Importer { opset, pins_trip_counts, known, windows, unlike_branches, nesting: 0, scopes };
     let outputs = importer.graph(&mut b, graph, arguments)?;
+    let outputs = tensor_outputs(&graph.outputs, &outputs)?;
     importer.windows.check()?;
     let graph = b.finish(graph.outputs.iter().cloned().zip(outputs))?;
     Ok(Specialized { graph, pinned: importer.known.pinned() })
+}
+
+/// The outputs of a graph, which have these names, where none may be a sequence.
+pub fn tensor_outputs(names: &[Name], outputs: &[Item]) -> Result<Vec<Value>> {
+    let tensor =
+        |(name, item): (_, &Item)| item.tensor().ok_or_else(|| not_a_tensor("output", name));
+    names.iter().zip(outputs).map(tensor).collect()
+}
+
+fn not_a_tensor(role: &str, name: &Name) -> Error {
+    invalid!(
+        "{role} {name:?}: expected a tensor, found a sequence\n  \
+         help: ConcatFromSequence, which `torch.stack` and `torch.cat` export as, makes one of it"
+    )
 }
 
 impl Importer {
@@ -69,8 +87,8 @@ impl Importer {
         &mut self,
         b: &mut Builder,
         graph: &Graph,
-        arguments: &[Value],
-    ) -> Result<Vec<Value>> {
+        arguments: &[Item],
+    ) -> Result<Vec<Item>> {
         self.nesting += 1;
         let outputs = self.subgraph(b, graph, arguments);
         self.nesting -= 1;
@@ -82,19 +100,23 @@ impl Importer {
         &mut self,
         b: &mut Builder,
         graph: &Graph,
-        arguments: &[Value],
-    ) -> Result<Vec<Value>> {
+        arguments: &[Item],
+    ) -> Result<Vec<Item>> {
         let (expected, found) = (arguments.len(), graph.inputs.len());
-        ensure!(expected == found, "expected a nested graph with {expected} inputs, found {found}");
-        self.graph(b, graph, graph.inputs.iter().cloned().zip(arguments.iter().copied()).collect())
+        ensure!(
+            expected == found,
+            "expected a nested graph with {}, found {found}",
+            counted(expected, "input")
+        );
+        self.graph(b, graph, graph.inputs.iter().cloned().zip(arguments.iter().cloned()).collect())
     }
 
     fn graph(
         &mut self,
         b: &mut Builder,
         graph: &Graph,
-        arguments: Vec<(Name, Value)>,
-    ) -> Result<Vec<Value>> {
+        arguments: Vec<(Name, Item)>,
+    ) -> Result<Vec<Item>> {
         self.scopes.push(HashMap::new());
         let outputs = self.graph_in_scope(b, graph, arguments);
         self.scopes.pop();
@@ -105,16 +127,16 @@ impl Importer {
         &mut self,
         b: &mut Builder,
         graph: &Graph,
-        arguments: Vec<(Name, Value)>,
-    ) -> Result<Vec<Value>> {
+        arguments: Vec<(Name, Item)>,
+    ) -> Result<Vec<Item>> {
         let supplied: HashSet<&Name> = arguments.iter().map(|(name, _)| name).collect();
         for (name, tensor) in graph.initializers.iter().filter(|(name, _)| !supplied.contains(name))
         {
             b.set_name(name.clone());
-            self.define(name, b.constant(tensor.clone()))?;
+            self.define(name, Item::Tensor(b.constant(tensor.clone())))?;
         }
-        for (name, value) in &arguments {
-            self.define(name, *value)?;
+        for (name, item) in &arguments {
+            self.define(name, item.clone())?;
         }
         for node in &graph.nodes {
             self.node(b, node).map_err(|error| error.at_node(&node.op, &node.name))?;
@@ -135,20 +157,23 @@ impl Importer {
         {
             let count = results.len();
             ensure!(position < count, "output {name:?} is not supported: expected at most {count}");
-            let result = self.known.fold_shape_arithmetic(b, results[position])?;
+            let result = match &results[position] {
+                Item::Tensor(value) => Item::Tensor(self.known.fold_shape_arithmetic(b, *value)?),
+                sequence => sequence.clone(),
+            };
             self.define(name, result)?;
         }
         Ok(())
     }
 
-    fn define(&mut self, name: &Name, value: Value) -> Result<()> {
+    fn define(&mut self, name: &Name, item: Item) -> Result<()> {
         let scope = self.scopes.last_mut().expect("a graph is open");
-        ensure!(scope.insert(name.clone(), value).is_none(), "{name:?} is defined twice");
+        ensure!(scope.insert(name.clone(), item).is_none(), "{name:?} is defined twice");
         Ok(())
     }
 
-    fn lookup(&self, role: &str, name: &Name) -> Result<Value> {
-        let found = self.scopes.iter().rev().find_map(|scope| scope.get(name).copied());
+    fn lookup(&self, role: &str, name: &Name) -> Result<Item> {
+        let found = self.scopes.iter().rev().find_map(|scope| scope.get(name).cloned());
         found.ok_or_else(|| invalid!("{role} {name:?} is no input, initializer or earlier result"))
     }
 }

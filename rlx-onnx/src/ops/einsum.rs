@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rlx_ir::wording::counted;
 use rlx_ir::{AxisPair, Builder, CompareOp, ReduceOp, Value};
 
 use super::axes::{at_index, positions};
@@ -35,7 +36,7 @@ fn contract(b: &mut Builder, equation: &str, operands: &[Value]) -> Result<Value
     let (left, right) = equation.split_once("->").unzip();
     let spelled: Vec<&str> = left.unwrap_or(equation).split(',').collect();
     let (expected, found) = (spelled.len(), operands.len());
-    ensure!(expected == found, "expected {expected} inputs, found {found}");
+    ensure!(expected == found, "expected {}, found {found}", counted(expected, "input"));
 
     let mut terms = Vec::new();
     // How often each label occurs in the terms that are yet to be multiplied, or in the output.

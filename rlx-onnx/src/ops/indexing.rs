@@ -14,6 +14,17 @@ use crate::import::Call;
 pub fn gather(b: &mut Builder, call: &mut Call) -> Result<Value> {
     let [x, indices] = call.inputs()?;
     let axis = axis_of(b, x, call.attribute("axis", 0)?)?;
+    pick(b, call, x, indices, axis)
+}
+
+/// `x` with the axes of `indices` in place of `axis`.
+pub fn pick(
+    b: &mut Builder,
+    call: &mut Call,
+    x: Value,
+    indices: Value,
+    axis: usize,
+) -> Result<Value> {
     let indices = from_start(b, call, indices, x, axis)?;
     if b.ty(indices).elements() != 1 {
         return Ok(b.take(x, indices, axis)?);

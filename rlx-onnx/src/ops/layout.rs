@@ -1,8 +1,9 @@
 //! The ops that reshape, repeat, join and split tensors.
 
+use rlx_ir::wording::counted;
 use rlx_ir::{Builder, TensorType, Value, common_shape};
 
-use super::axes::{self, axis_of, with_extent};
+use super::axes::{self, axis_of};
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::file::extents;
@@ -116,7 +117,15 @@ pub fn repeat_axis(b: &mut Builder, x: Value, axis: usize, copies: usize) -> Res
     stacked_shape.insert(axis, copies);
     let own_axes: Vec<usize> = (0..=shape.len()).filter(|&other| other != axis).collect();
     let stacked = b.broadcast(x, &stacked_shape, &own_axes)?;
-    Ok(b.reshape(stacked, &with_extent(&shape, axis, copies * shape[axis]))?)
+    merge_axes(b, stacked, axis)
+}
+
+/// `x` with `axis` and the one after it as one.
+pub fn merge_axes(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
+    let mut shape = b.shape(x).to_vec();
+    let outer = shape.remove(axis);
+    shape[axis] *= outer;
+    Ok(b.reshape(x, &shape)?)
 }
 
 pub fn concat(b: &mut Builder, call: &mut Call) -> Result<Value> {
@@ -132,18 +141,24 @@ pub fn split(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
         Some(sizes) => extents(&sizes, "the split")?,
         None => even_sizes(call, extent, count)?,
     };
+    ensure!(sizes.len() == count, "expected {}, found {sizes:?}", counted(count, "size"));
+    parts(b, x, axis, &sizes)
+}
+
+/// `x` cut along `axis` into parts of these sizes.
+pub fn parts(b: &mut Builder, x: Value, axis: usize, sizes: &[usize]) -> Result<Vec<Value>> {
     let total = sizes.iter().fold(0, |total: usize, &size| total.saturating_add(size));
     ensure!(
-        total == extent && sizes.len() == count,
-        "expected {count} sizes that add up to axis {axis} of {}, found {sizes:?}",
+        total == b.shape(x)[axis],
+        "expected sizes that add up to axis {axis} of {}, found {sizes:?}",
         b.ty(x)
     );
     let mut end = 0;
-    let part = |size| {
+    let part = |&size| {
         end += size;
         Ok(b.slice_axis(x, axis, end - size..end)?)
     };
-    sizes.into_iter().map(part).collect()
+    sizes.iter().map(part).collect()
 }
 
 /// Equal sizes. With `num_outputs`, the last ones may fall short.

@@ -14,14 +14,15 @@ mod pad;
 mod product;
 mod recurrent;
 mod reduction;
+mod sequence;
 mod slice;
 mod window;
 
 use rlx_ir::{BinaryOp, Builder, CompareOp, ReduceOp, UnaryOp, Value};
 
 use crate::Result;
-use crate::import::Call;
-use Rule::{Binary, Compare, Many, One, Unary};
+use crate::import::{Call, Item};
+use Rule::{Binary, Compare, Items, Many, One, Unary};
 
 /// How a node becomes primitives.
 #[derive(Clone, Copy, Debug)]
@@ -36,19 +37,22 @@ pub enum Rule {
     One(fn(&mut Builder, &mut Call) -> Result<Value>),
     /// A function that builds all of the node's results.
     Many(fn(&mut Builder, &mut Call) -> Result<Vec<Value>>),
+    /// As `Many`, where a result may be a sequence.
+    Items(fn(&mut Builder, &mut Call) -> Result<Vec<Item>>),
 }
 
 impl Rule {
     /// Adds the node's primitives, and gives its results.
-    pub fn apply(self, b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
+    pub fn apply(self, b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
         let result = match self {
             Unary(op) => b.unary(op, call.input(0)?)?,
             Binary(op) => b.binary(op, call.input(0)?, call.input(1)?)?,
             Compare(op) => b.compare(op, call.input(0)?, call.input(1)?)?,
             One(build) => build(b, call)?,
-            Many(build) => return build(b, call),
+            Many(build) => return Ok(build(b, call)?.into_iter().map(Item::Tensor).collect()),
+            Items(build) => return build(b, call),
         };
-        Ok(vec![result])
+        Ok(vec![Item::Tensor(result)])
     }
 }
 
@@ -81,6 +85,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Celu", One(activation::celu)),
     ("Clip", One(elementwise::clip)),
     ("Concat", One(layout::concat)),
+    ("ConcatFromSequence", One(sequence::concat)),
     ("Constant", One(constant::constant)),
     ("ConstantOfShape", One(constant::constant_of_shape)),
     ("Conv", One(window::conv)),
@@ -112,8 +117,8 @@ pub const RULES: &[(&str, Rule)] = &[
     ("GRU", Many(recurrent::gru)),
     ("HardSigmoid", One(activation::by_op_type)),
     ("HardSwish", One(activation::hard_swish)),
-    ("Identity", One(|_, call| call.input(0))),
-    ("If", Many(control::branch)),
+    ("Identity", Items(|_, call| Ok(vec![call.item(0)?]))),
+    ("If", Items(control::branch)),
     ("InstanceNormalization", One(normalization::instance)),
     ("IsInf", One(elementwise::is_inf)),
     ("IsNaN", One(elementwise::is_nan)),
@@ -124,7 +129,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Log", Unary(UnaryOp::Log)),
     ("Log1p", Unary(UnaryOp::Log1p)),
     ("LogSoftmax", One(normalization::log_softmax)),
-    ("Loop", Many(control::repeat)),
+    ("Loop", Items(control::repeat)),
     ("LSTM", Many(recurrent::lstm)),
     ("MatMul", One(product::matmul)),
     ("Max", One(|b, call| elementwise::variadic(b, call, BinaryOp::Max))),
@@ -163,6 +168,11 @@ pub const RULES: &[(&str, Rule)] = &[
     ("ScatterElements", One(indexing::scatter_elements)),
     ("ScatterND", One(indexing::scatter_nd)),
     ("Selu", One(activation::selu)),
+    ("SequenceAt", One(sequence::at)),
+    ("SequenceConstruct", Items(sequence::construct)),
+    ("SequenceEmpty", Items(sequence::empty)),
+    ("SequenceInsert", Items(sequence::insert)),
+    ("SequenceLength", One(sequence::length)),
     ("Shape", One(constant::shape)),
     ("Shrink", One(activation::shrink)),
     ("Sigmoid", Unary(UnaryOp::Logistic)),
@@ -175,6 +185,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Softplus", One(activation::by_op_type)),
     ("Softsign", One(activation::by_op_type)),
     ("Split", Many(layout::split)),
+    ("SplitToSequence", Items(sequence::split)),
     ("Sqrt", Unary(UnaryOp::Sqrt)),
     ("Squeeze", One(layout::squeeze)),
     ("Sub", Binary(BinaryOp::Sub)),

@@ -1,5 +1,6 @@
 //! Convolution and pooling, over tensors laid out as `[batch, channel, spatial..]`.
 
+use rlx_ir::wording::counted;
 use rlx_ir::{Builder, MAX_TENSOR_BYTES, Op, Padding, ReduceOp, TensorType, Value, WindowStep};
 
 use super::normalization::per_channel;
@@ -213,7 +214,8 @@ fn sizes(
     let in_range = numbers.iter().all(|number| (least..=MAX_TENSOR_BYTES as i64).contains(number));
     ensure!(
         numbers.len() == count && in_range,
-        "attribute {name:?}: expected {count} sizes of at least {least}, found {numbers:?}"
+        "attribute {name:?}: expected {} of at least {least}, found {numbers:?}",
+        counted(count, "size")
     );
     Ok(Some(numbers.iter().map(|&number| number as usize).collect()))
 }

@@ -90,6 +90,14 @@ fn a_missing_file_is_named() {
 }
 
 #[test]
+fn a_damaged_file_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("empty.onnx");
+    std::fs::write(&path, []).unwrap();
+    assert_refused(Model::load(&path), &["empty.onnx: the file is truncated"]);
+}
+
+#[test]
 fn opsets_outside_the_known_range_are_refused() {
     for opset in [6, 30] {
         let model = Model::from_bytes(&file(opset, graph("->", [])));

@@ -127,3 +127,14 @@ fn names_must_be_defined_once_and_before_use() {
     assert_refused(attempt(&["y = Neg x", "y = Abs x"]), &["Abs node \"y\"", "defined twice"]);
     assert_refused(attempt(&["z = Neg x"]), &["output \"y\""]);
 }
+
+#[test]
+fn all_missing_inputs_are_named_and_their_symbols_escaped() {
+    let mut graph = graph("x y -> z", [node("z = Add x y")]);
+    graph.input[0].ty = declared(DType::F32, Some("2"));
+    graph.input[1].ty = declared(DType::F32, Some("\u{1b}n"));
+    assert_refused(
+        Model::from_bytes(&file(21, graph)).unwrap().specialize(&[]),
+        &["input \"x\": it is missing", "input \"y\" is missing too: expected f32[\\u{1b}n]"],
+    );
+}

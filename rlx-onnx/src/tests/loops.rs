@@ -86,6 +86,34 @@ fn per_step_outputs_with_an_exit_on_data_pin_it_or_are_refused() {
 }
 
 #[test]
+fn the_search_for_a_length_is_bounded_by_its_work_and_not_its_steps() {
+    // Each step copies 1 MiB, which the budget counts in full and which takes next to no time.
+    let step = [
+        node("bits = BitCast large").int("to", 6),
+        node("bit = Gather bits i"),
+        node("goes_on = Equal bit bit"),
+    ];
+    let nodes = [
+        constant("large", &floats(&[1 << 18], &vec![0; 1 << 18])),
+        node("ys = Loop limit _").graph("body", graph("i held -> goes_on bit", step)),
+    ];
+    let with = |limit| try_run(26, graph("limit -> ys", nodes.clone()), &[("limit", &int(limit))]);
+    assert_eq!(with(20).unwrap().outputs[0].shape(), [20]);
+    assert_refused(with(i64::MAX), &["Loop node \"ys\"", "number of steps", "not found within"]);
+}
+
+#[test]
+fn the_step_number_takes_no_memory_for_each_step() {
+    let body = graph("i held sum -> held next", [node("next = Add sum i")]);
+    let summing = node("y = Loop steps _ first").graph("body", body);
+    let run = try_node(21, summing, &[&int(1000), &int(0)]).unwrap();
+    assert_eq!(run.outputs, [int(999 * 1000 / 2)]);
+    let graph = &run.specialized.graph;
+    let mut results = graph.nodes().iter().flat_map(|node| &node.results);
+    assert!(results.all(|&result| graph.ty(result).elements() == 1), "{graph}");
+}
+
+#[test]
 fn a_loop_that_cannot_end_is_refused() {
     assert_refused(repeat("y = Loop _ _ x", "Identity held", &[&counting(&[1])]), &["never ends"]);
 }
@@ -100,7 +128,7 @@ fn the_graph_does_not_grow_with_the_trip_count() {
     let specialize = |steps| model.specialize(&[("n", &int(steps)), ("x", &counting(&[1]))]);
     let size = |steps| specialize(steps).unwrap().graph.nodes().len();
     assert_eq!(size(1 << 30), size(2));
-    assert_refused(specialize(i64::MAX), &["Loop node \"y\"", "too large"]);
+    assert_refused(specialize(i64::MAX), &["Loop node \"y\"", "steps are past the limit"]);
 }
 
 #[test]
@@ -145,7 +173,7 @@ fn picking(steps: i64, first: i64, stride: i64) -> Run {
     run(graph("steps x -> y", nodes), &[("steps", &int(steps)), ("x", &counting(&[2, 4]))])
 }
 
-fn slices_in_its_body(op: &Op) -> bool {
+pub fn slices_in_its_body(op: &Op) -> bool {
     let mut nodes = op.graphs().into_iter().flat_map(|body| body.nodes());
     nodes.any(|node| matches!(node.op, Op::DynamicSlice { .. }))
 }

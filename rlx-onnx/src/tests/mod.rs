@@ -8,3 +8,4 @@ mod loops;
 mod models;
 mod ops;
 mod scans;
+mod sequences;

@@ -121,7 +121,7 @@ fn malformed_scans_are_refused() {
     assert_refused(attempt(scan.clone().ints("scan_input_directions", &[2])), &["0 or 1, found 2"]);
     assert_refused(
         attempt(scan.clone().ints("scan_output_axes", &[0, 0])),
-        &["expected 1 numbers"],
+        &["expected 1 number,"],
     );
     assert_refused(
         try_node(21, scan, &[&counting(&[1]), &counting(&[3, 2])]),

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use rlx_ir::{Builder, Name, ScanOutputs, Value};
+use rlx_ir::wording::counted;
+use rlx_ir::{Builder, Name, ScanOutputs, TensorType, Value};
 
 use crate::Result;
-use crate::error::ensure;
+use crate::error::{ensure, invalid};
 use crate::file::Graph;
-use crate::import::Call;
+use crate::import::{Call, Carry, Importer, Item, Sequence, tensor_outputs};
 
 /// The body of a loop, and where its carries lie among its inputs and outputs.
 #[derive(Clone, Copy)]
@@ -18,53 +19,96 @@ pub struct Body<'a> {
 }
 
 impl Body<'_> {
-    /// Adds one step on `arguments`, in a loop whose carries start as `initial`. The outputs that
-    /// are not carries count as per-step ones, in their order.
+    /// Adds one step, in a loop whose carries start as `initial`. `arguments` are the body's inputs
+    /// that are tensors, and only such carries come back. The per-step outputs are those that are
+    /// not carries, and then, for each sequence among the carries, the block that the step appends.
     pub fn import(
         self,
         b: &mut Builder,
         call: &mut Call,
-        initial: &[Value],
+        initial: &[Item],
         arguments: &[Value],
     ) -> Result<ScanOutputs<Value>> {
         let Body { graph, first_carry_input, first_carry_output } = self;
+        let arguments = self.with_sequences(call.importer.nesting, initial, arguments);
         let (expected, found) = (arguments.len(), graph.inputs.len());
-        ensure!(expected == found, "expected a body with {expected} inputs, found {found}");
-        let (expected, found) = (first_carry_output + initial.len(), graph.outputs.len());
         ensure!(
-            expected <= found,
-            "expected a body with {expected} outputs or more, found {found}"
+            expected == found,
+            "expected a body with {}, found {found}",
+            counted(expected, "input")
+        );
+        let carried = first_carry_output..first_carry_output + initial.len();
+        let found = graph.outputs.len();
+        ensure!(
+            carried.end <= found,
+            "expected a body with {} or more, found {found}",
+            counted(carried.end, "output")
         );
 
         // A carry that is only handed on keeps its first value, which may then decide a shape.
         let names = &graph.inputs[first_carry_input..];
         let sources = &copied_from(graph)[first_carry_output..];
         let is_invariant = |carry: usize| *sources[carry] == names[carry];
-        let mut bound = arguments.to_vec();
+        let mut bound = arguments.clone();
         for carry in (0..initial.len()).filter(|&carry| is_invariant(carry)) {
-            bound[first_carry_input + carry] = initial[carry];
+            bound[first_carry_input + carry] = initial[carry].clone();
         }
 
         let mark = call.importer.windows.mark();
-        let mut per_step = call.importer.body(b, graph, &bound)?;
+        let mut outputs = call.importer.body(b, graph, &bound)?;
         b.set_name(call.node.name.clone());
-        let mut carries: Vec<Value> = per_step.drain(first_carry_output..expected).collect();
-        for (carry, next) in carries.iter_mut().enumerate() {
-            let current = arguments[first_carry_input + carry];
-            if is_invariant(carry) {
-                *next = current;
+        let nexts: Vec<Item> = outputs.drain(carried.clone()).collect();
+        let others = [&graph.outputs[..carried.start], &graph.outputs[carried.end..]].concat();
+        let (mut carries, mut per_step) = (Vec::new(), tensor_outputs(&others, &outputs)?);
+        for (carry, next) in nexts.iter().enumerate() {
+            let (name, current) = (&names[carry], &arguments[first_carry_input + carry]);
+            match (&initial[carry], current, if is_invariant(carry) { current } else { next }) {
+                (&Item::Tensor(initial), &Item::Tensor(current), &Item::Tensor(next)) => {
+                    check_carry(b, name, current, next)?;
+                    let Importer { windows, known, .. } = &mut *call.importer;
+                    windows.follow_carry(b, known, mark, [initial, current, next])?;
+                    carries.push(next);
+                }
+                (_, Item::Sequence(current), Item::Sequence(next)) => {
+                    per_step.push(appended(b, name, current, next)?);
+                }
+                _ => {
+                    return Err(invalid!("carry {name:?} changes between a tensor and a sequence"));
+                }
             }
-            check_carry(b, &names[carry], current, *next)?;
-            let importer = &mut *call.importer;
-            importer.windows.follow_carry(
-                b,
-                &mut importer.known,
-                mark,
-                [initial[carry], current, *next],
-            )?;
         }
         Ok(ScanOutputs { carries, per_step })
     }
+
+    /// `tensors`, with a stand-in at the place of each carry that is a sequence.
+    fn with_sequences(self, nesting: usize, initial: &[Item], tensors: &[Value]) -> Vec<Item> {
+        let mut tensors = tensors.iter().copied().map(Item::Tensor);
+        let mut arguments: Vec<Item> = tensors.by_ref().take(self.first_carry_input).collect();
+        for (position, item) in initial.iter().enumerate() {
+            arguments.extend(match item {
+                Item::Tensor(_) => tensors.next(),
+                Item::Sequence(first) => {
+                    let carry = Carry { nesting, position };
+                    Some(Item::Sequence(Sequence::new(first.dtype, Some(carry))))
+                }
+            });
+        }
+        arguments.extend(tensors);
+        arguments
+    }
+}
+
+/// The elements that a step appends to a sequence, as one block.
+fn appended(b: &mut Builder, name: &Name, current: &Sequence, next: &Sequence) -> Result<Value> {
+    ensure!(
+        next.continues == current.continues,
+        "expected the body to append to sequence {name:?}, found another sequence in its place"
+    );
+    if next.blocks().is_empty() {
+        return Ok(b.full(TensorType::new(next.dtype, [0]), 0.0)?);
+    }
+    let unlike = || invalid!("expected a step to append one shape to {name:?}, found several");
+    next.stacked(b)?.ok_or_else(unlike)
 }
 
 /// For each output of `graph`, the name of the value of which it is a chain of Identity nodes.

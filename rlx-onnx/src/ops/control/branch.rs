@@ -7,9 +7,9 @@ use rlx_ir::{Builder, Value};
 use super::as_condition;
 use crate::Result;
 use crate::file::Graph;
-use crate::import::{Call, Importer};
+use crate::import::{Call, Importer, Item, tensor_outputs};
 
-pub fn branch(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
+pub fn branch(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
     let condition = as_condition(b, call.input(0)?)?;
     let branches: [&Graph; 2] = [call.required("then_branch")?, call.required("else_branch")?];
     let (importer, node) = (&mut *call.importer, std::ptr::from_ref(call.node));
@@ -35,9 +35,12 @@ fn both(
     importer: &mut Importer,
     condition: Value,
     branches: [&Graph; 2],
-) -> Result<Vec<Value>> {
+) -> Result<Vec<Item>> {
     // The builder runs one closure after the other, which the borrow checker cannot see.
     let importer = RefCell::new(importer);
-    let import = |b: &mut Builder, graph| importer.borrow_mut().body(b, graph, &[]);
-    b.try_if(condition, |b| import(b, branches[0]), |b| import(b, branches[1]))
+    let import = |b: &mut Builder, graph: &Graph| {
+        tensor_outputs(&graph.outputs, &importer.borrow_mut().body(b, graph, &[])?)
+    };
+    let results = b.try_if(condition, |b| import(b, branches[0]), |b| import(b, branches[1]))?;
+    Ok(results.into_iter().map(Item::Tensor).collect())
 }

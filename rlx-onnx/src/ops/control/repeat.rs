@@ -5,8 +5,7 @@
 use std::sync::Arc;
 
 use rlx_ir::{
-    BinaryOp, Builder, CompareOp, DType, Direction, Graph, Op, ScanOutputs, Tensor, TensorType,
-    Value,
+    BinaryOp, Builder, CompareOp, DType, Direction, Graph, Op, ScanOutputs, Tensor, Value,
 };
 
 use super::as_condition;
@@ -14,11 +13,9 @@ use super::body::Body;
 use super::rows::{StepOverRows, take_rows};
 use crate::Result;
 use crate::error::{ensure, invalid};
-use crate::import::Call;
+use crate::import::{Call, Item};
+use crate::ops::layout::merge_axes;
 use crate::ops::numbers::{Numbers, as_scalar};
-
-/// How many steps the importer will run to learn a loop's length: about a second's work.
-const MOST_COUNTED_STEPS: usize = 1 << 20;
 
 /// A Loop node's operands, and one step of it.
 struct Loop {
@@ -26,7 +23,7 @@ struct Loop {
     limit: Option<Value>,
     /// Whether the first step runs.
     starts: Value,
-    /// The first state: the step's number, then the node's carries.
+    /// The first state: the step's number, then the node's carries that are tensors.
     initial: Vec<Value>,
     /// Takes `captures` and a state. Gives the next state, whether to go on, and per-step outputs.
     step: Arc<Graph>,
@@ -42,15 +39,43 @@ struct Step {
     per_step: Vec<Value>,
 }
 
-pub fn repeat(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
+pub fn repeat(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
+    let carries = (2..call.node.inputs.len()).map(|position| call.item(position));
+    let mut carries: Vec<Item> = carries.collect::<Result<_>>()?;
+    let sequences = carries.iter().filter(|carry| carry.tensor().is_none()).count();
+    let is_stacking =
+        sequences > 0 || call.node.outputs.iter().skip(carries.len()).any(|name| !name.is_empty());
+
+    let mut results = tensor_results(b, call, &carries, is_stacking)?;
+    let mut appended = results.split_off(results.len() - sequences).into_iter();
+    let mut results = results.into_iter().map(Item::Tensor);
+    for carry in &mut carries {
+        match carry {
+            Item::Tensor(_) => *carry = results.next().expect("each carry has a last value"),
+            Item::Sequence(sequence) => {
+                let blocks = appended.next().expect("each sequence has a per-step output");
+                let rows = merge_axes(b, blocks, 0)?;
+                sequence.extend(b, rows)?;
+            }
+        }
+    }
+    Ok(carries.into_iter().chain(results).collect())
+}
+
+/// The last carries that are tensors, and the per-step outputs of [`Body::import`] if they are read.
+fn tensor_results(
+    b: &mut Builder,
+    call: &mut Call,
+    carries: &[Item],
+    is_stacking: bool,
+) -> Result<Vec<Value>> {
     let mark = call.importer.windows.mark();
-    let carries = call.inputs_from(2)?;
-    let is_stacking = call.node.outputs.iter().skip(carries.len()).any(|name| !name.is_empty());
-    let repeat = Loop::import(b, call, &carries, is_stacking)?;
+    let repeat = Loop::import(b, call, carries, is_stacking)?;
 
     let mut length = repeat.stated_length(b, call)?;
     if length.is_none() && is_stacking {
-        let explain = |error| invalid!("the loop has per-step outputs: {error}");
+        let explain =
+            |error| invalid!("the loop has per-step outputs or carries a sequence: {error}");
         length = Some(repeat.counted_length(b, call).map_err(explain)?);
     }
     let has_windows = call.importer.windows.any_since(mark);
@@ -78,7 +103,7 @@ impl Loop {
     fn import(
         b: &mut Builder,
         call: &mut Call,
-        carries: &[Value],
+        carries: &[Item],
         is_stacking: bool,
     ) -> Result<Loop> {
         let body =
@@ -87,7 +112,8 @@ impl Loop {
         let holds = b.scalar(DType::Bool, 1.0);
         let starts = call.optional_input(1).unwrap_or(holds);
         let (condition_type, starts) = (b.ty(starts).clone(), as_condition(b, starts)?);
-        let initial = [&[b.scalar(DType::I64, 0.0)], carries].concat();
+        let mut initial = vec![b.scalar(DType::I64, 0.0)];
+        initial.extend(carries.iter().filter_map(Item::tensor));
 
         let mark = call.importer.windows.mark();
         let mut always_goes_on = false;
@@ -142,16 +168,8 @@ impl Loop {
 
     /// The number of steps, found by running the part of the loop that decides it.
     fn counted_length(&self, b: &mut Builder, call: &mut Call) -> Result<usize> {
-        let cap = b.scalar(DType::I64, (MOST_COUNTED_STEPS + 1) as f64);
-        let limit = b.min(self.limit.unwrap_or(cap), cap)?;
-        let count = self.as_while(b, Some(limit), &self.deciding_state())?[0];
-        let count =
-            call.importer.known.require(b, count, "the number of steps")?.to_i64()[0] as usize;
-        ensure!(
-            count <= MOST_COUNTED_STEPS,
-            "expected its condition to fail within {MOST_COUNTED_STEPS} steps, but it goes on"
-        );
-        Ok(count)
+        let count = self.as_while(b, self.limit, &self.deciding_state())?[0];
+        Ok(call.importer.known.require(b, count, "the number of steps")?.to_i64()[0] as usize)
     }
 
     /// The places in the state of the step's number and of all that the condition depends on.
@@ -179,19 +197,17 @@ impl Loop {
         Ok(Step { state: results, goes_on: rest[0], per_step: rest[1..].into() })
     }
 
-    /// The node's results. The step's number is a per-step input, so that it forms no cycle.
+    /// The node's results. The step's number is a carry, so that it takes no memory for each step.
     fn as_scan(&self, b: &mut Builder, call: &mut Call, length: usize) -> Result<Vec<Value>> {
-        let numbers = b.iota(TensorType::new(DType::I64, [length]), 0)?;
         let StepOverRows { step, sequences } =
             take_rows(b, &mut call.importer.known, &self.step, &self.captures, length)?;
         b.set_name(call.node.name.clone());
-        let body = |b: &mut Builder, carries: &[Value], slices: &[Value]| {
-            let (number, rows) = slices.split_at(1);
-            let arguments = [number, carries, rows].concat();
-            let Step { state, per_step, .. } = self.add_step(b, &step, &arguments)?;
-            Ok(ScanOutputs { carries: state[1..].into(), per_step })
+        let body = |b: &mut Builder, state: &[Value], rows: &[Value]| {
+            let Step { state, per_step, .. } = self.add_step(b, &step, &[state, rows].concat())?;
+            Ok(ScanOutputs { carries: state, per_step })
         };
-        Ok(b.scan(&self.initial[1..], &[vec![numbers], sequences].concat(), body)?.flatten())
+        let results = b.scan_with(length, Direction::Forward, &self.initial, &sequences, body)?;
+        Ok(results.flatten().split_off(1))
     }
 
     /// The last values of these places in the state. They depend on no others, and include place 0.

@@ -1,11 +1,12 @@
 //! Scan, with its axes and directions, and the batched form of opset 8.
 
+use rlx_ir::wording::counted;
 use rlx_ir::{Builder, Direction, ScanOutputs, Value};
 
 use super::body::Body;
 use crate::Result;
 use crate::error::{ensure, invalid};
-use crate::import::Call;
+use crate::import::{Call, Item};
 use crate::ops::axes::axis_of;
 use crate::ops::indexing::{check_lengths, reverse_prefixes, within_lengths};
 use crate::ops::numbers::Numbers;
@@ -120,9 +121,10 @@ fn steps(
     let per_step: Vec<Value> = rows.iter().copied().chain(is_active).collect();
 
     let mark = call.importer.windows.mark();
+    let firsts: Vec<Item> = initial.iter().copied().map(Item::Tensor).collect();
     let results = b.try_scan(length, direction, initial, &per_step, |b, carries, slices| {
         let (slices, is_active) = slices.split_at(rows.len());
-        let mut outputs = body.import(b, call, initial, &[carries, slices].concat())?;
+        let mut outputs = body.import(b, call, &firsts, &[carries, slices].concat())?;
         for (&sequence, &slice) in rows.iter().zip(slices) {
             let importer = &mut *call.importer;
             importer.windows.follow_rows(b, &mut importer.known, mark, [sequence, slice])?;
@@ -147,7 +149,8 @@ fn one_for_each(call: &mut Call, name: &'static str, count: usize) -> Result<Vec
     let numbers = call.optional::<&[i64]>(name)?.map_or_else(|| vec![0; count], Vec::from);
     ensure!(
         numbers.len() == count,
-        "attribute {name:?}: expected {count} numbers, found {numbers:?}"
+        "attribute {name:?}: expected {}, found {numbers:?}",
+        counted(count, "number")
     );
     Ok(numbers)
 }

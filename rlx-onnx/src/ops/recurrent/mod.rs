@@ -2,6 +2,7 @@
 
 mod cell;
 
+use rlx_ir::wording::counted;
 use rlx_ir::{Builder, CompareOp, Direction, ScanOutputs, TensorType, Value};
 
 use super::activation::Activation;
@@ -206,7 +207,8 @@ fn activations(call: &mut Call, kind: Kind, passes: usize) -> Result<Vec<Activat
     let expected = defaults.len();
     ensure!(
         (expected..=expected + spare).contains(&names.len()),
-        "attribute \"activations\": expected {expected} names, found {names:?}"
+        "attribute \"activations\": expected {}, found {names:?}",
+        counted(expected, "name")
     );
     let mut parameter = |which| {
         let source = if which == "alpha" { &mut alphas } else { &mut betas };
