@@ -224,8 +224,9 @@ impl BatchJob<'_> {
         let arguments = table[call.arguments.0..].as_ptr().cast::<*mut u8>();
         // SAFETY: the plan is verified, so the table has an aligned buffer of its own for each
         // argument, and those of the caller's tensors were checked and set for this run. Lowering
-        // keeps a piece within its buffers and apart from the other pieces, the team orders the
-        // stages, and no other piece that is running has this `thread`.
+        // keeps a piece within its buffers, and pieces meet in an element only in the two ways that
+        // `Launch::pieces` lists. The team orders the stages, no Rust code touches the buffers
+        // during one, and no other piece that is running has this `thread`.
         unsafe { call.code.call(arguments, params, piece, scratch) }
     }
 }

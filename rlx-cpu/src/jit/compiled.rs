@@ -45,8 +45,10 @@ impl Compiled {
     ///   each of its parameters.
     /// - Every access that the kernel makes for this piece is within its array, and every integer
     ///   divisor is one that the kernel IR allows.
-    /// - The buffers are aligned to their elements and do not overlap. No other thread writes an
-    ///   element that this piece uses, or uses one that it writes.
+    /// - The buffers are aligned to their elements and do not overlap.
+    /// - During the call only generated code touches an element that this piece writes, or writes
+    ///   one that it loads. Such a race is between machine instructions, which no compiler assumes
+    ///   away. It is harmless if all stores to the element have equal bits, or the load is discarded.
     /// - `scratch` is aligned to 64 bytes, has [`scratch_bytes`](Self::scratch_bytes) of them, and
     ///   is used by nothing else during the call.
     pub unsafe fn call(
