@@ -5,7 +5,7 @@
 use rlx_ir::{BinaryOp, Builder, Graph, Op, Result, Tensor, Value, evaluate};
 use rustc_hash::FxHashMap;
 
-use crate::rewrite::{Site, shallow, splat};
+use crate::rewrite::{EMPTY_SUM, Site, shallow, splat};
 
 /// The interpreter folds a node only up to this many elements of input and output. Beyond that, a
 /// kernel at each run costs less than users would wait here.
@@ -16,7 +16,11 @@ const MAX_PRODUCT_ELEMENTS: usize = 1 << 12;
 pub(crate) fn fold(graph: &Graph) -> Result<Graph> {
     let mut known: FxHashMap<(Op, Vec<Value>), Vec<Value>> = FxHashMap::default();
     shallow(graph, &mut |site, out| {
-        let key = (site.op.map_graphs(fold)?, site.operands.to_vec());
+        let mut key = (site.op.map_graphs(fold)?, site.operands.to_vec());
+        if key.0 == Op::Binary(BinaryOp::Mul) {
+            // As one node, `a * b - b * a` is 0. As two, one might be fused and the other rounded.
+            key.1.sort();
+        }
         if let Some(results) = known.get(&key) {
             return Ok(Some(results.clone()));
         }
@@ -44,11 +48,14 @@ fn simplify(site: &Site<'_>, out: &mut Builder) -> Result<Option<Value>> {
         return out.broadcast(number, &shape, &[]).map(Some);
     }
     let number = |x: Value| splat(out, x).map(|tensor| tensor.to_f64()[0]);
+    let is_empty_sum = |x: Value| number(x).is_some_and(|n| n.to_bits() == EMPTY_SUM.to_bits());
     Ok(match (site.op, site.operands) {
         (Op::Binary(BinaryOp::Pow), &[x, power]) if number(power) == Some(1.0) => Some(x),
         (Op::Binary(BinaryOp::Pow), &[x, power]) if number(power) == Some(2.0) => {
             Some(out.mul(x, x)?)
         }
+        (Op::Binary(BinaryOp::Add), &[a, b]) if is_empty_sum(a) => Some(b),
+        (Op::Binary(BinaryOp::Add), &[a, b]) if is_empty_sum(b) => Some(a),
         (Op::Select, &[condition, a, b]) => number(condition).map(|c| if c != 0.0 { a } else { b }),
         (Op::Convert(dtype), &[x]) if out.dtype(x) == *dtype => Some(x),
         (Op::Concat { .. }, &[x]) => Some(x),

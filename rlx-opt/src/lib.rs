@@ -1,18 +1,27 @@
-//! Rewrites from graph to graph. Each keeps the graph's inputs and outputs.
+//! Rewrites from graph to graph.
 //!
-//! [`optimize`] is good on every device. The other passes prepare a graph for a scheduler.
+//! [`grad`], [`vjp`], [`jvp`] and [`vmap`] make new functions. The other passes keep the graph's
+//! inputs and outputs: [`optimize`] is good on every device, and the rest prepare for a scheduler.
 
+mod autodiff;
 mod batch;
 mod branches;
+mod checkpoint;
 mod expand;
+mod flow;
 mod fold;
+mod indices;
 mod lanes;
 mod loops;
 mod rewrite;
+mod signature;
 
-pub use expand::{block_reductions, expand_sequential_ops};
+pub use autodiff::{grad, jvp, value_and_grad, vjp};
+pub use batch::vmap;
+pub use checkpoint::{choose_checkpoints, count_sweeps};
+pub use expand::{block_reductions, expand_backward_sweeps};
 pub use lanes::{Lane, Lanes};
-pub use loops::split_off_batches;
+pub use loops::narrow_operands;
 use rlx_ir::{Graph, Result};
 
 /// One rewrite can enable another, but a few rounds find nearly all there is.
@@ -21,9 +30,13 @@ const MAX_ROUNDS: usize = 6;
 /// Folds constants, shares equal nodes, resolves branches, and takes out of each loop what it does
 /// not need or does not change.
 pub fn optimize(graph: &Graph) -> Result<Graph> {
+    optimize_with(graph, &mut branches::resolve)
+}
+
+fn optimize_with(graph: &Graph, branch_rule: &mut rewrite::Rule<'_>) -> Result<Graph> {
     let mut graph = fold::fold(graph)?;
     for _ in 0..MAX_ROUNDS {
-        let mut next = rewrite::everywhere(&graph, &mut branches::resolve)?;
+        let mut next = rewrite::everywhere(&graph, branch_rule)?;
         next = rewrite::everywhere(&next, &mut loops::inline_short)?;
         next = rewrite::everywhere(&next, &mut loops::prune)?;
         next = rewrite::everywhere(&next, &mut loops::hoist_invariants)?;
@@ -33,4 +46,20 @@ pub fn optimize(graph: &Graph) -> Result<Graph> {
         graph = fold::fold(&next)?;
     }
     Ok(graph)
+}
+
+/// Leaves `Scan`, `While` and `If` as the only loops, each holding no more than it should: the form
+/// that a scheduler of loops starts from.
+pub fn prepare_loops(graph: &Graph) -> Result<Graph> {
+    let mut graph = optimize(&expand::expand_sequential_ops(&expand_backward_sweeps(graph)?)?)?;
+    // Each round takes a producer one loop further in.
+    for _ in 0..MAX_ROUNDS {
+        let next = rewrite::everywhere(&graph, &mut loops::absorb_producers)?;
+        if std::mem::replace(&mut graph, next) == graph {
+            break;
+        }
+    }
+    let graph = rewrite::everywhere(&graph, &mut loops::batch_small_products)?;
+    let graph = optimize(&rewrite::everywhere(&graph, &mut loops::reduce_afterwards)?)?;
+    optimize(&rewrite::everywhere(&graph, &mut loops::split_off_batches)?)
 }

@@ -1,6 +1,8 @@
 //! What every rewrite needs: copying nodes into a builder, and following dependencies.
 
-use rlx_ir::{Builder, Graph, Node, Op, Result, Tensor, Value};
+use rlx_ir::{BinaryOp, Builder, Graph, Node, Op, Result, Tensor, UnaryOp, Value};
+
+use crate::signature::copy_inputs;
 
 /// A node that a rule may replace.
 pub(crate) struct Site<'a> {
@@ -29,9 +31,7 @@ pub(crate) fn everywhere(graph: &Graph, rule: &mut Rule<'_>) -> Result<Graph> {
 /// Applies a rule to each node of one graph.
 pub(crate) fn shallow(graph: &Graph, rule: &mut Rule<'_>) -> Result<Graph> {
     let mut out = Builder::new();
-    let inputs =
-        graph.inputs().iter().map(|port| out.input(&port.name, graph.ty(port.value).clone()));
-    let mut copy = Copier::new(graph, &inputs.collect::<Result<Vec<_>>>()?);
+    let mut copy = Copier::with_new_inputs(graph, &mut out)?;
     let used = upstream(graph, graph.output_values());
     for node in graph.nodes() {
         let operands = copy.all(&node.operands);
@@ -42,7 +42,20 @@ pub(crate) fn shallow(graph: &Graph, rule: &mut Rule<'_>) -> Result<Graph> {
             None => copy.node(node, &mut out)?,
         }
     }
-    out.finish(graph.outputs().iter().map(|port| (port.name.clone(), copy.get(port.value))))
+    copy.finish(out)
+}
+
+/// A body with the same inputs, that gives these of its values.
+pub(crate) fn with_outputs(body: &Graph, outputs: &[Value]) -> Result<Graph> {
+    let mut out = Builder::new();
+    let mut copy = Copier::with_new_inputs(body, &mut out)?;
+    copy.nodes(&mut out, |_| true)?;
+    finish_body(out, copy.all(outputs))
+}
+
+/// A graph whose outputs have no names.
+pub(crate) fn finish_body(out: Builder, outputs: Vec<Value>) -> Result<Graph> {
+    out.finish(outputs.into_iter().map(|value| ("", value)))
 }
 
 /// Copies a graph, or part of one, into a builder.
@@ -58,6 +71,18 @@ impl<'g> Copier<'g> {
         let mut copies: Vec<_> = inputs.iter().copied().map(Some).collect();
         copies.resize(graph.value_count(), None);
         Copier { graph, copies }
+    }
+
+    /// Gives an empty builder the graph's inputs.
+    pub fn with_new_inputs(graph: &'g Graph, out: &mut Builder) -> Result<Self> {
+        Ok(Copier::new(graph, &copy_inputs(graph, out)?))
+    }
+
+    /// The graph whose outputs are the copies of the original's.
+    pub fn finish(&self, out: Builder) -> Result<Graph> {
+        out.finish(
+            self.graph.outputs().iter().map(|port| (port.name.clone(), self.get(port.value))),
+        )
     }
 
     pub fn bind(&mut self, originals: &[Value], copies: &[Value]) {
@@ -104,6 +129,11 @@ impl ValueSet {
 
     pub fn any(&self, values: &[Value]) -> bool {
         values.iter().any(|&value| self[value])
+    }
+
+    /// Whether the set has each of these.
+    pub fn flags(&self, values: &[Value]) -> Vec<bool> {
+        values.iter().map(|&value| self[value]).collect()
     }
 
     /// Whether the set has a result of this node.
@@ -160,9 +190,32 @@ pub(crate) fn may_diverge(op: &Op) -> bool {
     matches!(op, Op::While(_)) || op.graphs().into_iter().any(|graph| nested(graph))
 }
 
+/// Whether an op is an elementwise function that takes many instructions.
+pub(crate) fn is_dear(op: &Op) -> bool {
+    use UnaryOp::*;
+    match op {
+        Op::Unary(op) => !matches!(op, Neg | Abs | Sign | Not | Floor | Ceil | Round),
+        Op::Binary(op) => matches!(op, BinaryOp::Div | BinaryOp::Rem | BinaryOp::Pow),
+        _ => false,
+    }
+}
+
+pub(crate) fn is_product(node: &Node) -> bool {
+    matches!(node.op, Op::Dot { .. } | Op::Convolution { .. })
+}
+
+/// Where a sum starts. Adding -0 changes nothing, not even a zero's sign, so it folds away.
+pub(crate) const EMPTY_SUM: f64 = -0.0;
+
 /// The items whose flag is set.
 pub(crate) fn kept<T: Copy>(items: &[T], flags: &[bool]) -> Vec<T> {
     items.iter().zip(flags).filter(|(_, keep)| **keep).map(|(item, _)| *item).collect()
+}
+
+/// The next of `values` for each flag that is set, and nothing for the others.
+pub(crate) fn placed(flags: &[bool], values: &[Value]) -> Vec<Option<Value>> {
+    let mut values = values.iter().copied();
+    flags.iter().map(|&is_set| if is_set { values.next() } else { None }).collect()
 }
 
 /// Undoes [`kept`]: puts `values` where the flag is set, in order.

@@ -1,16 +1,26 @@
 //! Rewrites that turn an op into simpler ones, so that no scheduler needs code for it.
 
+mod backward;
 mod cumulative;
 mod long_reductions;
 mod sort;
 
+pub(crate) use backward::{in_other_order, record_checkpoints};
 pub use long_reductions::block_reductions;
 use rlx_ir::{Graph, Op, Result};
 
 use crate::rewrite::everywhere;
 
+/// Turns each `ScanBackward` into scans.
+pub fn expand_backward_sweeps(graph: &Graph) -> Result<Graph> {
+    everywhere(graph, &mut |site, out| match site.op {
+        Op::ScanBackward(sweep) => backward::as_scans(sweep, site.operands, out).map(Some),
+        _ => Ok(None),
+    })
+}
+
 /// Turns each `Cumulative` and each `Sort` into a scan.
-pub fn expand_sequential_ops(graph: &Graph) -> Result<Graph> {
+pub(crate) fn expand_sequential_ops(graph: &Graph) -> Result<Graph> {
     everywhere(graph, &mut |site, out| match *site.op {
         Op::Cumulative { op, axis, direction } => {
             Ok(Some(vec![cumulative::as_scan(op, axis, direction, site.operands[0], out)?]))

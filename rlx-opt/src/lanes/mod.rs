@@ -106,7 +106,7 @@ impl<'a> Lanes<'a> {
             }
             copy.node(&Node { op, ..node.clone() }, &mut out)?;
         }
-        out.finish(graph.outputs().iter().map(|port| (port.name.clone(), copy.get(port.value))))
+        copy.finish(out)
     }
 }
 

@@ -1,12 +1,21 @@
 //! Rewrites of loops, one to a file.
 
+mod absorb;
 mod blocks;
 mod hoist;
 mod inline;
+mod narrow;
 mod prune;
+mod small_products;
 mod split;
+mod sums;
 
+pub(crate) use absorb::absorb_producers;
+pub(crate) use blocks::{Blocks, Run};
 pub(crate) use hoist::hoist_invariants;
 pub(crate) use inline::inline_short;
+pub use narrow::narrow_operands;
 pub(crate) use prune::prune;
-pub use split::split_off_batches;
+pub(crate) use small_products::batch_small_products;
+pub(crate) use split::split_off_batches;
+pub(crate) use sums::reduce_afterwards;

@@ -1,0 +1,103 @@
+//! Recognises the scan that a sweep goes back over, and the values that the two have in common.
+
+use rlx_ir::{BinaryOp, Graph, Op, Scan, ScanBackward, Value};
+use rustc_hash::FxHashMap;
+
+/// A scan with the same carries as a sweep's forward scan, at every step.
+pub(super) struct Twin {
+    pub scan: Scan,
+    pub operands: Vec<Value>,
+    /// For each of the scan's operands, its position among the sweep's, if the sweep has it.
+    pub sources: Vec<Option<usize>>,
+    /// For each value of the step back, the value of the scan's body that equals it.
+    same: Vec<Option<Value>>,
+}
+
+impl Twin {
+    pub fn of(
+        sweep: &ScanBackward,
+        sweep_operands: &[Value],
+        scan: &Scan,
+        operands: &[Value],
+    ) -> Option<Twin> {
+        let (ours, theirs, forward) =
+            (sweep.inputs(sweep_operands), scan.inputs(operands), &sweep.forward);
+        if (forward.length, forward.direction, &ours.carries)
+            != (scan.length, scan.direction, &theirs.carries)
+        {
+            return None;
+        }
+        let inputs = scan.inputs(&scan.body.input_values());
+        let matching = |ours: &[Value], theirs: &[Value], inputs: &[Value]| -> Vec<Option<Value>> {
+            // The same operand twice keeps its places apart where it can.
+            let find = |(i, x): (usize, &Value)| {
+                if theirs.get(i) == Some(x) { Some(i) } else { theirs.iter().position(|y| y == x) }
+            };
+            ours.iter().enumerate().map(|operand| Some(inputs[find(operand)?])).collect()
+        };
+        let constants = matching(&ours.constants, &theirs.constants, &inputs.constants);
+        let per_step = matching(&ours.per_step, &theirs.per_step, &inputs.per_step);
+        let carries = inputs.carries.iter().copied().map(Some).collect();
+        let forward_inputs = [constants.clone(), carries, per_step.clone()].concat();
+
+        let in_forward = equal_values(&forward.body, forward_inputs.clone(), &scan.body);
+        let outputs: Vec<_> =
+            forward.body.output_values().iter().map(|value| in_forward[value.index()]).collect();
+        let (outputs, next) =
+            (forward.outputs(&outputs), scan.outputs(&scan.body.output_values()).carries);
+        if !outputs.carries.into_iter().eq(next.into_iter().map(Some))
+            || outputs.per_step.contains(&None)
+        {
+            return None;
+        }
+        let cotangents = vec![None; sweep.cotangents];
+        let same = equal_values(
+            &sweep.backward,
+            [constants, per_step, outputs.per_step, cotangents].concat(),
+            &scan.body,
+        );
+        let source = |input: Value| forward_inputs.iter().position(|&known| known == Some(input));
+        let sources = scan.body.input_values().into_iter().map(source).collect();
+        Some(Twin { scan: scan.clone(), operands: operands.into(), sources, same })
+    }
+
+    /// The sweep's own forward scan, for when the graph has no other.
+    pub fn own(sweep: &ScanBackward, operands: &[Value]) -> Twin {
+        let own = &operands[..operands.len() - sweep.cotangents];
+        Twin::of(sweep, operands, &sweep.forward, own).expect("a scan is its own twin")
+    }
+
+    pub fn same(&self, value: Value) -> Option<Value> {
+        self.same[value.index()]
+    }
+}
+
+/// For each value of `graph`, the value of `other` that is computed in the same way, given those
+/// for its inputs. Of equal nodes in `other`, the one in the same position counts, or else the first.
+fn equal_values(graph: &Graph, mut same: Vec<Option<Value>>, other: &Graph) -> Vec<Option<Value>> {
+    let known: FxHashMap<(&Op, &[Value]), &[Value]> = other
+        .nodes()
+        .iter()
+        .rev()
+        .map(|node| ((&node.op, &node.operands[..]), &node.results[..]))
+        .collect();
+    for (position, node) in graph.nodes().iter().enumerate() {
+        let operands: Option<Vec<Value>> = node.operands.iter().map(|x| same[x.index()]).collect();
+        let results = operands.and_then(|mut operands| match other.nodes().get(position) {
+            Some(twin) if twin.operands == operands && twin.op == node.op => {
+                Some(&twin.results[..])
+            }
+            _ => {
+                // Folding orders a product's factors by their numbers, which differ between graphs.
+                if node.op == Op::Binary(BinaryOp::Mul)
+                    && !known.contains_key(&(&node.op, &operands[..]))
+                {
+                    operands.reverse();
+                }
+                known.get(&(&node.op, &operands[..])).copied()
+            }
+        });
+        same.extend((0..node.results.len()).map(|i| results.map(|results| results[i])));
+    }
+    same
+}
