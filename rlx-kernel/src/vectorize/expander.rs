@@ -42,7 +42,7 @@ pub fn expand(
     let mut expander = Expander {
         builder,
         analysis: &Analysis::new(kernel, block, vector_bytes),
-        grid: Grid::new(),
+        grid: Grid::new(vector_bytes > 0),
         copies: captured.into_iter().map(|(value, scalar)| ((value, 0), scalar)).collect(),
         trees: FxHashMap::default(),
     };

@@ -15,6 +15,7 @@ struct Axis {
 /// The open regions, by axis. The vector's axis is always there, with one lane if it is not open.
 pub struct Grid {
     axes: Vec<Axis>,
+    has_vectors: bool,
 }
 
 /// A lane of each open region. A vector is named by its first lane.
@@ -44,8 +45,8 @@ impl Position {
 const CLOSED: Axis = Axis { count: 1, step: 1 };
 
 impl Grid {
-    pub fn new() -> Grid {
-        Grid { axes: vec![CLOSED] }
+    pub fn new(has_vectors: bool) -> Grid {
+        Grid { axes: vec![CLOSED], has_vectors }
     }
 
     pub fn open(&mut self, axis: usize, count: usize, step: usize) {
@@ -101,10 +102,13 @@ impl Grid {
     /// The axes in the order of [`Grid::positions`], outermost first.
     ///
     /// An operand that varies only with the inner axes is live until the last copy. So the longest
-    /// axis goes outside.
+    /// axis goes outside. Without vectors the regions keep their order, which keeps a GPU thread's
+    /// neighbouring accesses together.
     pub fn nesting(&self, shape: Shape) -> Vec<usize> {
         let mut axes: Vec<usize> = shape.axes().collect();
-        axes.sort_by_key(|&axis| Reverse(self.extent(axis)));
+        if self.has_vectors {
+            axes.sort_by_key(|&axis| Reverse(self.extent(axis)));
+        }
         axes
     }
 
