@@ -11,6 +11,7 @@ mod nesting;
 mod products;
 mod recurrences;
 mod reductions;
+mod teams;
 
 use rlx_ir::DType::{self, *};
 use rlx_ir::Result;
@@ -41,6 +42,7 @@ pub fn table() -> Vec<Case> {
     indexing::add_cases(&mut table);
     reductions::add_cases(&mut table);
     products::add_cases(&mut table);
+    teams::add_cases(&mut table);
     carries::add_cases(&mut table);
     nesting::add_cases(&mut table);
     recurrences::add_cases(&mut table);
