@@ -7,10 +7,10 @@ use rlx_cpu::Emitter;
 use rlx_kernel::Target;
 
 use crate::options::available_threads;
-use crate::{Error, Result};
+use crate::{Error, Options, Result};
 
 /// Names that are set aside for backends, so that asking for one is not taken for a misspelling.
-const RESERVED_NAMES: [&str; 4] = ["cuda", "rocm", "sim", "remote"];
+const RESERVED_NAMES: [&str; 2] = ["sim", "remote"];
 
 /// What runs a graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,36 +21,39 @@ pub enum Device {
     Cpu,
     /// The best WebGPU adapter, which may be a software one.
     Wgpu,
-    /// A GPU if there is a real one, and otherwise the CPU.
+    /// The NVIDIA GPU with this number.
+    Cuda(usize),
+    /// The AMD GPU with this number.
+    Rocm(usize),
+    /// The first of `cuda`, `rocm` and `wgpu` that has a real GPU, and otherwise the CPU.
     Auto,
 }
 
-/// Whether a backend can run here, from [`devices`].
+/// Whether a device can run here, from [`devices`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceStatus {
-    /// The backend.
+    /// The device.
     pub device: Device,
     /// Whether it can run.
     pub available: bool,
-    /// What it runs on, or why it cannot.
+    /// What it runs on; or why it cannot, and on further lines how to mend that.
     pub detail: String,
 }
 
-/// Each backend, with what it runs on or why it is unavailable.
-pub fn devices() -> Vec<DeviceStatus> {
+/// Each device of each backend, with what it runs on or why it is unavailable. Of the options, only
+/// the library path matters.
+pub fn devices(options: &Options) -> Vec<DeviceStatus> {
     let emitters: Vec<&str> = Emitter::available().into_iter().map(Emitter::name).collect();
-    let cpu = match emitters.is_empty() {
-        true => Err("no emitter suits this CPU".into()),
-        false => Ok(format!("{} threads; emitters {}", available_threads(), emitters.join(", "))),
+    let detail = match emitters.is_empty() {
+        true => "no emitter suits this CPU".into(),
+        false => format!("{} threads; emitters {}", available_threads(), emitters.join(", ")),
     };
-    let first_line = |error: Error| error.to_string().lines().take(1).collect::<String>();
-    let wgpu = open_wgpu().map(|gpu| gpu.description).map_err(first_line);
-    let status = |(device, outcome): (Device, Result<String, String>)| DeviceStatus {
-        device,
-        available: outcome.is_ok(),
-        detail: outcome.unwrap_or_else(|reason| reason),
-    };
-    [(Device::Cpu, cpu), (Device::Wgpu, wgpu)].map(status).into()
+    let cpu = DeviceStatus { device: Device::Cpu, available: !emitters.is_empty(), detail };
+    let numbered =
+        |backend: fn(usize) -> Device| (0..backend(0).count(options).max(1)).map(backend);
+    let gpus =
+        [Device::Wgpu].into_iter().chain(numbered(Device::Cuda)).chain(numbered(Device::Rocm));
+    [cpu].into_iter().chain(gpus.map(|device| device.status(options))).collect()
 }
 
 /// An open device that is not the CPU.
@@ -62,44 +65,91 @@ pub(crate) struct Gpu {
 
 impl Device {
     /// Opens the GPU that it stands for. The CPU has none.
-    pub(crate) fn open_gpu(self) -> Result<Option<Gpu>> {
+    pub(crate) fn open_gpu(self, options: &Options) -> Result<Option<Gpu>> {
         match self {
             Device::Cpu => Ok(None),
-            Device::Wgpu => open_wgpu().map(Some),
-            Device::Auto => Ok(open_wgpu().ok().filter(|gpu| !gpu.is_software)),
+            Device::Auto => {
+                let candidates = [Device::Cuda(0), Device::Rocm(0), Device::Wgpu].into_iter();
+                let mut open = candidates.filter_map(|device| device.open_gpu(options).ok()?);
+                Ok(open.find(|gpu| !gpu.is_software))
+            }
+            #[cfg(feature = "wgpu")]
+            Device::Wgpu => {
+                let device = rlx_wgpu::Device::open().map_err(rlx_runtime::Error::from)?;
+                let (description, is_software) = (device.to_string(), device.is_software());
+                Ok(Some(Gpu { device: Box::new(device), description, is_software }))
+            }
+            #[cfg(feature = "cuda")]
+            Device::Cuda(number) => self.opened(rlx_cuda::open(number, &options.gpu())),
+            #[cfg(feature = "rocm")]
+            Device::Rocm(number) => self.opened(rlx_rocm::open(number, &options.gpu())),
+            #[allow(unreachable_patterns)]
+            _ => Err(Error::NotBuilt(self.backend().into())),
         }
+    }
+
+    #[cfg(any(feature = "cuda", feature = "rocm"))]
+    fn opened(self, device: rlx_gpu::Result<rlx_gpu::Device>) -> Result<Option<Gpu>> {
+        let device = device.map_err(|error| error.on(self.backend()))?;
+        let description = device.to_string();
+        Ok(Some(Gpu { device: Box::new(device), description, is_software: false }))
     }
 
     /// The limits of the GPU that it stands for, or typical ones if that is not present.
-    pub(crate) fn gpu_target(self) -> Result<Option<Target>> {
-        match self.open_gpu() {
-            Ok(gpu) => Ok(gpu.map(|gpu| gpu.device.target().clone())),
+    pub(crate) fn gpu_target(self, options: &Options) -> Result<Option<Target>> {
+        match (self.open_gpu(options), self) {
+            (Ok(gpu), _) => Ok(gpu.map(|gpu| gpu.device.target().clone())),
             #[cfg(feature = "wgpu")]
-            Err(_) if self == Device::Wgpu => Ok(Some(rlx_wgpu::target())),
-            Err(error) => Err(error),
+            (Err(_), Device::Wgpu) => Ok(Some(rlx_wgpu::target())),
+            #[cfg(feature = "cuda")]
+            (Err(_), Device::Cuda(_)) => Ok(Some(rlx_cuda::target())),
+            #[cfg(feature = "rocm")]
+            (Err(_), Device::Rocm(_)) => Ok(Some(rlx_rocm::target())),
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    /// How many numbered devices its backend has.
+    #[cfg_attr(not(feature = "rocm"), allow(unused_variables))]
+    fn count(self, options: &Options) -> usize {
+        match self {
+            #[cfg(feature = "cuda")]
+            Device::Cuda(_) => rlx_cuda::count().unwrap_or(0),
+            #[cfg(feature = "rocm")]
+            Device::Rocm(_) => rlx_rocm::count(&options.gpu()).unwrap_or(0),
+            _ => 0,
+        }
+    }
+
+    fn status(self, options: &Options) -> DeviceStatus {
+        let (available, detail) = match self.open_gpu(options) {
+            Ok(gpu) => (true, gpu.map(|gpu| gpu.description).unwrap_or_default()),
+            Err(Error::Runtime(rlx_runtime::Error::Device { problem, .. })) => (false, problem),
+            Err(error) => (false, error.to_string()),
+        };
+        DeviceStatus { device: self, available, detail }
+    }
+
+    fn backend(self) -> &'static str {
+        match self {
+            Device::Cpu => "cpu",
+            Device::Wgpu => "wgpu",
+            Device::Cuda(_) => "cuda",
+            Device::Rocm(_) => "rocm",
+            Device::Auto => "auto",
         }
     }
 }
 
-#[cfg(feature = "wgpu")]
-fn open_wgpu() -> Result<Gpu> {
-    let device = rlx_wgpu::Device::open().map_err(rlx_runtime::Error::from)?;
-    let (description, is_software) = (device.to_string(), device.is_software());
-    Ok(Gpu { device: Box::new(device), description, is_software })
-}
-
-#[cfg(not(feature = "wgpu"))]
-fn open_wgpu() -> Result<Gpu> {
-    Err(Error::NotBuilt(Device::Wgpu.to_string()))
-}
-
+/// As it is parsed. The number 0 is left out.
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Device::Cpu => "cpu",
-            Device::Wgpu => "wgpu",
-            Device::Auto => "auto",
-        })
+        match *self {
+            Device::Cuda(number @ 1..) | Device::Rocm(number @ 1..) => {
+                f.pad(&format!("{}:{number}", self.backend()))
+            }
+            _ => f.pad(self.backend()),
+        }
     }
 }
 
@@ -107,11 +157,13 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Device> {
-        let backend = name.split_once(':').map_or(name, |(backend, _)| backend);
-        match name {
-            "cpu" => Ok(Device::Cpu),
-            "wgpu" => Ok(Device::Wgpu),
-            "auto" => Ok(Device::Auto),
+        let (backend, number) = name.split_once(':').unwrap_or((name, "0"));
+        match (name, backend, number.parse()) {
+            ("cpu", ..) => Ok(Device::Cpu),
+            ("wgpu", ..) => Ok(Device::Wgpu),
+            ("auto", ..) => Ok(Device::Auto),
+            (_, "cuda", Ok(number)) => Ok(Device::Cuda(number)),
+            (_, "rocm", Ok(number)) => Ok(Device::Rocm(number)),
             _ if RESERVED_NAMES.contains(&backend) => Err(Error::NotBuilt(backend.into())),
             _ => Err(Error::UnknownDevice(name.into())),
         }

@@ -7,7 +7,7 @@ use crate::{Plan, Thunk};
 pub struct Counts {
     /// Round trips to the host.
     pub host_ops: usize,
-    /// Kernel launches on the device. Those within a host op are not counted.
+    /// Kernel launches and library calls on the device. Those within a host op are not counted.
     pub launches: usize,
     /// Bytes that host ops read back.
     pub bytes_to_host: usize,
@@ -32,7 +32,7 @@ impl Plan {
 
 fn planned_launches(thunks: &[Thunk]) -> usize {
     let of_thunk = |thunk: &Thunk| match thunk {
-        Thunk::Launch(_) => 1,
+        Thunk::Launch(_) | Thunk::Library(_) => 1,
         Thunk::Repeat { steps, body, .. } => planned_launches(body).saturating_mul(*steps),
         Thunk::While { test, body, .. } => {
             planned_launches(test).saturating_mul(2).saturating_add(planned_launches(body))

@@ -1,5 +1,6 @@
 //! What a backend implements.
 
+use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,6 +16,35 @@ pub trait Device: Send + Sync {
 
     /// Compiles the kernels of a verified plan for [`target`](Device::target).
     fn load(&self, plan: &Arc<Plan>) -> Result<Box<dyn Executable>>;
+
+    /// Where it keeps users' arrays: always the same one, or none if that is the host's memory.
+    fn memory(&self) -> Option<Arc<dyn Memory>> {
+        None
+    }
+}
+
+/// A device's memory outside any arena.
+pub trait Memory: Send + Sync {
+    /// `bytes` is not 0, and at most [`Target::largest_buffer`].
+    fn allocate(self: Arc<Self>, bytes: usize) -> Result<Box<dyn Buffer>>;
+}
+
+/// One allocation of a [`Memory`]. Each method moves the whole of it.
+///
+/// An arena that it is given is one of the same device. The caller keeps the buffer, and uses it in
+/// no other way, until that arena has been waited for or dropped.
+pub trait Buffer: Send + Sync {
+    /// Fills it from the host, and waits for that.
+    fn write(&mut self, bytes: &[u8]) -> Result<()>;
+
+    /// Copies it to the host.
+    fn read(&self, into: &mut [u8]) -> Result<()>;
+
+    /// Queues a copy to the slot at `to`.
+    fn copy_to(&self, arena: &mut dyn Arena, to: Address) -> Result<()>;
+
+    /// Queues a copy from the slot at `from`.
+    fn copy_from(&mut self, arena: &mut dyn Arena, from: Address) -> Result<()>;
 }
 
 /// The compiled kernels of one plan.
@@ -27,7 +57,7 @@ pub trait Executable: Send + Sync {
 ///
 /// Calls take effect in order, but may return before they have. An arena serves many runs, keeps
 /// its contents between them, and is dropped after an error.
-pub trait Arena: Send {
+pub trait Arena: Any + Send {
     /// Starts a range of [`Plan::thunks`], and gives the number of launches that it makes.
     ///
     /// The ranges asked for are the longest that hold no host op. The tensors are the caller's, of

@@ -3,6 +3,7 @@
 //! Lowering turns a graph into a [`Plan`], which is plain data. A [`Program`] is a plan that has
 //! been loaded onto a [`Device`], with the bodies of its host ops compiled by a [`Host`].
 
+mod array;
 mod counts;
 mod device;
 mod error;
@@ -16,8 +17,9 @@ mod staging;
 mod thunk;
 mod verify;
 
+pub use array::DeviceArray;
 pub use counts::Counts;
-pub use device::{Arena, Device, Executable, Host};
+pub use device::{Arena, Buffer, Device, Executable, Host, Memory};
 pub use error::{Error, Result};
 pub use host_op::{HostOpDesc, HostOpSpan};
 pub use lower::{Options, Placement, lower};
@@ -25,4 +27,4 @@ pub use plan::{Constant, Plan};
 pub use print::ByteSize;
 pub use program::{Program, Resident};
 pub use slot::{ALIGNMENT, Address, Location, Offset, Segment, Slot};
-pub use thunk::{Launch, Thunk};
+pub use thunk::{Launch, LibraryCall, Thunk};

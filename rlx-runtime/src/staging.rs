@@ -72,6 +72,11 @@ impl Workspace {
         Ok(())
     }
 
+    /// The contents of a slot that is a constant, or a result that a host op has left on the host.
+    pub fn held(&self, slot: &Slot) -> Option<&Tensor> {
+        held_tensor(&self.plan, &self.stages, &[], slot)
+    }
+
     /// Fills the outputs that no thunk wrote in place. `spans` cover those that are in the arena.
     pub fn fetch_outputs(
         &mut self,
@@ -105,7 +110,7 @@ fn held_tensor<'a>(
     slot: &Slot,
 ) -> Option<&'a Tensor> {
     match slot.location {
-        Location::Input(position) => Some(&inputs[position]),
+        Location::Input(position) => inputs.get(position),
         Location::Constant(position) => Some(&plan.constants[position].tensor),
         Location::Host { op, result } => Some(&stages[op].results[result]),
         Location::Output(_) | Location::Arena(_) => None,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rlx_ir::Name;
-use rlx_kernel::Counter;
 use rlx_kernel::ir::{Argument, Kernel};
+use rlx_kernel::{Counter, Product};
 
 use crate::{HostOpDesc, Slot};
 
@@ -16,6 +16,8 @@ use crate::{HostOpDesc, Slot};
 pub enum Thunk {
     /// Runs a kernel.
     Launch(Launch),
+    /// Has a GPU's library compute a product.
+    Library(Box<LibraryCall>),
     /// Runs `body` `steps` times.
     Repeat { name: Name, counter: Counter, steps: usize, body: Vec<Thunk> },
     /// Runs `test`, which writes the bool `condition`; while that holds, `body` and `test` again.
@@ -38,7 +40,23 @@ pub struct Launch {
     /// The counter whose value each of the kernel's parameters has.
     pub params: Vec<Counter>,
     /// The kernel runs once for each piece below this, in any order or all at once.
+    ///
+    /// Pieces may meet in an element in two ways, neither of which can change a result. Several may
+    /// store the same bits to it, as they do for a carry that has no lane. And one may load it while
+    /// another writes it, and discard what it loaded.
     pub pieces: usize,
+}
+
+/// A product with its slots, which need not differ.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct LibraryCall {
+    /// The name of the target's library.
+    pub library: &'static str,
+    pub product: Product,
+    pub left: Slot,
+    pub right: Slot,
+    pub result: Slot,
 }
 
 impl Launch {
@@ -53,6 +71,7 @@ impl Thunk {
     pub fn reads(&self) -> Vec<&Slot> {
         match self {
             Thunk::Launch(launch) => launch.slots_where(|argument| argument.read),
+            Thunk::Library(call) => vec![&call.left, &call.right],
             Thunk::Repeat { .. } => Vec::new(),
             Thunk::While { condition, .. } | Thunk::Branch { condition, .. } => vec![condition],
             Thunk::HostOp(op) => op.operands().iter().collect(),
@@ -63,6 +82,7 @@ impl Thunk {
     pub fn writes(&self) -> Vec<&Slot> {
         match self {
             Thunk::Launch(launch) => launch.slots_where(|argument| argument.written),
+            Thunk::Library(call) => vec![&call.result],
             Thunk::Repeat { .. } | Thunk::While { .. } | Thunk::Branch { .. } => Vec::new(),
             Thunk::HostOp(op) => op.results().iter().collect(),
         }
@@ -71,7 +91,7 @@ impl Thunk {
     /// The lists nested directly in it, each with its role.
     pub(crate) fn nested(&self) -> Vec<(&'static str, &[Thunk])> {
         match self {
-            Thunk::Launch(_) | Thunk::HostOp(_) => Vec::new(),
+            Thunk::Launch(_) | Thunk::Library(_) | Thunk::HostOp(_) => Vec::new(),
             Thunk::Repeat { body, .. } => vec![("body", body)],
             Thunk::While { test, body, .. } => vec![("test", test), ("body", body)],
             Thunk::Branch { then_thunks, else_thunks, .. } => {

@@ -3,6 +3,7 @@
 //! - No segment is larger than the target allows. Each slot is aligned, and within its segment.
 //! - A slot that is used in place has the type of the tensor that it names.
 //! - A launch matches its kernel's arguments and parameters, and names no slot twice.
+//! - The matrices of a library call lie within its slots, which are in the arena.
 //! - Nothing writes an input or a constant, and they are intact at the end, as are the outputs.
 //! - A slot is written before it is read. In a loop, an earlier step may have written it.
 //! - Once another slot has taken any of its bytes, a slot is never named again: not later, and not
@@ -15,7 +16,7 @@ use std::ops::Range;
 use rlx_kernel::Counter;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Address, Error, HostOpDesc, Launch, Location, Plan, Result, Slot, Thunk};
+use crate::{Address, Error, HostOpDesc, Launch, LibraryCall, Location, Plan, Result, Slot, Thunk};
 
 impl Plan {
     /// Checks that slots are in bounds and never overlap while alive, that what is read has been
@@ -73,6 +74,10 @@ impl<'a> Verifier<'a> {
         match thunk {
             Thunk::Launch(launch) => {
                 self.signature(launch)?;
+                self.accesses(thunk)
+            }
+            Thunk::Library(call) => {
+                check_matrices(call)?;
                 self.accesses(thunk)
             }
             Thunk::HostOp(op) => {
@@ -195,6 +200,16 @@ impl<'a> Verifier<'a> {
         }
         self.occupants.insert(range.start, (range.end, id));
     }
+}
+
+fn check_matrices(call: &LibraryCall) -> Result<()> {
+    let holds = |(slot, end): (&Slot, usize)| {
+        slot.address().is_some() && slot.ty.dtype == call.product.dtype && end <= slot.ty.elements()
+    };
+    let slots = [&call.left, &call.right, &call.result];
+    require(slots.into_iter().zip(call.product.ends()).all(holds), || {
+        format!("the call to {} does not match its slots", call.library)
+    })
 }
 
 fn require(condition: bool, problem: impl FnOnce() -> String) -> Result<()> {

@@ -13,10 +13,10 @@ use crate::stream::{Region, Stream};
 
 pub(crate) struct Arena {
     executable: Executable,
-    segments: Vec<wgpu::Buffer>,
+    pub segments: Vec<wgpu::Buffer>,
     /// One for each thunk that dispatches anything.
     bind_groups: Vec<Option<wgpu::BindGroup>>,
-    stream: Stream,
+    pub stream: Stream,
 }
 
 impl Arena {

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use rlx_kernel::Target;
-use rlx_runtime::Plan;
+use rlx_runtime::{Memory, Plan};
 
+use crate::arrays::Arrays;
 use crate::executable::Executable;
 use crate::gpu::Gpu;
 use crate::pipeline::Pipelines;
@@ -18,6 +19,7 @@ pub struct Device {
     gpu: Arc<Gpu>,
     target: Target,
     pipelines: Pipelines,
+    arrays: Arc<Arrays>,
 }
 
 impl Device {
@@ -25,7 +27,8 @@ impl Device {
     pub fn open() -> Result<Device, Error> {
         let gpu = Arc::new(adapter::open_best()?);
         let target = adapter::target_with(gpu.device.features(), &gpu.limits);
-        Ok(Device { gpu, target, pipelines: Pipelines::default() })
+        let arrays = Arc::new(Arrays::new(gpu.clone()));
+        Ok(Device { gpu, target, pipelines: Pipelines::default(), arrays })
     }
 
     /// Whether the adapter runs on the CPU, which is good for tests and slow for anything else.
@@ -49,5 +52,9 @@ impl rlx_runtime::Device for Device {
 
     fn load(&self, plan: &Arc<Plan>) -> rlx_runtime::Result<Box<dyn rlx_runtime::Executable>> {
         Ok(Box::new(Executable::new(&self.gpu, &self.pipelines, plan)?))
+    }
+
+    fn memory(&self) -> Option<Arc<dyn Memory>> {
+        Some(self.arrays.clone())
     }
 }

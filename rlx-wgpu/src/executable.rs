@@ -45,6 +45,7 @@ impl Executable {
         let launches = plan.thunks.iter().map(|thunk| match thunk {
             Thunk::Launch(launch) => prepare(gpu, pipelines, launch, &mut contents).map(Some),
             Thunk::HostOp(_) => Ok(None),
+            Thunk::Library(_) => Err(Error::Inexpressible("a call to a library")),
             _ => Err(Error::Inexpressible("loops and branches of launches")),
         });
         let launches = launches.collect::<Result<_, _>>()?;

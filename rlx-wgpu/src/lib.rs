@@ -7,6 +7,7 @@
 
 mod adapter;
 mod arena;
+mod arrays;
 mod device;
 mod error;
 mod executable;

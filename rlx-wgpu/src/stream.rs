@@ -115,6 +115,10 @@ impl Stream {
         Ok(())
     }
 
+    pub fn copy(&mut self, from: &Region<'_>, to: &wgpu::Buffer, offset: usize) {
+        Batch::current(&mut self.batch, &self.gpu).copy(from, to, offset);
+    }
+
     /// Finds room in the upload buffer, mapped, and gives its offset.
     fn stage(&mut self, bytes: usize) -> Result<usize, Error> {
         let capacity = self.upload.size() as usize;

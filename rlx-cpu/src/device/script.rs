@@ -103,6 +103,7 @@ impl Script {
                         else_steps: self.steps(else_thunks, code),
                     });
                 }
+                Thunk::Library(_) => unreachable!("a CPU's target has no library"),
                 Thunk::HostOp(_) => unreachable!("a verified plan nests no host op"),
             }
         }

@@ -5,7 +5,7 @@ use rlx_kernel::{BufferId, Target, Task};
 
 use super::arena::Layout;
 use super::link::{Home, Linked, Step};
-use crate::{Constant, HostOpDesc, Launch, Location, Plan, Result, Slot, Thunk};
+use crate::{Constant, HostOpDesc, Launch, LibraryCall, Location, Plan, Result, Slot, Thunk};
 
 pub(super) fn assemble(
     graph: &Graph,
@@ -85,6 +85,11 @@ impl Assembler<'_> {
                 params: launch.params.clone(),
                 pieces: launch.pieces,
             }),
+            Task::Library(call) => {
+                let [left, right, result] = call.buffers.map(|buffer| self.slot(buffer));
+                let (library, product) = (call.library, call.product);
+                Thunk::Library(Box::new(LibraryCall { library, product, left, right, result }))
+            }
             Task::Repeat { name, counter, steps, body } => Thunk::Repeat {
                 name: name.clone(),
                 counter: *counter,

@@ -72,6 +72,12 @@ impl Walk {
                     self.touch(buffer, argument.read && !argument.written);
                 }
             }
+            Task::Library(call) => {
+                let [left, right, result] = call.buffers;
+                self.touch(left, true);
+                self.touch(right, true);
+                self.touch(result, false);
+            }
             Task::Repeat { body, .. } => self.within_loop(|walk| walk.tasks(body)),
             Task::While { test, condition, body, .. } => self.within_loop(|walk| {
                 walk.tasks(test);

@@ -4,21 +4,12 @@ use std::fmt;
 
 use rlx_ir::CompareOp;
 use rlx_kernel::ir::{Binary, Expr, Index, Kernel, Scalar, Unary, Val};
+use rlx_kernel::source::{Var, comparison};
 
 use super::memory::{array_name, decode, encode};
 use super::team::TeamFold;
 use super::type_name;
 use crate::Error;
-
-/// A value, which displays as its variable.
-#[derive(Clone, Copy)]
-pub(super) struct Var(pub Val);
-
-impl fmt::Display for Var {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "v{}", self.0.index())
-    }
-}
 
 /// The expression that defines `value`. A load's mask is left to the caller.
 pub(super) fn expression(kernel: &Kernel, value: Val, expr: &Expr) -> Result<String, Error> {
@@ -140,14 +131,7 @@ pub(super) fn binary(
 }
 
 fn compare(op: CompareOp, operands: Scalar, a: Var, b: Var) -> String {
-    let symbol = match op {
-        CompareOp::Eq => "==",
-        CompareOp::Ne => "!=",
-        CompareOp::Lt => "<",
-        CompareOp::Le => "<=",
-        CompareOp::Gt => ">",
-        CompareOp::Ge => ">=",
-    };
+    let symbol = comparison(op);
     match (operands.is_float(), op) {
         (false, _) => format!("{a} {symbol} {b}"),
         (true, CompareOp::Ne) => format!("!ordered({a}, {b}) | (rank({a}) != rank({b}))"),

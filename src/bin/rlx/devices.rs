@@ -4,16 +4,17 @@ use rlx::DeviceStatus;
 use serde_json::{Value, json};
 
 use crate::arguments::Devices;
+use crate::environment;
 
 pub fn devices(arguments: &Devices) -> String {
-    let statuses = rlx::devices();
+    let statuses = rlx::devices(&environment::options());
     if arguments.json {
         let object = |DeviceStatus { device, available, detail }: &DeviceStatus| json!({ "name": device.to_string(), "available": available, "detail": detail });
         return format!("{}\n", statuses.iter().map(object).collect::<Value>());
     }
     let line = |DeviceStatus { device, available, detail }: &DeviceStatus| {
         let state = if *available { "available" } else { "unavailable" };
-        format!("{device:<4}  {state:<11}  {detail}\n")
+        format!("{device:<6}  {state:<11}  {detail}\n")
     };
     statuses.iter().map(line).collect()
 }

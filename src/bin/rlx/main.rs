@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod devices;
+mod environment;
 mod explain;
 mod files;
 mod npy;
@@ -14,6 +15,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use arguments::Command;
 use clap::Parser;
+use rlx_ir::wording::printable;
 
 fn main() -> ExitCode {
     let report = match Command::parse() {
@@ -25,8 +27,10 @@ fn main() -> ExitCode {
     match report.and_then(|text| print(&text)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
+            // Paths, and what libraries quote from files, may hold anything.
+            let lines: Vec<String> = format!("{error:#}").split('\n').map(printable).collect();
             // If standard error is closed too, the status is all that is left to tell.
-            let _ = writeln!(io::stderr(), "error: {error:#}");
+            let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
             ExitCode::FAILURE
         }
     }

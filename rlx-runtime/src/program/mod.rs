@@ -1,19 +1,24 @@
 //! The executor: runs a loaded plan, handing its thunks to the device and its host ops to the host.
 
+mod arrays;
+
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rlx_ir::Tensor;
+use rlx_ir::{Tensor, TensorType};
 use rlx_kernel::Machine;
 
 use crate::staging::Workspace;
-use crate::{Counts, Device, Error, Executable, Host, HostOpDesc, HostOpSpan, Plan, Result, Thunk};
+use crate::{
+    Counts, Device, Error, Executable, Host, HostOpDesc, HostOpSpan, Memory, Plan, Result, Thunk,
+};
 
 /// A compiled graph. Any number of threads may run it at once; on a GPU they take turns.
 pub struct Program {
     plan: Arc<Plan>,
     executable: Box<dyn Executable>,
+    memory: Option<Arc<dyn Memory>>,
     steps: Vec<Step>,
     output_spans: Vec<HostOpSpan>,
     idle: Mutex<Vec<Workspace>>,
@@ -41,6 +46,7 @@ impl Program {
         let workspace = Workspace::new(plan.clone(), executable.allocate()?)?;
         Ok(Program {
             executable,
+            memory: device.memory(),
             steps: steps(&plan.thunks, host)?,
             output_spans: HostOpSpan::covering(&plan.outputs),
             idle: Mutex::new(vec![workspace]),
@@ -63,7 +69,7 @@ impl Program {
 
     /// As [`run`](Program::run), but reuses each tensor in `outputs` that has the right type.
     pub fn run_into(&self, inputs: &[Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
-        self.check_inputs(inputs)?;
+        self.check_inputs(inputs, Tensor::ty)?;
         self.provide_outputs(outputs)?;
         let _turn = self.turn.as_ref().map(lock);
         let mut workspace = self.take_workspace()?;
@@ -76,7 +82,7 @@ impl Program {
 
     /// Puts inputs on the device, for runs that are timed or counted without those transfers.
     pub fn resident<'a>(&'a self, inputs: &'a [Tensor]) -> Result<Resident<'a>> {
-        self.check_inputs(inputs)?;
+        self.check_inputs(inputs, Tensor::ty)?;
         let mut outputs = Vec::new();
         self.provide_outputs(&mut outputs)?;
         let mut workspace = self.take_workspace()?;
@@ -85,9 +91,9 @@ impl Program {
         Ok(Resident { program: self, workspace, inputs, outputs })
     }
 
-    fn check_inputs(&self, inputs: &[Tensor]) -> rlx_ir::Result<()> {
+    fn check_inputs<T>(&self, inputs: &[T], ty: fn(&T) -> &TensorType) -> rlx_ir::Result<()> {
         for (position, slot) in self.plan.inputs.iter().enumerate() {
-            let found = inputs.get(position).map(Tensor::ty);
+            let found = inputs.get(position).map(ty);
             if found != Some(&slot.ty) {
                 let (name, expected) = (slot.name.clone(), slot.ty.clone());
                 return Err(rlx_ir::Error::Input {

@@ -1,0 +1,256 @@
+//! NVIDIA's driver: finding it, opening a device, and the calls that run a plan.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr;
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use rlx_gpu::{DevicePointer, Driver, Error, Grid, Handle, Result, Transfer, log_failure, text_in};
+
+use crate::Architecture;
+use crate::status::{Status, call, first_missing};
+
+/// The oldest major release of CUDA that a driver may be for.
+pub(crate) const OLDEST_RELEASE: i32 = 12;
+
+const HELP: &str = "install NVIDIA's driver, version 525 or later; `nvidia-smi` should then list \
+                    the GPU. In a container, pass the GPU in, as `docker run --gpus all` does";
+
+/// What is needed to learn the driver's release, and then the rest.
+const FIRST_FUNCTIONS: [&str; 2] = ["cuDriverGetVersion", "cuGetErrorString"];
+const FUNCTIONS: [&str; 23] = [
+    "cuInit",
+    "cuDeviceGetCount",
+    "cuDeviceGet",
+    "cuDeviceGetName",
+    "cuDeviceGetAttribute",
+    "cuDevicePrimaryCtxRetain",
+    "cuDevicePrimaryCtxRelease_v2",
+    "cuCtxPushCurrent_v2",
+    "cuCtxPopCurrent_v2",
+    "cuMemAlloc_v2",
+    "cuMemFree_v2",
+    "cuMemHostAlloc",
+    "cuMemFreeHost",
+    "cuStreamCreate",
+    "cuStreamDestroy_v2",
+    "cuStreamSynchronize",
+    "cuMemcpyHtoDAsync_v2",
+    "cuMemcpyDtoHAsync_v2",
+    "cuMemcpyDtoDAsync_v2",
+    "cuModuleLoadData",
+    "cuModuleUnload",
+    "cuModuleGetFunction",
+    "cuLaunchKernel",
+];
+
+/// The markers in the `extra` list of `cuLaunchKernel`.
+const BUFFER_POINTER: usize = 1;
+const BUFFER_SIZE: usize = 2;
+const END: usize = 0;
+
+/// Loads and starts the driver, and gives the major release of CUDA that it is for.
+pub(crate) fn start() -> Result<i32> {
+    let unavailable = |problem: String| Error::Unavailable { problem, help: HELP };
+    let lacking =
+        |name: &str| unavailable(format!("the NVIDIA driver is too old: it lacks {name}"));
+    // SAFETY: the library is the system's driver. Each function is known to exist before its call,
+    // and each pointer is to an integer.
+    unsafe {
+        if !sys::is_culib_present() {
+            return Err(unavailable("the NVIDIA driver (libcuda) was not found".to_owned()));
+        }
+        first_missing!(FIRST_FUNCTIONS).map_or(Ok(()), |name| Err(lacking(name)))?;
+        let mut version = 0;
+        let asked = call!(cuDriverGetVersion(&raw mut version));
+        asked.map_err(|error| unavailable(format!("the NVIDIA driver does not work: {error}")))?;
+        let (major, minor) = (version / 1000, version % 1000 / 10);
+        if major < OLDEST_RELEASE {
+            return Err(unavailable(format!(
+                "the NVIDIA driver is too old: it is for CUDA {major}.{minor}, \
+                 and {OLDEST_RELEASE}.0 is needed"
+            )));
+        }
+        first_missing!(FUNCTIONS).map_or(Ok(()), |name| Err(lacking(name)))?;
+        let started = call!(cuInit(0));
+        started.map_err(|error| unavailable(format!("the NVIDIA driver found no GPU: {error}")))?;
+        Ok(major)
+    }
+}
+
+/// The number of devices of a driver that has started.
+pub(crate) fn count() -> Result<usize> {
+    let mut count = 0;
+    // SAFETY: the pointer is to an integer.
+    unsafe { call!(cuDeviceGetCount(&raw mut count)) }?;
+    Ok(count as usize)
+}
+
+pub(crate) struct Properties {
+    pub name: String,
+    pub architecture: Architecture,
+    pub cores: usize,
+}
+
+/// The primary context of a device, which other libraries in the process share.
+pub(crate) struct Context {
+    device: sys::CUdevice,
+    handle: Handle,
+}
+
+impl Context {
+    /// Opens a device of a driver that has started.
+    pub fn open(number: usize) -> Result<(Context, Properties)> {
+        let count = count()?;
+        if number >= count {
+            return Err(Error::NoSuchDevice { number, count });
+        }
+        let (mut device, mut name) = (0, [0u8; 256]);
+        // SAFETY: each pointer is to a local of the size that the function writes.
+        unsafe {
+            call!(cuDeviceGet(&raw mut device, number as c_int))?;
+            call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device))?;
+            let attribute = |which: Attribute| {
+                let mut value = 0;
+                call!(cuDeviceGetAttribute(&raw mut value, which, device)).map(|()| value)
+            };
+            let architecture = Architecture {
+                major: attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                minor: attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            };
+            let cores = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
+            let handle = Handle::created(|place| call!(cuDevicePrimaryCtxRetain(place, device)))?;
+            Ok((
+                Context { device, handle },
+                Properties { name: text_in(&name), architecture, cores },
+            ))
+        }
+    }
+
+    /// Makes calls while this is the thread's context, and then restores the one that was.
+    pub fn enter<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        // SAFETY: the context is retained.
+        unsafe { call!(cuCtxPushCurrent_v2(self.handle.as_ptr())) }?;
+        let outcome = calls();
+        let mut popped = ptr::null_mut();
+        // SAFETY: it pops what was pushed above.
+        log_failure(unsafe { call!(cuCtxPopCurrent_v2(&raw mut popped)) });
+        outcome
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: it was retained once, and all that was made in it holds this value.
+        log_failure(unsafe { call!(cuDevicePrimaryCtxRelease_v2(self.device)) });
+    }
+}
+
+fn allocated(status: CUresult, function: &'static str, bytes: usize) -> Result<()> {
+    match status {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { bytes }),
+        _ => status.check(function),
+    }
+}
+
+impl Driver for Context {
+    fn allocate(&self, bytes: usize) -> Result<DevicePointer> {
+        self.enter(|| {
+            let mut start = 0;
+            // SAFETY: the pointer is to an address.
+            allocated(unsafe { sys::cuMemAlloc_v2(&raw mut start, bytes) }, "cuMemAlloc", bytes)?;
+            Ok(DevicePointer(start))
+        })
+    }
+
+    unsafe fn free(&self, memory: DevicePointer) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(cuMemFree_v2(memory.0)) })
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Handle> {
+        // SAFETY: the place is a pointer's. With no flags, the memory is not write-combined.
+        let allocate = |place| unsafe { sys::cuMemHostAlloc(place, bytes, 0) };
+        self.enter(|| Handle::created(|place| allocated(allocate(place), "cuMemHostAlloc", bytes)))
+    }
+
+    unsafe fn free_pinned(&self, memory: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(cuMemFreeHost(memory.as_ptr())) })
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the place is a handle's.
+        self.enter(|| Handle::created(|place| unsafe { call!(cuStreamCreate(place, flags)) }))
+    }
+
+    unsafe fn destroy_stream(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(cuStreamDestroy_v2(stream.as_ptr())) })
+    }
+
+    unsafe fn wait(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(cuStreamSynchronize(stream.as_ptr())) })
+    }
+
+    unsafe fn copy(&self, stream: Handle, transfer: Transfer, bytes: usize) -> Result<()> {
+        let stream = stream.as_ptr();
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe {
+            match transfer {
+                Transfer::ToDevice { to, from } => {
+                    call!(cuMemcpyHtoDAsync_v2(to.0, from.cast(), bytes, stream))
+                }
+                Transfer::ToHost { to, from } => {
+                    call!(cuMemcpyDtoHAsync_v2(to.cast(), from.0, bytes, stream))
+                }
+                Transfer::Within { to, from } => {
+                    call!(cuMemcpyDtoDAsync_v2(to.0, from.0, bytes, stream))
+                }
+            }
+        })
+    }
+
+    unsafe fn load_module(&self, image: &[u8]) -> Result<Handle> {
+        // SAFETY: the caller's promise. A cubin holds its own length.
+        let load = |place| unsafe { call!(cuModuleLoadData(place, image.as_ptr().cast())) };
+        self.enter(|| Handle::created(load))
+    }
+
+    unsafe fn unload_module(&self, module: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(cuModuleUnload(module.as_ptr())) })
+    }
+
+    unsafe fn function(&self, module: Handle, name: &CStr) -> Result<Handle> {
+        // SAFETY: the caller's promise.
+        let get =
+            |place| unsafe { call!(cuModuleGetFunction(place, module.as_ptr(), name.as_ptr())) };
+        self.enter(|| Handle::created(get))
+    }
+
+    unsafe fn launch(
+        &self,
+        stream: Handle,
+        function: Handle,
+        grid: Grid,
+        parameters: &[u64],
+    ) -> Result<()> {
+        let mut size = size_of_val(parameters);
+        let mut extra: [*mut c_void; 5] = [
+            ptr::without_provenance_mut(BUFFER_POINTER),
+            parameters.as_ptr().cast_mut().cast(),
+            ptr::without_provenance_mut(BUFFER_SIZE),
+            (&raw mut size).cast(),
+            ptr::without_provenance_mut(END),
+        ];
+        let (function, stream, extra) = (function.as_ptr(), stream.as_ptr(), extra.as_mut_ptr());
+        let (blocks, threads, unused) = (grid.blocks, grid.threads_per_block, ptr::null_mut());
+        // SAFETY: the caller's promise. The driver only reads the parameters, during the call.
+        self.enter(|| unsafe {
+            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, unused, extra))
+        })
+    }
+}

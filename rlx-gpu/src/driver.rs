@@ -1,0 +1,112 @@
+//! What a vendor's driver has to offer.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_void};
+
+use crate::Result;
+
+/// An address in a device's memory. The host cannot follow it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct DevicePointer(pub u64);
+
+impl DevicePointer {
+    pub(crate) fn advanced(self, bytes: usize) -> DevicePointer {
+        DevicePointer(self.0 + bytes as u64)
+    }
+
+    /// The address, for a function that takes it as a pointer.
+    pub fn as_ptr<T>(self) -> *mut T {
+        std::ptr::without_provenance_mut(self.0 as usize)
+    }
+}
+
+/// A pointer from a driver: to a context, a stream, a module, a function or pinned memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Handle(*mut c_void);
+
+// SAFETY: both vendors let any thread use these, and following the pointer is itself unsafe.
+unsafe impl Send for Handle {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    /// The handle that `create` writes to the place that it is given.
+    pub fn created<T>(create: impl FnOnce(*mut *mut T) -> Result<()>) -> Result<Handle> {
+        let mut pointer = std::ptr::null_mut();
+        create(&raw mut pointer)?;
+        Ok(Handle(pointer.cast()))
+    }
+
+    /// The handle as the driver's own type.
+    pub fn as_ptr<T>(self) -> *mut T {
+        self.0.cast()
+    }
+}
+
+/// The two ends of a copy. The host's end is pinned memory.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Transfer {
+    ToDevice { to: DevicePointer, from: *mut u8 },
+    ToHost { to: *mut u8, from: DevicePointer },
+    Within { to: DevicePointer, from: DevicePointer },
+}
+
+/// The threads of a launch, along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Grid {
+    pub blocks: u32,
+    pub threads_per_block: u32,
+}
+
+/// One device of a vendor's driver. Any thread may call it, and is left as it was found.
+///
+/// # Safety
+///
+/// A method that is `unsafe` takes only handles and addresses that this driver gave, and that have
+/// not been released. Whatever queued work uses must stay so until the stream has been waited for.
+#[allow(clippy::missing_safety_doc)]
+pub trait Driver: Send + Sync {
+    /// Device memory, aligned to 256 bytes. `bytes` is not 0.
+    fn allocate(&self, bytes: usize) -> Result<DevicePointer>;
+
+    /// Releases device memory.
+    unsafe fn free(&self, memory: DevicePointer) -> Result<()>;
+
+    /// Page-locked host memory that the CPU caches, so it is not write-combined. `bytes` is not 0.
+    fn allocate_pinned(&self, bytes: usize) -> Result<Handle>;
+
+    /// Releases page-locked memory.
+    unsafe fn free_pinned(&self, memory: Handle) -> Result<()>;
+
+    /// A stream that never waits for another.
+    fn create_stream(&self) -> Result<Handle>;
+
+    /// Releases a stream.
+    unsafe fn destroy_stream(&self, stream: Handle) -> Result<()>;
+
+    /// Waits until a stream's work has finished, and reports any fault in it.
+    unsafe fn wait(&self, stream: Handle) -> Result<()>;
+
+    /// Queues a copy. Both ends lie within one allocation.
+    unsafe fn copy(&self, stream: Handle, transfer: Transfer, bytes: usize) -> Result<()>;
+
+    /// Loads what the vendor's compiler has made. The image has to outlive the module.
+    unsafe fn load_module(&self, image: &[u8]) -> Result<Handle>;
+
+    /// Releases a module and its functions.
+    unsafe fn unload_module(&self, module: Handle) -> Result<()>;
+
+    /// A kernel of a module.
+    unsafe fn function(&self, module: Handle, name: &CStr) -> Result<Handle>;
+
+    /// Queues a kernel, each of whose parameters has 8 bytes. They are copied before this returns.
+    unsafe fn launch(
+        &self,
+        stream: Handle,
+        function: Handle,
+        grid: Grid,
+        parameters: &[u64],
+    ) -> Result<()>;
+}

@@ -1,0 +1,88 @@
+//! Loads kernels onto a device, each once for as long as some plan uses it.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use rlx_kernel::ir::Kernel;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::error::log_failure;
+use crate::{Compiler, Driver, Handle, Result, source};
+
+/// A kernel that is ready to launch.
+#[derive(Clone)]
+pub(crate) struct Function {
+    pub handle: Handle,
+    _module: Arc<Loaded>,
+}
+
+struct Loaded {
+    driver: Arc<dyn Driver>,
+    handle: Handle,
+    /// HIP reads it when a function is first used.
+    _image: Vec<u8>,
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: each arena holds its functions until its stream has been waited for.
+        log_failure(unsafe { self.driver.unload_module(self.handle) });
+    }
+}
+
+type Known = FxHashMap<Arc<Kernel>, (Handle, Weak<Loaded>)>;
+
+pub(crate) struct Modules {
+    driver: Arc<dyn Driver>,
+    compiler: Compiler,
+    known: Mutex<Known>,
+}
+
+impl Modules {
+    pub fn new(driver: Arc<dyn Driver>, compiler: Compiler) -> Modules {
+        Modules { driver, compiler, known: Mutex::default() }
+    }
+
+    /// The function for each of the kernels, which may repeat.
+    pub fn load(&self, kernels: &[&Arc<Kernel>]) -> Result<FxHashMap<Arc<Kernel>, Function>> {
+        let (mut functions, mut missing) = (FxHashMap::default(), Vec::new());
+        let mut seen = FxHashSet::default();
+        for &kernel in kernels.iter().filter(|&&kernel| seen.insert(kernel)) {
+            match self.find(kernel) {
+                Some(function) => _ = functions.insert(kernel.clone(), function),
+                None => missing.push(kernel),
+            }
+        }
+        let modules = source::modules(missing.iter().map(|kernel| kernel.as_ref()))?;
+        let mut missing = missing.into_iter();
+        for (module, image) in modules.iter().zip(self.compiler.compile(&modules)?) {
+            // SAFETY: the image is the vendor's compiler's own, and is kept with the module.
+            let handle = unsafe { self.driver.load_module(&image) }?;
+            let loaded = Arc::new(Loaded { driver: self.driver.clone(), handle, _image: image });
+            for (name, kernel) in module.names.iter().zip(&mut missing) {
+                let name = CString::new(name.as_str()).expect("the printer's names have no zeros");
+                // SAFETY: the module is loaded.
+                let handle = unsafe { self.driver.function(loaded.handle, &name) }?;
+                self.remember(kernel, handle, &loaded);
+                functions.insert(kernel.clone(), Function { handle, _module: loaded.clone() });
+            }
+        }
+        Ok(functions)
+    }
+
+    fn find(&self, kernel: &Arc<Kernel>) -> Option<Function> {
+        let known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let (handle, module) = known.get(kernel)?;
+        Some(Function { handle: *handle, _module: module.upgrade()? })
+    }
+
+    fn remember(&self, kernel: &Arc<Kernel>, handle: Handle, module: &Arc<Loaded>) {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        // Sweeping only when the table is about to grow keeps the cost constant for each entry.
+        if known.len() == known.capacity() {
+            known.retain(|_, (_, module)| module.strong_count() > 0);
+        }
+        known.insert(kernel.clone(), (handle, Arc::downgrade(module)));
+    }
+}

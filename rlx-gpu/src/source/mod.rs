@@ -1,0 +1,169 @@
+//! Prints kernels as source that is both CUDA and HIP.
+//!
+//! A piece is a block if the kernel has a team, and otherwise one thread. A kernel takes the range
+//! of its pieces and then a pointer for each argument, so its source names no address.
+
+mod expr;
+
+use std::ops::Range;
+
+use rlx_kernel::ir::{Access, Argument, Array, Expr, Kernel, Scalar, Scratch, Type, Val};
+use rlx_kernel::source::{Language, Var, statements};
+
+use crate::{DevicePointer, Error, Grid, Result};
+
+/// The parameters of a kernel may take 4 KiB, and the range of its pieces takes two of them.
+pub(crate) const MAX_ARGUMENTS: usize = 4096 / size_of::<u64>() - 2;
+
+/// The independent threads in a block: four warps, so that small launches still spread widely.
+const BLOCK_THREADS: usize = 128;
+
+/// A module is closed once its kernels have this much source. A compiler's start then costs little
+/// beside them, and a large plan still has modules for every core.
+const MODULE_BYTES: usize = 48 << 10;
+
+const PRELUDE: &str = include_str!("prelude.cu");
+
+/// Some kernels that are compiled together.
+#[derive(Clone, Debug)]
+pub struct Module {
+    /// The whole text.
+    pub source: String,
+    /// The function for each kernel.
+    pub names: Vec<String>,
+}
+
+/// Prints kernels in scheduled form, and divides them among modules in order.
+pub fn modules<'a>(kernels: impl IntoIterator<Item = &'a Kernel>) -> Result<Vec<Module>> {
+    let mut modules: Vec<Module> = Vec::new();
+    for kernel in kernels {
+        if modules.last().is_none_or(|last| last.source.len() >= PRELUDE.len() + MODULE_BYTES) {
+            modules.push(Module { source: PRELUDE.to_owned(), names: Vec::new() });
+        }
+        let module = modules.last_mut().expect("one was there or was pushed");
+        let name = format!("kernel{}", module.names.len());
+        module.source += &function(&name, &rlx_kernel::vectorize(kernel, 0).with_wide_accesses())?;
+        module.names.push(name);
+    }
+    Ok(modules)
+}
+
+/// The threads that run so many pieces.
+pub(crate) fn grid(kernel: &Kernel, pieces: usize) -> Grid {
+    let threads = block_threads(kernel);
+    let blocks = pieces.div_ceil(threads / kernel.team);
+    Grid { blocks: blocks as u32, threads_per_block: threads as u32 }
+}
+
+/// What a kernel is passed.
+pub(crate) fn parameters(pieces: Range<usize>, arguments: &[DevicePointer]) -> Vec<u64> {
+    let pointers = arguments.iter().map(|pointer| pointer.0);
+    [pieces.start as u64, pieces.len() as u64].into_iter().chain(pointers).collect()
+}
+
+fn block_threads(kernel: &Kernel) -> usize {
+    if kernel.team > 1 { kernel.team } else { BLOCK_THREADS }
+}
+
+fn function(name: &str, kernel: &Kernel) -> Result<String> {
+    if kernel.index != Scalar::I32 {
+        return Err(Error::Inexpressible("indices wider than 32 bits"));
+    }
+    if kernel.arguments.len() > MAX_ARGUMENTS {
+        return Err(Error::Inexpressible("a kernel with more than 4 KiB of parameters"));
+    }
+    let threads = block_threads(kernel);
+    let arguments: String = kernel.arguments.iter().enumerate().map(parameter).collect();
+    let scratch: String = kernel.scratch.iter().enumerate().map(scratch_array).collect();
+    let position = match kernel.team {
+        1 => format!("blockIdx.x * {threads} + threadIdx.x"),
+        _ => "blockIdx.x".to_owned(),
+    };
+    let body = statements(kernel, &mut Cpp { kernel })?;
+    Ok(format!(
+        "
+extern \"C\" __global__ __launch_bounds__({threads}) void {name}(
+    u64 first_piece,
+    u64 pieces{arguments}
+) {{
+{scratch}    const u32 position = {position};
+    if (position >= u32(pieces)) {{
+        return;
+    }}
+    const i32 piece = i32(u32(first_piece) + position);
+{body}}}
+"
+    ))
+}
+
+fn parameter((position, argument): (usize, &Argument)) -> String {
+    let constant = if argument.written { "" } else { "const " };
+    let name = array_name(Array::Argument(position));
+    format!(",\n    {constant}{}* __restrict__ {name}", argument.dtype)
+}
+
+fn scratch_array((position, scratch): (usize, &Scratch)) -> String {
+    let (name, len) = (array_name(Array::Scratch(position)), scratch.len.max(1));
+    let alignment = Kernel::GPU_ALIGNMENT;
+    match scratch.shared {
+        true => format!("    alignas({alignment}) __shared__ {} {name}[{len}];\n", scratch.dtype),
+        false => format!("    {} {name}[{len}];\n", scratch.dtype),
+    }
+}
+
+fn array_name(array: Array) -> String {
+    match array {
+        Array::Argument(position) => format!("argument{position}"),
+        Array::Scratch(position) => format!("scratch{position}"),
+    }
+}
+
+/// The prelude gives each type the name that it has in a graph.
+fn type_name(ty: Type) -> String {
+    match ty.is_vector() {
+        true => format!("Lanes<{}, {}>", ty.scalar.dtype(), ty.lanes),
+        false => ty.scalar.dtype().to_string(),
+    }
+}
+
+struct Cpp<'a> {
+    kernel: &'a Kernel,
+}
+
+impl Language for Cpp<'_> {
+    type Error = Error;
+
+    const BARRIER: &'static str = "__syncthreads();";
+    const ENDLESS_LOOP: &'static str = "while (true)";
+
+    fn inexpressible(what: &'static str) -> Error {
+        Error::Inexpressible(what)
+    }
+
+    fn variable(&self, value: Val) -> Result<String> {
+        Ok(format!("{} {}", type_name(self.kernel.ty(value)), Var(value)))
+    }
+
+    fn constant(&self, value: Val) -> String {
+        let ty = self.kernel.ty(value);
+        // A mask is the same in every lane, and stays a scalar.
+        let ty = if ty.is_vector() { "auto" } else { ty.scalar.dtype().name() };
+        format!("const {ty} {}", Var(value))
+    }
+
+    fn zero(&self, value: Val) -> Result<String> {
+        Ok(format!("{}()", type_name(self.kernel.ty(value))))
+    }
+
+    fn expression(&mut self, value: Val, expr: &Expr) -> Result<String> {
+        expr::expression(self.kernel, value, expr)
+    }
+
+    fn store(&self, access: &Access, value: Val) -> String {
+        let dtype = self.kernel.dtype(access.array);
+        match self.kernel.ty(value).is_vector() {
+            true => format!("store_lanes(&{}, {});", expr::element(access), Var(value)),
+            false => format!("{} = {dtype}({});", expr::element(access), Var(value)),
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! AMD's runtime: opening a device, and the calls that run a plan.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr;
+
+use rlx_gpu::{
+    DevicePointer, Driver, Error, Grid, Handle, Options, Result, Transfer, log_failure, text_at,
+    text_in,
+};
+
+use crate::hip::{self, Hip, Status};
+
+/// The oldest major release of HIP that is taken.
+const OLDEST_RELEASE: i32 = 6;
+
+const INSTALL_HELP: &str = "install ROCm 6 or later from AMD; if it is not in /opt/rocm, name its \
+                            root in ROCM_PATH or RLX_LIBRARY_PATH";
+const DEVICE_HELP: &str = "`rocminfo` should list the GPU. That needs the amdgpu kernel driver, and \
+                           access to /dev/kfd, which the groups `render` and `video` give";
+
+/// Calls a function of a table, and checks its status.
+macro_rules! call {
+    ($hip:expr, $function:ident($($argument:expr),*)) => {
+        check(&$hip, ($hip.$function)($($argument),*), stringify!($function))
+    };
+}
+
+fn check(hip: &Hip, status: Status, function: &'static str) -> Result<()> {
+    if status == hip::SUCCESS {
+        return Ok(());
+    }
+    // SAFETY: it gives a static string for any status.
+    let description = unsafe { text_at((hip.hipGetErrorString)(status)) };
+    Err(Error::Call { function, reason: format!("{description} (error {status})") })
+}
+
+pub(crate) struct Properties {
+    pub name: String,
+    /// With its features: `gfx90a:sramecc+:xnack-`.
+    pub architecture: String,
+    pub cores: usize,
+}
+
+/// A HIP that works.
+pub(crate) struct Runtime {
+    hip: Hip,
+    /// Its major release.
+    pub release: i32,
+    pub devices: usize,
+}
+
+impl Runtime {
+    pub fn start(options: &Options) -> Result<Runtime> {
+        let not_installed = |problem: String| Error::Unavailable { problem, help: INSTALL_HELP };
+        let hip = Hip::find(options).map_err(not_installed)?;
+        let no_device = |error: Error| Error::Unavailable {
+            problem: format!("the HIP runtime found no GPU: {error}"),
+            help: DEVICE_HELP,
+        };
+        let (mut version, mut count) = (0, 0);
+        // SAFETY: both pointers are to integers.
+        unsafe { call!(hip, hipRuntimeGetVersion(&raw mut version)) }.map_err(no_device)?;
+        let (release, minor) = (version / 10_000_000, version / 100_000 % 100);
+        if release < OLDEST_RELEASE {
+            return Err(not_installed(format!(
+                "the HIP runtime is too old: it is {release}.{minor}, and {OLDEST_RELEASE}.0 is needed"
+            )));
+        }
+        // SAFETY: the pointer is to an integer.
+        unsafe { call!(hip, hipGetDeviceCount(&raw mut count)) }.map_err(no_device)?;
+        Ok(Runtime { hip, release, devices: count as usize })
+    }
+
+    pub fn open(self, number: usize) -> Result<(Gpu, Properties)> {
+        let Runtime { hip, devices: count, .. } = self;
+        if number >= count {
+            return Err(Error::NoSuchDevice { number, count });
+        }
+        let device = number as c_int;
+        // SAFETY: the structure is plain bytes and integers, and has the size that HIP writes.
+        let found = unsafe {
+            let mut found: hip::Properties = std::mem::zeroed();
+            call!(hip, hipGetDeviceProperties(&raw mut found, device))?;
+            found
+        };
+        let properties = Properties {
+            name: text_in(&found.name),
+            architecture: text_in(&found.architecture),
+            cores: found.compute_units as usize,
+        };
+        Ok((Gpu { hip, device }, properties))
+    }
+}
+
+pub(crate) struct Gpu {
+    hip: Hip,
+    device: c_int,
+}
+
+impl Gpu {
+    /// Makes calls while this is the thread's device, and then restores the one that was.
+    pub fn enter<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut before = 0;
+        // SAFETY: the pointer is to an integer.
+        unsafe { call!(self.hip, hipGetDevice(&raw mut before)) }?;
+        if before == self.device {
+            return calls();
+        }
+        // SAFETY: it takes any number.
+        let select = |device| unsafe { call!(self.hip, hipSetDevice(device)) };
+        select(self.device)?;
+        let outcome = calls();
+        log_failure(select(before));
+        outcome
+    }
+
+    fn allocated(&self, status: Status, function: &'static str, bytes: usize) -> Result<()> {
+        match status {
+            hip::OUT_OF_MEMORY => Err(Error::OutOfMemory { bytes }),
+            _ => check(&self.hip, status, function),
+        }
+    }
+}
+
+impl Driver for Gpu {
+    fn allocate(&self, bytes: usize) -> Result<DevicePointer> {
+        // SAFETY: the place is a pointer's.
+        let allocate = |place| unsafe { (self.hip.hipMalloc)(place, bytes) };
+        let checked = |place| self.allocated(allocate(place), "hipMalloc", bytes);
+        let start = self.enter(|| Handle::created(checked))?;
+        Ok(DevicePointer(start.as_ptr::<c_void>().addr() as u64))
+    }
+
+    unsafe fn free(&self, memory: DevicePointer) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(self.hip, hipFree(memory.as_ptr())) })
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Handle> {
+        // SAFETY: the place is a pointer's. With no flags, the memory is not write-combined.
+        let allocate = |place| unsafe { (self.hip.hipHostMalloc)(place, bytes, 0) };
+        let checked = |place| self.allocated(allocate(place), "hipHostMalloc", bytes);
+        self.enter(|| Handle::created(checked))
+    }
+
+    unsafe fn free_pinned(&self, memory: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(self.hip, hipHostFree(memory.as_ptr())) })
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        let flags = hip::STREAM_NON_BLOCKING;
+        // SAFETY: the place is a handle's.
+        let create = |place| unsafe { call!(self.hip, hipStreamCreateWithFlags(place, flags)) };
+        self.enter(|| Handle::created(create))
+    }
+
+    unsafe fn destroy_stream(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(self.hip, hipStreamDestroy(stream.as_ptr())) })
+    }
+
+    unsafe fn wait(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(self.hip, hipStreamSynchronize(stream.as_ptr())) })
+    }
+
+    unsafe fn copy(&self, stream: Handle, transfer: Transfer, bytes: usize) -> Result<()> {
+        let (to, from, kind): (*mut u8, *mut u8, _) = match transfer {
+            Transfer::ToDevice { to, from } => (to.as_ptr(), from, hip::HOST_TO_DEVICE),
+            Transfer::ToHost { to, from } => (to, from.as_ptr(), hip::DEVICE_TO_HOST),
+            Transfer::Within { to, from } => (to.as_ptr(), from.as_ptr(), hip::DEVICE_TO_DEVICE),
+        };
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe {
+            call!(self.hip, hipMemcpyAsync(to.cast(), from.cast(), bytes, kind, stream.as_ptr()))
+        })
+    }
+
+    unsafe fn load_module(&self, image: &[u8]) -> Result<Handle> {
+        // SAFETY: the caller's promise. A code object holds its own length.
+        let load =
+            |place| unsafe { call!(self.hip, hipModuleLoadData(place, image.as_ptr().cast())) };
+        self.enter(|| Handle::created(load))
+    }
+
+    unsafe fn unload_module(&self, module: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(self.hip, hipModuleUnload(module.as_ptr())) })
+    }
+
+    unsafe fn function(&self, module: Handle, name: &CStr) -> Result<Handle> {
+        let (module, name) = (module.as_ptr(), name.as_ptr());
+        // SAFETY: the caller's promise.
+        let get = |place| unsafe { call!(self.hip, hipModuleGetFunction(place, module, name)) };
+        self.enter(|| Handle::created(get))
+    }
+
+    unsafe fn launch(
+        &self,
+        stream: Handle,
+        function: Handle,
+        grid: Grid,
+        parameters: &[u64],
+    ) -> Result<()> {
+        let mut size = size_of_val(parameters);
+        let mut extra: [*mut c_void; 5] = [
+            ptr::without_provenance_mut(hip::BUFFER_POINTER),
+            parameters.as_ptr().cast_mut().cast(),
+            ptr::without_provenance_mut(hip::BUFFER_SIZE),
+            (&raw mut size).cast(),
+            ptr::without_provenance_mut(hip::END),
+        ];
+        let (function, stream, extra) = (function.as_ptr(), stream.as_ptr(), extra.as_mut_ptr());
+        let (blocks, threads, unused) = (grid.blocks, grid.threads_per_block, ptr::null_mut());
+        // SAFETY: the caller's promise. The runtime only reads the parameters, during the call.
+        self.enter(|| unsafe {
+            call!(
+                self.hip,
+                hipModuleLaunchKernel(
+                    function, blocks, 1, 1, threads, 1, 1, 0, stream, unused, extra
+                )
+            )
+        })
+    }
+}

@@ -1,0 +1,151 @@
+//! Runs whose inputs and outputs stay on the device.
+
+use std::sync::Arc;
+
+use rlx_ir::{Tensor, TensorType};
+
+use super::{Program, lock};
+use crate::array::{Contents, Stored};
+use crate::staging::Workspace;
+use crate::{DeviceArray, Location, Memory, Result, Slot};
+
+impl Program {
+    /// Puts a tensor on this program's device. On a CPU that copies nothing.
+    pub fn upload(&self, tensor: &Tensor) -> Result<DeviceArray> {
+        let fits = (1..=self.plan.target.largest_buffer).contains(&tensor.bytes().len());
+        let Some(memory) = self.memory.as_ref().filter(|_| fits) else {
+            return Ok(DeviceArray(Contents::Host(tensor.clone())));
+        };
+        let mut stored = Stored::new(memory, tensor.ty())?;
+        stored.buffer.write(tensor.bytes())?;
+        Ok(DeviceArray(Contents::Device(Arc::new(stored))))
+    }
+
+    /// As [`run`](Program::run), but nothing passes through the host unless a host op needs it.
+    pub fn run_on_device(&self, inputs: &[DeviceArray]) -> Result<Vec<DeviceArray>> {
+        let mut outputs = Vec::new();
+        self.run_on_device_into(inputs, &mut outputs)?;
+        Ok(outputs)
+    }
+
+    /// As [`run_on_device`](Program::run_on_device), but reuses the memory of each array in
+    /// `outputs` that has the right type and no clone. After an error, `outputs` is empty.
+    pub fn run_on_device_into(
+        &self,
+        inputs: &[DeviceArray],
+        outputs: &mut Vec<DeviceArray>,
+    ) -> Result<()> {
+        let spare = std::mem::take(outputs);
+        self.check_inputs(inputs, DeviceArray::ty)?;
+        let held = inputs.iter().zip(&self.plan.inputs).map(|(array, slot)| self.held(array, slot));
+        let held = held.collect::<Result<Vec<_>>>()?;
+        *outputs = match &self.memory {
+            Some(memory) => self.run_in(memory, inputs, &held, spare)?,
+            None => {
+                let tensors = spare.into_iter().filter_map(|array| match array.0 {
+                    Contents::Host(tensor) => Some(tensor),
+                    Contents::Device(_) => None,
+                });
+                let mut tensors = tensors.collect();
+                self.run_into(&held, &mut tensors)?;
+                tensors.into_iter().map(|tensor| DeviceArray(Contents::Host(tensor))).collect()
+            }
+        };
+        Ok(())
+    }
+
+    /// What the host has of an input: all of it, or a placeholder if it is on the device.
+    fn held(&self, input: &DeviceArray, slot: &Slot) -> Result<Tensor> {
+        match &input.0 {
+            Contents::Host(tensor) => Ok(tensor.clone()),
+            Contents::Device(stored) if self.owns(stored) => {
+                Ok(Tensor::zeros(TensorType::new(stored.ty.dtype, [0]))?)
+            }
+            Contents::Device(_) => Err(rlx_ir::Error::Invalid(format!(
+                "input {:?} is on another device than the program, which is on {}\n  \
+                 help: download it, and upload it with this program; \
+                 or compile both programs with one Compiler",
+                slot.name, self.plan.target.name
+            )))?,
+        }
+    }
+
+    fn owns(&self, stored: &Stored) -> bool {
+        self.memory.as_ref().is_some_and(|memory| Arc::ptr_eq(memory, &stored.memory))
+    }
+
+    fn run_in(
+        &self,
+        memory: &Arc<dyn Memory>,
+        inputs: &[DeviceArray],
+        held: &[Tensor],
+        spare: Vec<DeviceArray>,
+    ) -> Result<Vec<DeviceArray>> {
+        // Before the workspace, so that after an error its queue is drained before these are freed.
+        let mut spare = spare.into_iter();
+        let rooms = self.plan.outputs.iter().map(|slot| self.room_for(memory, slot, spare.next()));
+        let mut rooms = rooms.collect::<Result<Vec<_>>>()?;
+
+        let _turn = self.turn.as_ref().map(lock);
+        let mut workspace = self.take_workspace()?;
+        for (input, slot) in inputs.iter().zip(&self.plan.inputs) {
+            match (&input.0, slot.range()) {
+                (Contents::Host(tensor), Some(range)) => {
+                    workspace.arena.write(range.start, tensor.bytes())?;
+                }
+                (Contents::Device(stored), Some(range)) => {
+                    stored.buffer.copy_to(workspace.arena.as_mut(), range.start)?;
+                }
+                (_, None) => {}
+            }
+        }
+        self.execute(&mut workspace, held, &mut [])?;
+        for (room, slot) in rooms.iter_mut().zip(&self.plan.outputs) {
+            if let (Some(room), Some(address)) = (room, slot.address()) {
+                room.buffer.copy_from(workspace.arena.as_mut(), address)?;
+            }
+        }
+        workspace.arena.wait()?;
+
+        let output = |(room, slot): (Option<Stored>, &Slot)| match room {
+            Some(stored) => Ok(DeviceArray(Contents::Device(Arc::new(stored)))),
+            None => self.output_outside_arena(slot, inputs, &workspace),
+        };
+        let outputs = rooms.into_iter().zip(&self.plan.outputs).map(output).collect();
+        lock(&self.idle).push(workspace);
+        outputs
+    }
+
+    /// Memory for an output that is in the arena.
+    fn room_for(
+        &self,
+        memory: &Arc<dyn Memory>,
+        slot: &Slot,
+        spare: Option<DeviceArray>,
+    ) -> Result<Option<Stored>> {
+        if slot.range().is_none() {
+            return Ok(None);
+        }
+        let unshared = match spare {
+            Some(DeviceArray(Contents::Device(stored))) => Arc::into_inner(stored),
+            _ => None,
+        };
+        let suitable = unshared.filter(|stored| stored.ty == slot.ty && self.owns(stored));
+        suitable.map_or_else(|| Stored::new(memory, &slot.ty), Ok).map(Some)
+    }
+
+    fn output_outside_arena(
+        &self,
+        slot: &Slot,
+        inputs: &[DeviceArray],
+        workspace: &Workspace,
+    ) -> Result<DeviceArray> {
+        if let Location::Input(position) = slot.location {
+            return Ok(inputs[position].clone());
+        }
+        match workspace.held(slot) {
+            Some(tensor) => self.upload(tensor),
+            None => self.upload(&Tensor::zeros(slot.ty.clone())?),
+        }
+    }
+}
