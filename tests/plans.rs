@@ -20,10 +20,14 @@ fn cpu_plan(graph: &Graph) -> Plan {
 }
 
 fn assert_snapshot_of(name: &str) {
-    let graph: Graph = source(name).parse().unwrap();
-    let rewritten = rlx::optimize(&graph).unwrap();
-    let wgpu = rlx::plan_for(&graph, &rlx_wgpu::target(), &Options::default()).unwrap();
-    let text = format!("{rewritten:#}\n{}\n{wgpu}", cpu_plan(&graph));
+    assert_snapshot(name, &source(name).parse().unwrap());
+}
+
+fn assert_snapshot(name: &str, graph: &Graph) {
+    let rewritten = rlx::optimize(graph).unwrap();
+    let gpus = [rlx_wgpu::target(), rlx_cuda::target(), rlx_rocm::target()]
+        .map(|target| rlx::plan_for(graph, &target, &Options::default()).unwrap().to_string());
+    let text = format!("{rewritten:#}\n{}\n{}", cpu_plan(graph), gpus.join("\n"));
     insta::with_settings!(
         { snapshot_path => "plans", prepend_module_to_snapshot => false, omit_expression => true },
         { insta::assert_snapshot!(name, text) }
@@ -33,6 +37,12 @@ fn assert_snapshot_of(name: &str) {
 #[test]
 fn a_scan_between_a_product_and_a_loss() {
     assert_snapshot_of("product_scan_loss");
+}
+
+#[test]
+fn a_scan_with_its_gradient() {
+    let graph = source("decay").parse().unwrap();
+    assert_snapshot("decay_gradient", &rlx::value_and_grad(&graph, &["rate", "w"]).unwrap());
 }
 
 #[test]
@@ -58,6 +68,11 @@ fn a_cheap_branch_and_a_dear_one() {
 #[test]
 fn f64_runs_on_the_host_of_wgpu() {
     assert_snapshot_of("f64");
+}
+
+#[test]
+fn large_products_go_to_a_library_where_there_is_one() {
+    assert_snapshot_of("large_products");
 }
 
 #[test]

@@ -4,20 +4,25 @@ mod carries;
 mod lanes;
 mod rows;
 mod serial;
+mod streams;
 
 use rlx_ir::{Graph, Name, Node, Op, Result, Scan};
 use rlx_opt::Lanes;
 
 use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
+use crate::schedule::BufferId;
 use crate::step::{Region, Step, cycles};
 use crate::tiling::Sweep;
 use crate::tuning::LoopForm;
 
 /// Each level of nesting multiplies the forms that are tried, so only the innermost few levels try all.
 const MAX_SEARCH_HEIGHT: usize = 3;
-/// Two threads meeting after a stage: 0.26 µs, measured on Zen 4.
-const BARRIER_CYCLES: f64 = 1000.0;
+/// A larger body takes too long to compile as one kernel, and gains little from being one.
+const MAX_KERNEL_NODES: usize = 3000;
+/// Two threads meeting after a stage, and fetching what the other wrote. On Zen 5 that measures
+/// 0.2 µs between cores that share a cache, and 0.8 µs between others.
+const BARRIER_CYCLES: f64 = 2200.0;
 /// Calling a kernel.
 const LAUNCH_CYCLES: f64 = 60.0;
 
@@ -45,9 +50,11 @@ impl Lowering<'_> {
             _ => return self.branch(node, operands, results, scope),
         };
         let is_outermost = self.invariants.is_none();
-        self.invariants.get_or_insert_with(|| {
-            operands[..constants].iter().map(|place| place.buffer).collect()
-        });
+        // A constant and a result may be parts of one concatenation, whose buffer then does change.
+        let is_unchanged =
+            |buffer: &BufferId| results.iter().all(|result| result.buffer != *buffer);
+        let buffers = operands[..constants].iter().map(|place| place.buffer);
+        self.invariants.get_or_insert_with(|| buffers.filter(is_unchanged).collect());
         let forms = self.loop_forms(node, operands, results, scope)?;
         if is_outermost {
             self.invariants = None;
@@ -70,7 +77,7 @@ impl Lowering<'_> {
         scope: Scope,
     ) -> Result<Vec<(LoopForm, Vec<Step>)>> {
         let mut forms = Vec::new();
-        let searches = height(&node.op) <= MAX_SEARCH_HEIGHT;
+        let searches = height(&node.op) <= MAX_SEARCH_HEIGHT && size(&node.op) <= MAX_KERNEL_NODES;
         if let Op::Scan(scan) = &node.op
             && searches
             && scope != Scope::Lane
@@ -116,6 +123,12 @@ fn height(op: &Op) -> usize {
     let within =
         |graph: &Graph| graph.nodes().iter().map(|node| height(&node.op)).max().unwrap_or(0);
     op.graphs().into_iter().map(|graph| 1 + within(graph)).max().unwrap_or(0)
+}
+
+/// The nodes in an op's graphs, but for the views.
+fn size(op: &Op) -> usize {
+    let nodes = op.graphs().into_iter().flat_map(|graph| graph.nodes());
+    nodes.map(|node| usize::from(!node.op.is_view()) + size(&node.op)).sum()
 }
 
 /// The time of steps that are launches, with what it costs to start each.

@@ -19,14 +19,15 @@ use rustc_hash::FxHashMap;
 use strategy::Strategy;
 use twin::Twin;
 
-use crate::rewrite::Copier;
+use crate::loops::prune_sweep;
+use crate::rewrite::{Copier, everywhere};
 
 /// Connects every backward sweep that is as `grad` left it. Together they keep about `allowance`
 /// bytes at most, or as few as they can. Also gives an estimate of what they keep.
 pub fn choose_checkpoints(graph: &Graph, allowance: usize) -> Result<(Graph, usize)> {
     let mut kept = 0;
     let graph = connect(graph, allowance / count_sweeps(graph).max(1), &mut kept)?;
-    Ok((graph, kept))
+    Ok((everywhere(&graph, &mut prune_sweep)?, kept))
 }
 
 /// The number of backward sweeps that [`choose_checkpoints`] would connect.

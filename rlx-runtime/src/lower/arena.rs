@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use rlx_kernel::BufferId;
+use rlx_kernel::{BufferId, Machine, Target, staggered};
 
 use super::allocator::Allocator;
 use super::link::{Home, Linked, Step};
@@ -31,9 +31,10 @@ struct Block {
     start: usize,
 }
 
-pub(super) fn lay_out(linked: &Linked, largest_segment: usize) -> Layout {
+pub(super) fn lay_out(linked: &Linked, target: &Target) -> Layout {
+    let largest_segment = target.largest_buffer;
     let capacity = largest_segment - largest_segment % ALIGNMENT;
-    let mut blocks = blocks(linked, capacity);
+    let mut blocks = blocks(linked, target.machine, capacity);
     blocks.sort_by_key(|block| block.start);
 
     let mut allocator = Allocator::new(capacity);
@@ -60,12 +61,13 @@ pub(super) fn lay_out(linked: &Linked, largest_segment: usize) -> Layout {
 
 /// Groups the slots of each host op, so that its span is tight. Its resident slots form a block of
 /// their own, or the others would have to be allocated from the start too.
-fn blocks(linked: &Linked, capacity: usize) -> Vec<Block> {
+fn blocks(linked: &Linked, machine: Machine, capacity: usize) -> Vec<Block> {
     let mut unclaimed = lifetimes(linked);
     let mut claim = |buffer: BufferId, home: Home| {
         let stored = &linked.buffers[buffer.0];
         let lifetime = unclaimed[buffer.0].take_if(|_| stored.home == home)?;
         let bytes = stored.ty.bytes().max(1).next_multiple_of(ALIGNMENT);
+        let bytes = if matches!(machine, Machine::Cpu(_)) { staggered(bytes) } else { bytes };
         Some(Request { buffer, bytes, lifetime })
     };
     let mut blocks = Vec::new();

@@ -27,9 +27,10 @@ pub struct Options {
 /// The plan for an optimised graph. The device need not be present.
 pub fn lower(graph: &Graph, target: &Target, options: &Options) -> Result<Plan> {
     let _span = tracing::debug_span!("lower", device = target.name).entered();
+    let graph = &*place::narrow_host_operands(graph, target, options.placement)?;
     let regions = regions::cut(graph, target, options.placement)?;
     let linked = link::schedule_regions(graph, regions, target, &options.tuning)?;
-    let layout = arena::lay_out(&linked, target.largest_buffer);
+    let layout = arena::lay_out(&linked, target);
     let plan = assemble::assemble(graph, &linked, layout, target)?;
     plan.verify()?;
     Ok(plan)

@@ -1,0 +1,74 @@
+//! Plans a graph so that its working memory stays within a budget.
+
+use rlx_ir::Graph;
+use rlx_kernel::{Machine, Target};
+use rlx_runtime::{Device, Plan, Thunk, lower};
+use sysinfo::{MemoryRefreshKind, System};
+
+use crate::{Error, Options, Result};
+
+/// With no budget, gradients keep at most this part of the memory.
+const DEFAULT_SHARE: u64 = 4;
+
+pub(crate) fn plan_within_budget(
+    graph: &Graph,
+    target: &Target,
+    options: &Options,
+) -> Result<Plan> {
+    let plan = |connected: &Graph| -> Result<Plan> {
+        Ok(lower(&rlx_opt::optimize(connected)?, target, &options.lowering())?)
+    };
+    let Some(budget) = options.memory_budget else {
+        return match rlx_opt::count_sweeps(graph) {
+            0 => plan(graph),
+            _ => plan(&rlx_opt::choose_checkpoints(graph, default_allowance())?.0),
+        };
+    };
+    // What a plan needs beyond its checkpoints is known only afterwards, so their allowance halves
+    // until the whole fits. Every budget tries the same allowances, so the least is really the least.
+    let host = options.cpu()?;
+    let search = |ceiling: usize| -> Result<Result<Plan, usize>> {
+        let (mut least, mut previous) = (usize::MAX, None);
+        for allowance in (0..=ceiling.max(1).ilog2()).rev().map(|power| 1 << power) {
+            let (connected, kept) = rlx_opt::choose_checkpoints(graph, allowance)?;
+            if previous.as_ref() != Some(&connected) {
+                let candidate = plan(&connected)?;
+                least = least.min(working_bytes(&candidate, host.target())?);
+                if least <= budget {
+                    return Ok(Ok(candidate));
+                }
+            }
+            if kept == 0 || kept > allowance.saturating_mul(rlx_opt::count_sweeps(graph)) {
+                break;
+            }
+            previous = Some(connected);
+        }
+        Ok(Err(least))
+    };
+    search(budget)?.or_else(|least| search(least)?.map_err(|least| Error::Budget { budget, least }))
+}
+
+fn default_allowance() -> usize {
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    usize::try_from(total / DEFAULT_SHARE).unwrap_or(usize::MAX)
+}
+
+/// The arena, the kernels' scratch memory, and the same for the bodies of the host ops.
+fn working_bytes(plan: &Plan, host: &Target) -> Result<usize> {
+    let mut bytes = plan.arena_bytes();
+    if let Machine::Cpu(cpu) = plan.target.machine {
+        let scratch = plan.launches().into_iter().map(|launch| {
+            launch.kernel.scratch.iter().map(|array| array.len * array.dtype.size()).sum::<usize>()
+        });
+        bytes += scratch.max().unwrap_or(0) * cpu.threads;
+    }
+    for thunk in &plan.thunks {
+        if let Thunk::HostOp(op) = thunk {
+            let body = lower(op.body(), host, &rlx_runtime::Options::default())?;
+            bytes += working_bytes(&body, host)? + op.bytes_to_host() + op.bytes_to_device();
+        }
+    }
+    Ok(bytes)
+}
