@@ -17,6 +17,7 @@
 //! | Constant | An immediate, or the pool after the code |
 
 mod assemble;
+mod bitwise;
 mod forms;
 mod function;
 mod invariants;

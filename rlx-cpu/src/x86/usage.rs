@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rlx_kernel::ir::{Array, Binary, Block, Carry, Expr, Kernel, Scalar, Stmt, Unary, Val};
 
 use super::Isa;
+use super::bitwise::{Bitwise, Operands};
 use super::invariants::{self, Home, Name};
 use super::registers::View;
 
@@ -17,6 +18,8 @@ pub struct Facts<'k> {
     pub last_read_at: usize,
     /// Whether its expression is emitted as a part of its one reader, or is a constant.
     pub deferred: bool,
+    /// The one instruction for its expression and some deferred operands.
+    pub bitwise: Option<Bitwise>,
     /// The carry whose next value it is.
     pub replaces: Option<Val>,
     reads: usize,
@@ -99,6 +102,24 @@ struct OpenLoop {
     locals: Vec<Val>,
 }
 
+impl<'k> Operands<'k> for Walk<'k> {
+    fn movable(&self, value: Val) -> Option<&'k Expr> {
+        let facts = self.facts(value);
+        facts.definition.filter(|_| facts.reads == 1 && facts.defined_at > self.barrier)
+    }
+
+    fn constant(&self, value: Val) -> Option<u64> {
+        match *self.facts(value).definition? {
+            Expr::Const(bits) => Some(bits),
+            _ => None,
+        }
+    }
+
+    fn bitwise(&self, value: Val) -> Option<Bitwise> {
+        self.facts(value).bitwise
+    }
+}
+
 impl<'k> Walk<'k> {
     fn block(&mut self, block: &'k Block) {
         self.statements(block);
@@ -161,7 +182,11 @@ impl<'k> Walk<'k> {
     }
 
     fn expression(&mut self, value: Val, expr: &'k Expr) {
-        for operand in expr.operands() {
+        let (bitwise, merged) = Bitwise::find(expr, self.kernel.ty(value), self.isa, self).unzip();
+        for operand in merged.into_iter().flatten() {
+            self.usage.facts[operand.index()].deferred = true;
+        }
+        for operand in bitwise.map_or_else(|| expr.operands(), Bitwise::inputs) {
             if self.movable(operand).is_some_and(|inner| self.folds_into(operand, inner, expr)) {
                 self.usage.facts[operand.index()].deferred = true;
             }
@@ -179,14 +204,8 @@ impl<'k> Walk<'k> {
             _ => false,
         };
         let facts = &mut self.usage.facts[value.index()];
-        *facts = Facts { definition: Some(expr), deferred, ..*facts };
+        *facts = Facts { definition: Some(expr), deferred, bitwise, ..*facts };
         self.define(value);
-    }
-
-    /// The definition of a value, if it could as well be evaluated now.
-    fn movable(&self, value: Val) -> Option<&'k Expr> {
-        let facts = self.facts(value);
-        facts.definition.filter(|_| facts.reads == 1 && facts.defined_at > self.barrier)
     }
 
     /// Whether `reader` can do the work of `inner`, which defines `value`, for less.

@@ -195,6 +195,21 @@ impl KernelBuilder {
         self.expr(Expr::Binary(op, a, b), self.ty(a))
     }
 
+    /// Rotates an unsigned integer to the left. This is two shifts, which a backend that has a
+    /// rotation finds again, as it does three-input logic in `And`, `Or`, `Xor` and `Not`.
+    pub fn rotate_left(&mut self, x: Val, count: u32) -> Val {
+        let ty = self.ty(x);
+        let width = 8 * ty.scalar.size() as i64;
+        let count = i64::from(count) % width;
+        if count == 0 {
+            return x;
+        }
+        let (up, down) = (self.int(ty, count), self.int(ty, width - count));
+        let high = self.binary(Binary::ShiftLeft, x, up);
+        let low = self.binary(Binary::ShiftRight, x, down);
+        self.binary(Binary::Or, high, low)
+    }
+
     /// See [`Expr::Compare`].
     pub fn compare(&mut self, op: CompareOp, a: Val, b: Val) -> Val {
         self.expr(Expr::Compare(op, a, b), self.ty(a).with(Scalar::Bool))

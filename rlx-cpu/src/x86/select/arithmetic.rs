@@ -1,5 +1,7 @@
 //! Selects unary and binary ops, and multiply-adds.
 
+use std::cmp::Reverse;
+
 use iced_x86::Mnemonic;
 use regalloc2::Operand;
 use rlx_ir::CompareOp;
@@ -9,6 +11,7 @@ use super::opcodes::{self, by_width};
 use super::value::memory_last;
 use super::{Life, Selector, Source, Value};
 use crate::x86::Isa;
+use crate::x86::bitwise::Bitwise;
 use crate::x86::function::Instruction;
 use crate::x86::operation::{Address, Argument, Base, Operation};
 use crate::x86::registers::{GENERAL, RAX, RDX, View, lane_bytes};
@@ -138,6 +141,32 @@ impl Selector<'_> {
             (Some(count), false) => self.update(by_constant, x, &[count]),
             (None, true) => self.direct(op, x, count),
             (None, false) => self.op(by_register, ty, &[x, count]),
+        }
+    }
+
+    pub fn bitwise(&mut self, bitwise: Bitwise) -> Value {
+        match bitwise {
+            Bitwise::RotateLeft(x, count) => {
+                let x = self.get(x);
+                let mnemonic = by_width([Mnemonic::Vprold, Mnemonic::Vprolq], x.ty);
+                self.op(mnemonic, x.ty, &[x, Value::immediate(count as usize)])
+            }
+            Bitwise::AndNot(first, second) => {
+                let inputs = [self.get(first), self.get(second)];
+                let ty = inputs[0].ty;
+                self.op(by_width([Mnemonic::Vandnps, Mnemonic::Vandnpd], ty), ty, &inputs)
+            }
+            Bitwise::Table(table) => {
+                let mut inputs = table.inputs.map(|input| (input, self.get(input)));
+                inputs.sort_by_key(|input| Reverse(input.1.expendability()));
+                if inputs[1].1.suits_memory_more_than(inputs[2].1) {
+                    inputs.swap(1, 2);
+                }
+                let control = Value::immediate(table.bits_for(inputs.map(|input| input.0)).into());
+                let [target, second, third] = inputs.map(|input| input.1);
+                let mnemonic = by_width([Mnemonic::Vpternlogd, Mnemonic::Vpternlogq], target.ty);
+                self.update(mnemonic, target, &[second, third, control])
+            }
         }
     }
 

@@ -76,7 +76,10 @@ impl<'k> Selector<'k> {
                 Stmt::Let(value, _) if self.usage.facts[value.index()].deferred => {}
                 Stmt::Let(value, expr) => {
                     self.current = Some(*value);
-                    let result = self.expression(expr, self.kernel.ty(*value));
+                    let result = match self.usage.facts[value.index()].bitwise {
+                        Some(bitwise) => self.bitwise(bitwise),
+                        None => self.expression(expr, self.kernel.ty(*value)),
+                    };
                     let result = self.in_register(result);
                     self.values.insert(Name::Value(*value), result);
                     self.current = None;

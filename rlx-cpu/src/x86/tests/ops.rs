@@ -69,6 +69,42 @@ fn logic_and_shifts_match_the_evaluator() {
 }
 
 #[test]
+fn rotations_and_their_near_misses_match_the_evaluator() {
+    for scalar in [U32, U64, I32] {
+        sweep(&[(scalar, anything)], scalar, 2, &|b, x, _| Some(b.builder.rotate_left(x[0], 13)));
+    }
+    for (other, down) in [(0, 18), (1, 19)] {
+        sweep(&[(U32, anything as Domain); 2], U32, 8, &|b, x, lanes| {
+            let [up, down] = [13, down].map(|n| b.builder.int(Type { scalar: U32, lanes }, n));
+            let high = b.builder.binary(Binary::ShiftLeft, x[0], up);
+            let low = b.builder.binary(Binary::ShiftRight, x[other], down);
+            b.expr(Expr::Binary(Binary::Or, low, high), U32, lanes)
+        });
+    }
+}
+
+#[test]
+fn trees_of_logic_match_the_evaluator() {
+    for seed in 0..12 {
+        let scalar = INTEGERS[seed as usize % INTEGERS.len()];
+        sweep(&[(scalar, anything as Domain); 4], scalar, 4, &|b, x, _| {
+            let mut rng = SmallRng::seed_from_u64(seed);
+            let mut trees: Vec<_> = (0..6).map(|_| x[rng.random_range(0..x.len())]).collect();
+            while trees.len() > 1 {
+                let mut left = trees.swap_remove(rng.random_range(0..trees.len()));
+                if rng.random() {
+                    left = b.builder.unary(Unary::Not, left);
+                }
+                let op = [Binary::And, Binary::Or, Binary::Xor][rng.random_range(0..3)];
+                let right = rng.random_range(0..trees.len());
+                trees[right] = b.builder.binary(op, left, trees[right]);
+            }
+            trees.pop()
+        });
+    }
+}
+
+#[test]
 fn multiply_adds_fold_any_negations() {
     for (scalar, signs) in FLOATS.into_iter().flat_map(|s| (0..8).map(move |signs| (s, signs))) {
         sweep(&[(scalar, anything as Domain); 3], scalar, 1, &|b, x, lanes| {
