@@ -9,7 +9,7 @@ use crate::emit::emit;
 use crate::ir::LaneKind;
 use crate::lowering::{Lowering, Scope};
 use crate::nest::{Nest, Var};
-use crate::schedule::{Buffer, BufferId, Counter, Launch, Origin, Schedule, Task};
+use crate::schedule::{Buffer, BufferId, Counter, Launch, LibraryCall, Origin, Schedule, Task};
 use crate::step::Step;
 use crate::tiling::{Style, Tiling};
 
@@ -51,6 +51,10 @@ impl Launcher<'_> {
                 Step::Region(region) => {
                     self.launch(step, region.label.clone(), region.sweep.pieces())?
                 }
+                Step::Library(call) => {
+                    let [left, right, result] = call.buffers.map(|buffer| self.buffer(buffer));
+                    Task::Library(LibraryCall { buffers: [left?, right?, result?], ..**call })
+                }
                 Step::Repeat { name, counter, body } => Task::Repeat {
                     name: name.clone(),
                     counter: self.counter(*counter),
@@ -88,8 +92,8 @@ impl Launcher<'_> {
                 memory.packing(buffer).filter(|packing| memory.literal(packing.source).is_none())
             {
                 let nest = packing.nest(buffer, memory, vars);
-                let step = self.lowering.tile(nest, Scope::Launches);
-                tasks.extend(self.tasks(&[step], true)?);
+                let steps = self.lowering.tile(nest, Scope::Launches);
+                tasks.extend(self.tasks(&steps, true)?);
             }
         }
         Ok(tasks)
@@ -134,12 +138,7 @@ impl Launcher<'_> {
 }
 
 fn pieces(nest: &Nest, tiling: &Tiling) -> usize {
-    let threads = tiling.sweep.tiles.iter().filter(|tile| !nest.ordered.contains(&tile.axis));
-    if tiling.style == Style::Threads {
-        threads.map(|tile| tile.count()).product()
-    } else {
-        tiling.sweep.pieces()
-    }
+    if let Style::Threads(grid) = tiling.style { grid.pieces(nest) } else { tiling.sweep.pieces() }
 }
 
 fn label(nest: &Nest, tiling: &Tiling) -> String {
@@ -156,6 +155,9 @@ fn label(nest: &Nest, tiling: &Tiling) -> String {
     parts.extend(tiling.sweep.describe().map(|tiles| format!("tiles {tiles}")));
     if let Style::Loops { kind: LaneKind::Vector, partials } = tiling.style {
         parts.push(format!("{partials} at a time"));
+    }
+    if let Style::Threads(grid) = tiling.style {
+        parts.extend(grid.describe());
     }
     parts.join(", ")
 }

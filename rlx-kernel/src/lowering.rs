@@ -1,5 +1,7 @@
 //! The way from a graph to a [`Schedule`], and the state that its stages share.
 
+use std::borrow::Cow;
+
 use rlx_ir::{Graph, Port, Result};
 
 use crate::memory::{Memory, Place};
@@ -11,11 +13,9 @@ use crate::{launch, tuning::Dice};
 
 /// The longest sum that one accumulator takes. Even if every rounding goes the same way, that keeps
 /// five digits of an f32.
-const REDUCE_BLOCK: usize = 1024;
+pub(crate) const REDUCE_BLOCK: usize = 1024;
 /// The same for a product, whose partial results take more room, and whose errors tend to cancel.
-const DOT_BLOCK: usize = 4096;
-/// A GPU wants many short threads.
-const GPU_REDUCE_BLOCK: usize = 128;
+pub(crate) const DOT_BLOCK: usize = 4096;
 
 /// Fuses a graph, chooses how each part of it runs, and generates the kernels.
 ///
@@ -23,17 +23,15 @@ const GPU_REDUCE_BLOCK: usize = 128;
 pub fn schedule(graph: &Graph, target: &Target, tuning: &Tuning) -> Result<Schedule> {
     let graph = match target.machine {
         Machine::Cpu(_) => {
-            let graph = rlx_opt::split_off_batches(&rlx_opt::expand_sequential_ops(graph)?)?;
-            rlx_opt::block_reductions(&graph, REDUCE_BLOCK, DOT_BLOCK)?
+            let graph = rlx_opt::prepare_loops(graph)?;
+            Cow::Owned(rlx_opt::block_reductions(&graph, REDUCE_BLOCK, DOT_BLOCK)?)
         }
-        Machine::Gpu(gpu) => rlx_opt::block_reductions(
-            graph,
-            GPU_REDUCE_BLOCK,
-            DOT_BLOCK.min(gpu.reduction_budget()),
-        )?,
+        // Its tiling splits long sums, since it knows how many threads they would have.
+        Machine::Gpu(_) => Cow::Borrowed(graph),
     };
     let mut lowering = Lowering {
         machine: target.machine,
+        largest_buffer: target.largest_buffer,
         tuning,
         dice: Dice::new(tuning),
         memory: Memory::default(),
@@ -51,6 +49,8 @@ pub fn schedule(graph: &Graph, target: &Target, tuning: &Tuning) -> Result<Sched
 /// What lowering has made so far.
 pub(crate) struct Lowering<'a> {
     pub machine: Machine,
+    /// See [`Target::largest_buffer`].
+    pub largest_buffer: usize,
     pub tuning: &'a Tuning,
     pub dice: Dice,
     pub memory: Memory,

@@ -7,6 +7,20 @@ use crate::nest::{Affine, Var};
 use crate::pack::Packing;
 use crate::schedule::{Buffer, BufferId, Origin};
 
+/// The room to leave for an array of so many bytes, among others laid end to end.
+///
+/// Arrays that start a whole number of pages apart compete for the same cache sets, and a CPU takes
+/// a load from one for a load of what it just stored to another.
+pub fn staggered(bytes: usize) -> usize {
+    const PAGE: usize = 4096;
+    const SHIFT: usize = 9 * 64;
+    if bytes >= PAGE && bytes.is_multiple_of(PAGE / 2) {
+        bytes.saturating_add(SHIFT)
+    } else {
+        bytes
+    }
+}
+
 /// Every buffer that was asked for, whether or not the chosen steps use it.
 #[derive(Default)]
 pub(crate) struct Memory {

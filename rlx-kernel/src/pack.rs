@@ -2,13 +2,14 @@
 //!
 //!     for j in tiles of 64 { for k { w[j * 80 + k] } }   =>   packed[j / 64][k][j % 64]
 //!
-//! A constant is rearranged now. Anything else that a loop does not change is, before the loop.
+//! A constant is rearranged now, and what a loop does not change before that loop. Anything else is
+//! just before the nest, if the nest reads it often enough.
 
 use rlx_ir::{Result, Tensor, TensorType};
 
 use crate::lowering::Lowering;
 use crate::memory::Memory;
-use crate::nest::{Affine, Nest, Term, TermKind, Var, Vars, Write, points};
+use crate::nest::{Affine, Atom, Nest, Term, TermKind, Var, Vars, Write, points};
 use crate::schedule::BufferId;
 
 /// An axis of the elements that are read, with its stride in the source.
@@ -22,7 +23,7 @@ struct Axis {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Packing {
     pub source: BufferId,
-    start: i64,
+    start: Affine,
     outer: Vec<Axis>,
     vector: Axis,
     tile: usize,
@@ -37,26 +38,54 @@ pub(crate) struct Order<'a> {
     pub inner: &'a [Var],
 }
 
+/// When a packed copy is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum When {
+    /// At compile time, or before the outermost loop.
+    Early,
+    JustBefore,
+}
+
 impl Lowering<'_> {
     /// Whether a read, made `visits` times over the variables `own`, can come from a packed copy.
-    pub fn can_pack(&self, buffer: BufferId, index: &Affine, own: &[Var], visits: usize) -> bool {
+    pub fn can_pack(
+        &self,
+        buffer: BufferId,
+        index: &Affine,
+        own: &[Var],
+        visits: usize,
+    ) -> Option<When> {
         /// A copy made for one nest alone must be read this often to pay.
         const MIN_REUSE: usize = 16;
-        let vars: Vec<Var> = index.vars().collect();
-        let elements = self.memory.elements(buffer);
-        let is_plain = index.is_linear() && vars.iter().all(|var| own.contains(var));
-        if !is_plain || !index.is_within(elements) || points(&vars) > elements {
-            return false;
+        let moving: Vec<Var> = own.iter().copied().filter(|&var| index.factor(var) != 0).collect();
+        let (start, elements) = (index.without(own), self.memory.elements(buffer));
+        let is_fixed = |atom: &&Atom| match atom {
+            Atom::Var(var) => !own.contains(var),
+            other => !matches!(other, Atom::Data { .. }),
+        };
+        if !start.atoms().iter().all(is_fixed)
+            || !index.is_within(elements)
+            || points(&moving) > elements
+        {
+            return None;
         }
-        self.memory.literal(buffer).is_some()
-            || match &self.invariants {
-                Some(invariants) => invariants.contains(&buffer),
-                None => visits >= MIN_REUSE * points(&vars),
-            }
+        let is_invariant = self.invariants.as_ref().is_some_and(|all| all.contains(&buffer));
+        if start.as_constant().is_some() && (is_invariant || self.memory.literal(buffer).is_some())
+        {
+            return Some(When::Early);
+        }
+        (visits >= MIN_REUSE * points(&moving)).then_some(When::JustBefore)
     }
 
-    /// Redirects a read to a copy that has its elements in the given order.
-    pub fn pack(&mut self, buffer: &mut BufferId, index: &mut Affine, order: &Order<'_>) {
+    /// Redirects a read to a copy that has its elements in the given order. Gives the nest that
+    /// makes the copy, if that is to run just before.
+    pub fn pack(
+        &mut self,
+        buffer: &mut BufferId,
+        index: &mut Affine,
+        order: &Order<'_>,
+        when: When,
+    ) -> Option<Nest> {
         let moving = |vars: &[Var]| -> Vec<Var> {
             vars.iter()
                 .copied()
@@ -67,14 +96,22 @@ impl Lowering<'_> {
         let (outer, inner) = (moving(order.outer), moving(order.inner));
         let packing = Packing {
             source: *buffer,
-            start: index.offset,
+            start: index.without(&[order.outer, order.inner].concat()),
             outer: outer.iter().map(axis).collect(),
             vector: axis(&order.vector),
             tile: order.tile,
             inner: inner.iter().map(axis).collect(),
         };
         *index = packing.position(&outer, order.vector, &inner);
-        *buffer = self.memory.packed(packing);
+        if when == When::Early {
+            *buffer = self.memory.packed(packing);
+            return None;
+        }
+        *buffer = self
+            .memory
+            .temporary(&TensorType::new(self.memory.dtype(*buffer), packing.shape()))
+            .buffer;
+        Some(packing.nest(*buffer, &self.memory, &mut self.vars))
     }
 }
 
@@ -98,7 +135,7 @@ impl Packing {
         let all = [&self.outer[..], &self.inner, &[self.vector]].concat();
         let axes: Vec<Var> = all.iter().map(|axis| vars.fresh(axis.extent)).collect();
         let index: Vec<Affine> = axes.iter().map(|&var| var.into()).collect();
-        let from = Affine::flatten(&index, all.iter().map(|axis| axis.stride)) + self.start;
+        let from = Affine::flatten(&index, all.iter().map(|axis| axis.stride)) + self.start.clone();
         let (outer, rest) = axes.split_at(self.outer.len());
         let (inner, vector) = rest.split_at(self.inner.len());
         let index = self.position(outer, vector[0], inner);
@@ -125,8 +162,9 @@ impl Packing {
                 for (inner, row) in inner.iter().zip(&mut rows) {
                     let lanes = (first..self.vector.extent).zip(row.chunks_exact_mut(size));
                     for (lane, element) in lanes {
-                        let from = (self.start + outer + inner + lane as i64 * self.vector.stride)
-                            as usize;
+                        let from =
+                            (self.start.offset + outer + inner + lane as i64 * self.vector.stride)
+                                as usize;
                         element.copy_from_slice(&source.bytes()[from * size..][..size]);
                     }
                 }

@@ -15,21 +15,21 @@ pub fn refusal(graph: &Graph, node: &Node, target: &Target) -> Option<String> {
         if !target.dtypes.contains(&ty.dtype) {
             return Some(format!("{device} has no {}", ty.dtype));
         }
-        // Staged sums widen f16 to f32, and a kernel's indices are 32 bits wide.
-        let bytes = ty.elements() * ty.dtype.accumulator().size();
-        if bytes > target.largest_buffer || ty.elements() > i32::MAX as usize / 2 {
+        // A kernel's indices are 32 bits wide.
+        if ty.bytes() > target.largest_buffer || ty.elements() > i32::MAX as usize / 2 {
             return Some(format!("{ty} is larger than one buffer of {device}"));
         }
     }
-    let trailing =
-        |operand: usize, from: usize| graph.shape(node.operands[operand])[from..].iter().product();
+    // A concatenation can be taken a part at a time.
+    let arrays = node.operands.len() + node.results.len();
+    if arrays > gpu.bindings && !matches!(node.op, Op::Concat { .. }) {
+        return Some(format!("a kernel of {device} has {} buffers, not {arrays}", gpu.bindings));
+    }
     let in_sequence: usize = match &node.op {
         Op::Cumulative { .. } | Op::Sort { .. } => {
             return Some(format!("{} is a loop, which {device} does not run", node.op.name()));
         }
-        Op::Convolution { .. } => trailing(1, 1),
-        Op::WindowReduce { window, .. } => window.iter().product(),
-        Op::Scatter { batch, .. } => trailing(2, *batch),
+        Op::Scatter { batch, .. } => graph.shape(node.operands[2])[*batch..].iter().product(),
         _ => 0,
     };
     (in_sequence > gpu.reduction_budget())

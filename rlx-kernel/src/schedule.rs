@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rlx_ir::{Name, Tensor, TensorType};
 
 use crate::ir::Kernel;
+use crate::product::Product;
 
 /// The work of one graph on one device.
 #[derive(Clone, Debug)]
@@ -50,18 +51,31 @@ pub enum Origin {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Counter(pub usize);
 
-/// One item of work. Each finishes before the next begins. Only a CPU gets more than launches.
+/// One item of work. Each finishes before the next begins. Only a CPU gets loops and branches.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub enum Task {
     /// Runs a kernel.
     Launch(Launch),
+    /// Has a GPU's library compute a product.
+    Library(LibraryCall),
     /// Runs `body` `steps` times.
     Repeat { name: Name, counter: Counter, steps: usize, body: Vec<Task> },
     /// Runs `test`, which writes the bool `condition`; while that holds, `body` and `test` again.
     While { name: Name, counter: Counter, test: Vec<Task>, condition: BufferId, body: Vec<Task> },
     /// Runs one list, chosen by the bool in `condition`.
     Branch { name: Name, condition: BufferId, then_tasks: Vec<Task>, else_tasks: Vec<Task> },
+}
+
+/// A product with its buffers.
+#[derive(Clone, Debug)]
+pub struct LibraryCall {
+    /// The name of the target's library.
+    pub library: &'static str,
+    /// What it computes.
+    pub product: Product,
+    /// For the left operand, the right one and the result. They need not differ.
+    pub buffers: [BufferId; 3],
 }
 
 /// A kernel with its arguments.
@@ -76,6 +90,7 @@ pub struct Launch {
     /// The counter whose value each [`Expr::Param`](crate::ir::Expr::Param) has.
     pub params: Vec<Counter>,
     /// The kernel runs once for each [`Expr::Piece`](crate::ir::Expr::Piece) below this, in any
-    /// order or all at once.
+    /// order or all at once. Pieces may store equal bits to one element, and may load an element
+    /// that another is storing if they discard it.
     pub pieces: usize,
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use rlx_ir::Name;
 
 use crate::nest::{Nest, Var};
-use crate::schedule::BufferId;
+use crate::schedule::{BufferId, LibraryCall};
 use crate::tiling::{Sweep, Tiling};
 
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub(crate) enum Step {
         else_steps: Vec<Step>,
     },
     Region(Box<Region>),
+    /// Only among the outermost steps of a GPU.
+    Library(Box<LibraryCall>),
 }
 
 /// Steps that run once for each of some independent tiles, with buffers of their own.
@@ -55,7 +57,7 @@ impl Step {
     /// The steps directly within this one.
     pub fn children(&self) -> impl Iterator<Item = &Step> {
         let lists: [&[Step]; 2] = match self {
-            Step::Nest(..) => [&[], &[]],
+            Step::Nest(..) | Step::Library(_) => [&[], &[]],
             Step::Repeat { body, .. } => [body, &[]],
             Step::While { test, body, .. } => [test, body],
             Step::Branch { then_steps, else_steps, .. } => [then_steps, else_steps],
@@ -75,6 +77,7 @@ impl Step {
     pub fn nests_mut(&mut self) -> Vec<&mut Nest> {
         let lists: Vec<&mut Vec<Step>> = match self {
             Step::Nest(nest, _) => return vec![nest],
+            Step::Library(_) => Vec::new(),
             Step::Repeat { body, .. } => vec![body],
             Step::While { test, body, .. } => vec![test, body],
             Step::Branch { then_steps, else_steps, .. } => vec![then_steps, else_steps],
@@ -102,6 +105,7 @@ impl Step {
                 cycles(then_steps).max(cycles(else_steps))
             }
             Step::Region(region) => region.sweep.cycles,
+            Step::Library(_) => unreachable!("only the steps of a loop are compared"),
         }
     }
 }

@@ -51,6 +51,17 @@ pub struct GpuTarget {
     pub cores: usize,
     /// The separate allocations that one launch may use: at least 4.
     pub bindings: usize,
+    /// What takes its large matrix products, if anything does.
+    pub library: Option<ProductLibrary>,
+}
+
+/// A vendor's library of matrix products. It has f32 and f64.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProductLibrary {
+    /// What plans call it.
+    pub name: &'static str,
+    /// Whether it also has f16 and bf16, with sums in f32.
+    pub has_half_floats: bool,
 }
 
 impl GpuTarget {
@@ -61,10 +72,11 @@ impl GpuTarget {
         access_bytes: 4,
         cores: 32,
         bindings: 8,
+        library: None,
     };
 
-    /// The elements that one thread may reduce. Outer loops and math functions take the rest of its
-    /// iterations.
+    /// The elements that one thread may take in sequence. The tests of nested loops, and the loops in
+    /// math functions, take the rest of its iterations.
     pub(crate) fn reduction_budget(self) -> usize {
         (self.thread_iterations / 4).max(2)
     }

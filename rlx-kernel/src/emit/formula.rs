@@ -3,7 +3,8 @@
 use rlx_ir::{BinaryOp, DType, Op};
 
 use super::Emitter;
-use crate::ir::{Unary, Val};
+use super::threads::Seat;
+use crate::ir::{Binary, Unary, Val};
 use crate::nest::{Affine, Atom, Dependence, Nest, TermId, TermKind, Var, points};
 use crate::tiling::{Style, Tiling};
 
@@ -19,6 +20,8 @@ pub(super) struct Formula<'n> {
     /// How long after the start of a loop's step each term can be ready, on a rough scale.
     lateness: Vec<usize>,
     pub known: Vec<Option<Val>>,
+    /// Only on a GPU.
+    pub seat: Seat,
 }
 
 impl Emitter<'_> {
@@ -32,9 +35,9 @@ impl Emitter<'_> {
                 .push(operands.max().unwrap_or(0) + if is_carried { nest.terms.len() } else { 0 });
         }
         let (dependences, uses) = (nest.dependences(), nest.use_counts());
-        let mut formula =
-            Formula { nest, style: tiling.style, dependences, uses, lateness, known: Vec::new() };
-        let mut point = |e: &mut Self, _: &Affine| e.point(&mut formula);
+        let (style, known, seat) = (tiling.style, Vec::new(), Seat::default());
+        let mut formula = Formula { nest, style, dependences, uses, lateness, known, seat };
+        let mut point = |e: &mut Self, _: &Affine| e.point(&mut formula, None);
         match tiling.style {
             Style::Unrolled => (0..points(&nest.axes)).for_each(|position| {
                 self.bind_point(&nest.axes, position);
@@ -46,7 +49,7 @@ impl Emitter<'_> {
                     |axis: Var| cuts.iter().filter(|cut| cut.0 == axis).map(|cut| cut.1).collect();
                 self.sweep(&tiling.sweep, &along, &mut point);
             }
-            Style::Threads => self.sweep_threads(&tiling.sweep, &nest.ordered, &mut point),
+            Style::Threads(grid) => self.threads(&mut formula, grid),
         }
     }
 
@@ -58,7 +61,8 @@ impl Emitter<'_> {
         }
     }
 
-    fn point(&mut self, formula: &mut Formula<'_>) {
+    /// Computes the current point, and stores it unless `mask` is false.
+    pub(super) fn point(&mut self, formula: &mut Formula<'_>, mask: Option<Val>) {
         formula.known = vec![None; formula.nest.terms.len()];
         let mut stores = Vec::new();
         for write in &formula.nest.writes {
@@ -66,6 +70,8 @@ impl Emitter<'_> {
                 self.term(formula, write.value),
                 write.guard.map(|guard| self.term(formula, guard)),
             );
+            let both = |a, b| self.builder.binary(Binary::And, a, b);
+            let guard = guard.into_iter().chain(mask).reduce(both);
             stores.push((write.buffer, self.position(formula, &write.index), value, guard));
         }
         stores

@@ -13,18 +13,23 @@ use crate::tiling::Style;
 /// What does not fit the real registers is spilled, which costs no more than scratch memory does.
 const MAX_REGISTER_ELEMENTS: usize = 256;
 
-/// A buffer in memory. Element `i` is at `i * stride + lane`.
+/// One cache line, which keeps the elements aligned.
+const MARGIN_BYTES: usize = 64;
+
+/// A buffer in memory. Element `i` is at `(margin + i) * stride + lane`.
 #[derive(Clone)]
 pub(super) struct Home {
     array: Array,
+    /// The elements at either end that a read may stray into, and so need no mask.
+    margin: usize,
     stride: usize,
     lane: Affine,
 }
 
 impl Emitter<'_> {
-    /// Makes room for a region's private buffers, in a tile whose vector lane is as given.
+    /// Makes room for a region's private buffers, for the point at position `lane` of a tile.
     pub(super) fn enter(&mut self, region: &Region, steps: &[Step], lane: &Affine) {
-        let stride = region.sweep.vector().map_or(1, |tile| tile.size);
+        let stride = region.sweep.tiles.iter().map(|tile| tile.size).product();
         let (mut used, mut in_memory) = (Vec::new(), FxHashSet::default());
         steps.iter().for_each(|step| survey(step, false, &mut used, &mut in_memory));
         used.retain(|buffer| {
@@ -39,8 +44,10 @@ impl Emitter<'_> {
                 self.registers.insert(buffer, vec![unset; len]);
             } else {
                 let known = self.homes.get(&buffer).map(|home| home.array);
-                let array = known.unwrap_or_else(|| self.builder.scratch(dtype, len * stride));
-                self.homes.insert(buffer, Home { array, stride, lane: lane.clone() });
+                let margin = if stride == 1 { MARGIN_BYTES / dtype.size() } else { 0 };
+                let array = known
+                    .unwrap_or_else(|| self.builder.scratch(dtype, (len + 2 * margin) * stride));
+                self.homes.insert(buffer, Home { array, margin, stride, lane: lane.clone() });
             }
         }
     }
@@ -60,7 +67,9 @@ impl Emitter<'_> {
                 return self.elements().constant(tensor, position as usize);
             }
         }
-        let (is_before, to_end) = (self.is_below(index, 0), self.is_below(index, len as i64));
+        let margin = self.homes.get(&buffer).map_or(0, |home| home.margin as i64);
+        let (is_before, to_end) =
+            (self.is_below(index, -margin), self.is_below(index, len as i64 + margin));
         let from_start = self.builder.unary(Unary::Not, is_before);
         let mask = self.builder.binary(Binary::And, from_start, to_end);
         if self.builder.as_int(mask) == Some(0) {
@@ -95,10 +104,12 @@ impl Emitter<'_> {
             self.buffers.push(buffer);
             let array =
                 self.builder.argument(self.memory.dtype(buffer), self.written.contains(&buffer));
-            Home { array, stride: 1, lane: Affine::default() }
+            Home { array, margin: 0, stride: 1, lane: Affine::default() }
         });
-        let (array, position) =
-            (home.array, index.clone() * home.stride as i64 + home.lane.clone());
+        let (array, position) = (
+            home.array,
+            (index.clone() + home.margin as i64) * home.stride as i64 + home.lane.clone(),
+        );
         let mask = mask.filter(|&mask| self.builder.as_int(mask) != Some(1));
         Access { array, index: self.index(&position), mask }
     }

@@ -5,7 +5,9 @@ mod formula;
 mod homes;
 mod index;
 mod reduce;
+mod staging;
 mod sweep;
+mod threads;
 
 use homes::Home;
 use rustc_hash::{FxHashMap, FxHashSet};

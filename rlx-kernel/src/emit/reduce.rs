@@ -15,7 +15,7 @@ const MAX_WRITTEN_OUT: usize = 3;
 const UNROLLED_CHAIN: usize = 8;
 
 /// One reduction in the loop.
-struct Sum {
+pub(super) struct Sum {
     id: TermId,
     op: ReduceOp,
     dtype: DType,
@@ -23,13 +23,13 @@ struct Sum {
 }
 
 impl Sum {
-    fn combiner(&self) -> Binary {
+    pub fn combiner(&self) -> Binary {
         Elements::combiner(self.op, self.dtype)
     }
 }
 
 /// The running result of each reduction, once it has one.
-type Totals = Vec<Option<Val>>;
+pub(super) type Totals = Vec<Option<Val>>;
 
 /// The positions `first + lane + stride * i` of a loop's innermost variable, for `i` below `steps`.
 struct Walk<'a> {
@@ -63,9 +63,7 @@ impl Emitter<'_> {
         let vars = &nest.loops[over][..];
         let totals = match formula.style {
             Style::Unrolled => self.reduce_unrolled(formula, vars, &sums, totals),
-            Style::Threads => {
-                self.reduce_in_parts(formula, vars, &sums, totals, LaneKind::Copies, 1)
-            }
+            Style::Threads(grid) => self.reduce_on_threads(formula, grid, over, &sums, totals),
             Style::Loops { kind, partials } => {
                 self.reduce_in_parts(formula, vars, &sums, totals, kind, partials)
             }
@@ -91,7 +89,7 @@ impl Emitter<'_> {
     }
 
     /// Takes the innermost variable `width` positions at a time, and then what is left of it.
-    fn reduce_in_parts(
+    pub(super) fn reduce_in_parts(
         &mut self,
         formula: &mut Formula<'_>,
         vars: &[Var],
@@ -152,10 +150,7 @@ impl Emitter<'_> {
             return (0..steps)
                 .fold(totals, |totals, step| inner(self, Affine::constant(step as i64), totals));
         }
-        let start_of = |(sum, total): (&Sum, Option<Val>)| {
-            total.unwrap_or_else(|| self.elements().identity(sum.op, sum.dtype))
-        };
-        let initial: Vec<Val> = sums.iter().zip(totals).map(start_of).collect();
+        let initial = self.started(sums, totals);
         let (start, end) = (self.number(0), self.number(steps as i64));
         let last = self.for_loop(start, end, &initial, |e, counter, current| {
             let step = e.variable(counter, steps);
@@ -167,8 +162,21 @@ impl Emitter<'_> {
         last.into_iter().map(Some).collect()
     }
 
+    /// The totals, with the identity for each that has no value yet.
+    pub(super) fn started(&mut self, sums: &[Sum], totals: Totals) -> Vec<Val> {
+        let start_of = |(sum, total): (&Sum, Option<Val>)| {
+            total.unwrap_or_else(|| self.elements().identity(sum.op, sum.dtype))
+        };
+        sums.iter().zip(totals).map(start_of).collect()
+    }
+
     /// Adds the element at the current position to each total.
-    fn accumulate(&mut self, formula: &mut Formula<'_>, sums: &[Sum], totals: &Totals) -> Totals {
+    pub(super) fn accumulate(
+        &mut self,
+        formula: &mut Formula<'_>,
+        sums: &[Sum],
+        totals: &Totals,
+    ) -> Totals {
         let mut next = Totals::new();
         for (sum, &total) in sums.iter().zip(totals) {
             let factors = formula.fusible(sum.body, sum.id).filter(|_| sum.op == ReduceOp::Sum);
@@ -194,7 +202,7 @@ impl Emitter<'_> {
         next
     }
 
-    fn merge(&mut self, sums: &[Sum], a: Totals, b: Totals) -> Totals {
+    pub(super) fn merge(&mut self, sums: &[Sum], a: Totals, b: Totals) -> Totals {
         let both = |((sum, a), b): ((&Sum, Option<Val>), Option<Val>)| match (a, b) {
             (Some(a), Some(b)) => Some(self.builder.binary(sum.combiner(), a, b)),
             _ => a.or(b),

@@ -5,7 +5,7 @@ use crate::ir::{Binary, Control, Expr, LaneKind, Val};
 use crate::nest::{Affine, Var};
 use crate::tiling::{Sweep, Tile};
 
-/// Writes the code of one point. It takes the point's lane within its tile's vectors.
+/// Writes the code of one point. It takes the point's position within its tile.
 pub(super) type Point<'a, 'e> = dyn FnMut(&mut Emitter<'e>, &Affine) + 'a;
 
 /// The points of one axis that are in the current tile.
@@ -70,52 +70,20 @@ impl<'e> Emitter<'e> {
         }
     }
 
-    /// Gives each GPU thread one tile. Its `ordered` axes are loops within the thread.
-    pub(super) fn sweep_threads(
-        &mut self,
-        sweep: &Sweep,
-        ordered: &[Var],
-        point: &mut Point<'_, 'e>,
-    ) {
-        let tiles = sweep.tiles.iter().filter(|tile| !ordered.contains(&tile.axis));
-        let mut rest = self.piece(tiles.clone().map(Tile::count).product());
-        let mut spans = Vec::new();
-        for &tile in tiles.rev() {
-            let mut first = rest.remainder(tile.count() as i64) * tile.size as i64;
-            rest = rest.quotient(tile.count() as i64);
-            if !tile.axis.extent.is_multiple_of(tile.size) {
-                // The last tile overlaps the one before it, and writes the same values there.
-                let latest = tile.axis.extent - tile.size;
-                let (value, bound) = (self.index_value(&first), self.number(latest as i64));
-                let value = self.builder.binary(Binary::Min, value, bound);
-                first = self.variable(value, latest + 1);
-            }
-            spans.push(Span { tile, first, len: tile.size });
-        }
-        let in_order = Sweep::pointwise(ordered, 0.0);
-        self.tile_lanes(&spans, &Affine::default(), &mut |e, _| {
-            e.sweep(&in_order, &|_| Vec::new(), point)
-        });
-    }
-
-    fn piece(&mut self, pieces: usize) -> Affine {
+    pub(super) fn piece(&mut self, pieces: usize) -> Affine {
         let piece = self.builder.expr(Expr::Piece, self.builder.index_type());
         self.variable(piece, pieces)
     }
 
     /// Opens the regions of copies, and within them the region of vectors.
-    fn tile_lanes(&mut self, spans: &[Span], vector_lane: &Affine, point: &mut Point<'_, 'e>) {
+    fn tile_lanes(&mut self, spans: &[Span], within: &Affine, point: &mut Point<'_, 'e>) {
         let outermost = (0..spans.len()).min_by_key(|&i| spans[i].tile.kind == LaneKind::Vector);
-        let Some(position) = outermost else { return point(self, vector_lane) };
+        let Some(position) = outermost else { return point(self, within) };
         let mut rest = spans.to_vec();
         let Span { tile, first, len } = rest.remove(position);
         self.side_by_side(tile.kind, len, |e, lane| {
             e.bindings.insert(tile.axis, first + lane.clone());
-            e.tile_lanes(
-                &rest,
-                if tile.kind == LaneKind::Vector { &lane } else { vector_lane },
-                point,
-            );
+            e.tile_lanes(&rest, &(within.clone() * tile.size as i64 + lane), point);
             Vec::new()
         });
     }

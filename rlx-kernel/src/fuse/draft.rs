@@ -41,10 +41,10 @@ enum Content {
 }
 
 impl Draft {
-    pub fn new(mut axes: Vec<Var>) -> Draft {
+    pub fn new(mut axes: Vec<Var>, is_open: bool) -> Draft {
         axes.retain(|axis| axis.extent > 1);
         let (slots, holes, reductions) = Default::default();
-        Draft { nest: Nest { axes, ..Nest::default() }, is_open: true, slots, holes, reductions }
+        Draft { nest: Nest { axes, ..Nest::default() }, is_open, slots, holes, reductions }
     }
 
     /// Whether a shape is the nest's own, apart from axes of one element.
@@ -64,13 +64,32 @@ impl Draft {
         shape.iter().map(along).map(Option::unwrap_or_default).collect()
     }
 
-    /// Whether an index visits each element of a shape once, as the nest visits its points.
-    pub fn covers(&self, index: &[Affine], shape: &[usize]) -> bool {
+    /// Whether some indices together visit each element of a shape once, as the nest visits its
+    /// points: one index in the nest's own order, or several blocks side by side.
+    pub fn covers(&self, indices: &[&[Affine]], shape: &[usize]) -> bool {
         let own: Vec<usize> = self.nest.axes.iter().map(|axis| axis.extent).collect();
-        let is_valid = index.iter().zip(shape).all(|(index, &extent)| index.is_within(extent));
-        is_valid
-            && points(&self.nest.axes) == shape.iter().product()
-            && row_major(index, shape) == row_major(&self.point(&own), &own)
+        let is_valid =
+            |index: &&[Affine]| index.iter().zip(shape).all(|(i, &extent)| i.is_within(extent));
+        if !indices.iter().all(is_valid)
+            || points(&self.nest.axes) * indices.len() != shape.iter().product()
+        {
+            return false;
+        }
+        if let [index] = indices {
+            return row_major(index, shape) == row_major(&self.point(&own), &own);
+        }
+        let is_block = |index: &&[Affine]| {
+            let parts = index.iter().flat_map(|i| i.parts().iter().cloned());
+            index.iter().all(|i| i.parts().len() <= 1)
+                && parts.eq(self.nest.axes.iter().map(|&axis| (Atom::Var(axis), 1)))
+        };
+        let apart = |a: &[Affine], b: &[Affine]| {
+            a.iter().zip(b).any(|(a, b)| {
+                a.range().end() < b.range().start() || b.range().end() < a.range().start()
+            })
+        };
+        indices.iter().all(is_block)
+            && indices.iter().enumerate().all(|(i, a)| indices[..i].iter().all(|b| apart(a, b)))
     }
 
     pub fn size(&self) -> usize {

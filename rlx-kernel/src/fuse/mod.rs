@@ -6,6 +6,7 @@
 
 mod draft;
 mod formula;
+mod library;
 mod policy;
 mod updates;
 mod views;
@@ -17,6 +18,9 @@ use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
 use crate::nest::{Affine, Term, TermId, TermKind};
 use crate::step::Step;
+
+/// A value up to this size may live in registers.
+pub(crate) const REGISTER_ELEMENTS: usize = 64;
 
 impl Lowering<'_> {
     /// The steps that compute a graph from inputs at these places, and put its outputs at those.
@@ -42,7 +46,7 @@ impl Lowering<'_> {
         let mut steps = Vec::new();
         for entry in fuser.entries.into_iter().rev() {
             match entry {
-                Entry::Nest(draft) => steps.push(self.tile(draft.finish(), scope)),
+                Entry::Nest(draft) => steps.extend(self.tile(draft.finish(), scope)),
                 Entry::Done(done) => steps.extend(done),
             }
         }
@@ -92,6 +96,7 @@ impl Fuser<'_, '_> {
                 self.supply(value, &place);
             }
             Op::Scan(_) | Op::While(_) | Op::If(_) => self.control(node)?,
+            Op::Dot { .. } if self.call_library(node)? => {}
             Op::DynamicUpdate | Op::Scatter { .. } => self.update(node),
             Op::Concat { axis } if !self.should_inline(node) => self.concatenate(node, *axis),
             _ => {
@@ -111,20 +116,36 @@ impl Fuser<'_, '_> {
     /// Computes a node once, into its destinations.
     fn store(&mut self, node: &Node) -> Result<()> {
         let value = node.results[0];
+        let (ty, demand) = (self.graph.ty(value), &self.demands[value.index()]);
+        let is_streamed =
+            demand.destinations.first().is_some_and(|place| place.start.as_constant().is_none());
+        if is_streamed
+            && !demand.requests.is_empty()
+            && !self.scope.is_launches()
+            && ty.elements() <= REGISTER_ELEMENTS
+        {
+            // Its readers take it from a buffer of its own, which can live in registers.
+            self.demands[value.index()].destinations.insert(0, self.lowering.memory.temporary(ty));
+        }
         let home = self.home(value);
-        let root = self.root(value, Some(node));
-        self.demands[value.index()].requests.retain(|request| request.entry != root.entry);
-        self.write_destinations(value, &root);
+        let roots = self.reader_to_join(value, Some(node)).unwrap_or_else(|| {
+            let readers =
+                self.demands[value.index()].requests.iter().map(|request| request.entry + 1);
+            vec![self.root(value, Some(node), readers.max().unwrap_or(0))]
+        });
+        self.demands[value.index()].requests.retain(|request| request.entry != roots[0].entry);
+        self.write_destinations(value, &roots);
         self.answer_requests(value, &home);
-        self.expand(node, &root)
+        roots.iter().try_for_each(|root| self.expand(node, root))
     }
 
     /// Meets the demand for a value that is at `place` before any nest that is open now runs.
     fn supply(&mut self, value: Value, place: &Place) {
         let demand = &self.demands[value.index()];
         if !demand.destinations.is_empty() && self.graph.ty(value).elements() > 0 {
-            let root = self.root(value, None);
-            self.write_destinations(value, &root);
+            let roots =
+                self.reader_to_join(value, None).unwrap_or_else(|| vec![self.root(value, None, 0)]);
+            self.write_destinations(value, &roots);
         }
         self.answer_requests(value, place);
     }
@@ -166,22 +187,30 @@ impl Fuser<'_, '_> {
         destinations[0].clone()
     }
 
-    /// A request for the whole of a value, in a nest that may write it. `node` computes it there.
-    fn root(&mut self, value: Value, node: Option<&Node>) -> Request {
+    /// A request for the whole of a value, in a nest at `first_entry` or beyond that may write it.
+    /// `node` computes it there.
+    fn root(&mut self, value: Value, node: Option<&Node>, first_entry: usize) -> Request {
         let shape = self.graph.shape(value);
-        let (entry, index) = self.nest_to_join(value, node).unwrap_or_else(|| {
-            let draft = Draft::new(self.lowering.vars.for_shape(shape));
-            let index = draft.point(shape);
-            self.entries.push(Entry::Nest(Box::new(draft)));
-            (self.entries.len() - 1, index)
-        });
+        let (entry, index) = self
+            .sibling_to_join(value, node, first_entry)
+            .unwrap_or_else(|| self.new_nest(shape, true));
         let term = self.request(entry, value, index.clone(), 0);
         Request { entry, term, index }
     }
 
-    fn write_destinations(&mut self, value: Value, root: &Request) {
+    /// Adds a nest that runs before all the others, and gives the index of its current point.
+    fn new_nest(&mut self, shape: &[usize], is_open: bool) -> (usize, Vec<Affine>) {
+        let draft = Draft::new(self.lowering.vars.for_shape(shape), is_open);
+        let point = draft.point(shape);
+        self.entries.push(Entry::Nest(Box::new(draft)));
+        (self.entries.len() - 1, point)
+    }
+
+    fn write_destinations(&mut self, value: Value, roots: &[Request]) {
         for place in std::mem::take(&mut self.demands[value.index()].destinations) {
-            self.draft_mut(root.entry).write(&place, &root.index, root.term, None);
+            for root in roots {
+                self.draft_mut(root.entry).write(&place, &root.index, root.term, None);
+            }
         }
     }
 

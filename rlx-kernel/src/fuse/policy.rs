@@ -22,6 +22,10 @@ const MAX_ACCUMULATORS: usize = 6;
 const MAX_LOOPS: usize = 8;
 /// Beyond this, choosing among the parts of a concatenation costs more than copying them.
 const MAX_PARTS: usize = 4;
+/// The edges of a stencil compute a few elements twice.
+const ABOUT_ONCE: f64 = 1.1;
+/// One instruction, this many times, costs what a store and the loads would.
+const MAX_RECOMPUTATION: f64 = 3.0;
 /// How many of the latest nests are asked to take a value that none of them reads.
 const SIBLING_WINDOW: usize = 6;
 
@@ -46,7 +50,7 @@ impl Fuser<'_, '_> {
         let elements = self.graph.ty(value).elements() as f64;
         let recomputation =
             requests.iter().map(|r| self.evaluations(value, r)).sum::<f64>() / elements;
-        let once = recomputation <= 1.1;
+        let once = recomputation <= ABOUT_ONCE;
         if reduced_extents(self.graph, node).is_some() {
             let fits = |request: &Request| {
                 let draft = self.draft_of(request);
@@ -56,49 +60,57 @@ impl Fuser<'_, '_> {
             return once && requests.len() <= MAX_ACCUMULATORS && requests.iter().all(fits);
         }
         match node.op {
-            Op::Concat { .. } => once && node.operands.len() <= MAX_PARTS,
+            Op::Concat { .. } if node.operands.len() > MAX_PARTS => false,
             // A kernel computes one number once, however often its formula names it.
             _ if node.op.is_elementwise() && elements == 1.0 && requests.len() == 1 => true,
-            _ => once || (recomputation <= 3.0 && self.is_cheap_to_repeat(node)),
+            _ => once || (recomputation <= MAX_RECOMPUTATION && self.is_cheap_to_repeat(node)),
         }
     }
 
-    /// A nest that can compute and write the whole of a value, and the value's index there.
-    pub(super) fn nest_to_join(
+    /// The requests of the first nest that reads a value, if it reads all of it just once, and so can
+    /// write it too. `node` computes the value, unless it is in memory already.
+    pub(super) fn reader_to_join(&self, value: Value, node: Option<&Node>) -> Option<Vec<Request>> {
+        let requests = &self.demands[value.index()].requests;
+        let first = requests.iter().map(|request| request.entry).max()?;
+        let there: Vec<&Request> =
+            requests.iter().filter(|request| request.entry == first).collect();
+        let indices: Vec<&[Affine]> = there.iter().map(|request| &request.index[..]).collect();
+        let suits = |request: &&Request| {
+            has_room(self.draft_of(request), Some(request))
+                && self.can_write(first, value, node, &request.index)
+        };
+        let joins = there.len() <= MAX_ACCUMULATORS
+            && self.draft_of(there[0]).covers(&indices, self.graph.shape(value));
+        (joins && there.iter().all(suits)).then(|| there.into_iter().cloned().collect())
+    }
+
+    /// A nest of a value's shape, at `first_entry` or beyond, that can write it, and the index there.
+    pub(super) fn sibling_to_join(
         &self,
         value: Value,
         node: Option<&Node>,
+        first_entry: usize,
     ) -> Option<(usize, Vec<Affine>)> {
-        let (demand, shape) = (&self.demands[value.index()], self.graph.shape(value));
-        let suits = |entry: usize, index: &[Affine], request: Option<&Request>| {
-            let is_plain = |node: &Node| reduced_extents(self.graph, node).is_none();
-            self.draft(entry).is_some_and(|draft| {
-                entry >= demand.deadline
-                    && draft.is_open
-                    && draft.nest.writes.len() < MAX_WRITES
-                    && has_room(draft, request)
-                    && node.is_none_or(|node| {
-                        is_plain(node) || self.takes_reduction(draft, node, index)
-                    })
-            })
-        };
-        let first_reader = demand.requests.iter().map(|request| request.entry).max();
-        let mut there =
-            demand.requests.iter().filter(|request| Some(request.entry) == first_reader);
-        if let (Some(request), None) = (there.next(), there.next())
-            && self.draft_of(request).covers(&request.index, shape)
-            && suits(request.entry, &request.index, Some(request))
-        {
-            return Some((request.entry, request.index.clone()));
-        }
         // A reduction wants a tiling of its own, which work that shares nothing with it would spoil.
         if node.is_some_and(|node| reduced_extents(self.graph, node).is_some()) {
             return None;
         }
-        let earlier = first_reader.map_or(0, |entry| entry + 1)..self.entries.len();
-        earlier.rev().take(SIBLING_WINDOW).find_map(|entry| {
-            let index = self.draft(entry).filter(|draft| draft.has_shape(shape))?.point(shape);
-            suits(entry, &index, None).then_some((entry, index))
+        let shape = self.graph.shape(value);
+        (first_entry..self.entries.len()).rev().take(SIBLING_WINDOW).find_map(|entry| {
+            let index =
+                self.draft(entry).filter(|d| d.has_shape(shape) && has_room(d, None))?.point(shape);
+            self.can_write(entry, value, node, &index).then_some((entry, index))
+        })
+    }
+
+    fn can_write(&self, entry: usize, value: Value, node: Option<&Node>, index: &[Affine]) -> bool {
+        let is_plain = |node: &Node| reduced_extents(self.graph, node).is_none();
+        self.draft(entry).is_some_and(|draft| {
+            entry >= self.demands[value.index()].deadline
+                && draft.is_open
+                && draft.nest.writes.len() < MAX_WRITES
+                && node
+                    .is_none_or(|node| is_plain(node) || self.takes_reduction(draft, node, index))
         })
     }
 
@@ -139,10 +151,14 @@ impl Fuser<'_, '_> {
                 self.graph.producer(base).is_none_or(|n| matches!(n.op, Op::Constant(_)));
             is_given || self.graph.ty(base).elements() < self.graph.ty(operand).elements()
         };
-        node.op.is_elementwise()
-            && node.op != Op::Binary(BinaryOp::Mul)
-            && element::cost(&node.op, self.graph.ty(node.operands[0]).dtype) <= 2
-            && node.operands.iter().all(in_memory)
+        let is_cheap = match &node.op {
+            Op::Concat { .. } => true,
+            Op::Binary(BinaryOp::Mul) => false,
+            op => {
+                op.is_elementwise() && element::cost(op, self.graph.ty(node.operands[0]).dtype) <= 2
+            }
+        };
+        is_cheap && node.operands.iter().all(in_memory)
     }
 }
 

@@ -4,9 +4,8 @@
 
 use rlx_ir::{BinaryOp, DType, Node, Op};
 
-use super::draft::Draft;
+use super::Fuser;
 use super::formula::Formula;
-use super::{Entry, Fuser};
 use crate::memory::Place;
 use crate::nest::{Affine, TermKind};
 
@@ -16,22 +15,14 @@ impl Fuser<'_, '_> {
         let home = self.result_place(node.results[0]);
         let mut writer = None;
         if self.graph.ty(updates).elements() > 0 {
-            writer = Some(self.sealed_nest(self.graph.shape(updates)));
+            writer = Some(self.new_nest(self.graph.shape(updates), false));
         }
-        let (entry, point) = self.sealed_nest(self.graph.shape(x));
+        let (entry, point) = self.new_nest(self.graph.shape(x), false);
         let element = self.request(entry, x, point.clone(), 0);
         self.draft_mut(entry).write(&home, &point, element, None);
         if let Some((entry, point)) = writer {
             self.write_updates(node, &home, entry, &point);
         }
-    }
-
-    fn sealed_nest(&mut self, shape: &[usize]) -> (usize, Vec<Affine>) {
-        let mut draft = Draft::new(self.lowering.vars.for_shape(shape));
-        draft.is_open = false;
-        let point = draft.point(shape);
-        self.entries.push(Entry::Nest(Box::new(draft)));
-        (self.entries.len() - 1, point)
     }
 
     fn write_updates(&mut self, node: &Node, home: &Place, entry: usize, point: &[Affine]) {

@@ -14,15 +14,15 @@
 use rlx_ir::{Graph, Result, TensorType, Value};
 use rustc_hash::FxHashMap;
 
+use crate::fuse::REGISTER_ELEMENTS;
 use crate::lowering::{Lowering, Scope};
-use crate::memory::Place;
+use crate::memory::{Place, staggered};
 use crate::nest::{Affine, Var};
 use crate::schedule::BufferId;
 use crate::step::Step;
 
-/// A carry up to this size may live in registers, which a ring cannot.
-const SMALL_ELEMENTS: usize = 64;
-/// Slots start on a cache line.
+/// Slots start on a cache line. One more line lies at each end of a ring, so that a stencil which
+/// reads a little past a slot needs no mask.
 const SLOT_ALIGNMENT: usize = 64;
 
 pub(super) struct Carries {
@@ -50,11 +50,13 @@ struct Slot {
     position: usize,
     count: usize,
     elements: usize,
+    margin: usize,
 }
 
 impl Slot {
     fn start(&self, step: &Affine) -> Affine {
         (step.clone() + self.position as i64).remainder(self.count as i64) * self.elements as i64
+            + self.margin as i64
     }
 }
 
@@ -70,7 +72,7 @@ impl Carries {
         let mut unclaimed: FxHashMap<Value, usize> = now.iter().copied().zip(0..).collect();
         for (&own, value) in now.iter().zip(next) {
             let ty = body.ty(own).clone();
-            let may_pass = *value == own || ty.elements() > SMALL_ELEMENTS;
+            let may_pass = *value == own || ty.elements() > REGISTER_ELEMENTS;
             let source = match may_pass.then(|| unclaimed.remove(value)).flatten() {
                 Some(other) => Source::Carry(other),
                 None => Source::Fresh(lowering.memory.temporary(&ty)),
@@ -106,7 +108,7 @@ impl Carries {
         let renamed = self.overwrite_in_place(body);
         let mut copies = Vec::new();
         for (position, carry) in
-            self.all.iter_mut().enumerate().filter(|(_, c)| c.ty.elements() <= SMALL_ELEMENTS)
+            self.all.iter_mut().enumerate().filter(|(_, c)| c.ty.elements() <= REGISTER_ELEMENTS)
         {
             if let Source::Fresh(next) =
                 std::mem::replace(&mut carry.source, Source::Carry(position))
@@ -201,7 +203,7 @@ impl Carries {
         for own in 0..self.all.len() {
             let Source::Fresh(next) = &self.all[own].source else { continue };
             let ty = &self.all[own].ty;
-            let others = if ty.elements() > SMALL_ELEMENTS { 0..self.all.len() } else { 0..0 };
+            let others = if ty.elements() > REGISTER_ELEMENTS { 0..self.all.len() } else { 0..0 };
             let is_free = |&other: &usize| {
                 !claimed[other]
                     && self.all[other].ty == *ty
@@ -233,10 +235,15 @@ impl Carries {
             }
             if members.len() > 1 {
                 let (ty, count) = (&self.all[start].ty, members.len());
-                let elements = ty.bytes().next_multiple_of(SLOT_ALIGNMENT) / ty.dtype.size();
-                let ring =
-                    lowering.memory.temporary(&TensorType::new(ty.dtype, [count, elements])).buffer;
-                let slot = |(position, member)| (member, Slot { ring, position, count, elements });
+                let elements =
+                    staggered(ty.bytes()).next_multiple_of(SLOT_ALIGNMENT) / ty.dtype.size();
+                let margin = SLOT_ALIGNMENT / ty.dtype.size();
+                let ring = lowering
+                    .memory
+                    .temporary(&TensorType::new(ty.dtype, [count * elements + 2 * margin]))
+                    .buffer;
+                let slot =
+                    |(position, member)| (member, Slot { ring, position, count, elements, margin });
                 self.slots.extend(members.into_iter().enumerate().map(slot));
             }
         }

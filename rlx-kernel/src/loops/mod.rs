@@ -1,6 +1,7 @@
 //! Lowers `Scan`, `While` and `If`: lists the forms that a loop can take, and takes the cheapest.
 
 mod carries;
+mod lane_tiles;
 mod lanes;
 mod rows;
 mod serial;

@@ -5,6 +5,7 @@
 use rlx_ir::{Result, Scan, Value};
 use rlx_opt::{Lane, Lanes};
 
+use super::streams::streams;
 use super::{PlacedScan, title};
 use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
@@ -64,11 +65,11 @@ impl Lowering<'_> {
             let window = Window { lane, first: Affine::constant((lane.extent - len) as i64), len };
             last = Some(self.tile_steps(placed, lanes, &[window], false, Scope::Kernel)?);
         }
-        let sweep =
-            self.share(Sweep::pointwise(&[axis], cycles(&body) * axis.extent as f64), &[], scope);
+        let private = first_private..self.memory.count();
+        let sweep = Sweep::pointwise(&[axis], cycles(&body) * axis.extent as f64);
+        let sweep = self.share_tiles(sweep, &streams(&body, &private), scope);
         let label =
             format!("{}, {rows} of {} rows at a time", title("scan", placed.name), lane.extent);
-        let private = first_private..self.memory.count();
         Ok(Some(Step::Region(Box::new(Region { label, sweep, body, last, private }))))
     }
 

@@ -117,7 +117,7 @@ impl Lowering<'_> {
     }
 
     /// The steps that copy each value of a type from one place to another.
-    pub(super) fn copy(
+    pub(crate) fn copy(
         &mut self,
         copies: &[(TensorType, Place, Place)],
         scope: Scope,

@@ -95,6 +95,12 @@ impl Affine {
         self.parts.iter().find(|part| part.0 == Atom::Var(var)).map_or(0, |part| part.1)
     }
 
+    /// What is left without the parts that are one of these variables alone.
+    pub fn without(&self, vars: &[Var]) -> Affine {
+        let stays = |part: &&(Atom, i64)| !matches!(part.0, Atom::Var(var) if vars.contains(&var));
+        Affine { parts: self.parts.iter().filter(stays).cloned().collect(), offset: self.offset }
+    }
+
     /// Every atom, nested ones included.
     pub fn atoms(&self) -> Vec<&Atom> {
         let mut atoms: Vec<&Atom> = self.parts.iter().map(|part| &part.0).collect();

@@ -77,6 +77,10 @@ impl Dependence {
 }
 
 impl TermKind {
+    pub fn is_reduction(&self) -> bool {
+        matches!(self, TermKind::Reduce { .. })
+    }
+
     pub fn index(&self) -> Option<&Affine> {
         match self {
             TermKind::Read(_, index)
@@ -188,6 +192,18 @@ impl Nest {
             all.push(own);
         }
         all
+    }
+
+    /// For each term, whether it is this one or is needed to compute it.
+    pub fn needed_for(&self, term: TermId) -> Vec<bool> {
+        let mut needed = vec![false; self.terms.len()];
+        needed[term] = true;
+        for id in (0..=term).rev() {
+            if needed[id] {
+                self.terms[id].kind.operands().into_iter().for_each(|other| needed[other] = true);
+            }
+        }
+        needed
     }
 
     /// How many terms and writes read each term.

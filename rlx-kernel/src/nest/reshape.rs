@@ -20,6 +20,19 @@ impl Nest {
         }
     }
 
+    /// Makes one variable of some axes, or of some of one loop's, whatever that does to the indices.
+    /// It takes the place of the last.
+    pub fn flatten(&mut self, parts: &[Var], vars: &mut Vars) -> Option<Var> {
+        let [outer @ .., last] = parts else { return None };
+        let whole = vars.fresh(super::points(parts));
+        self.replace(*last, &[whole], &Affine::from(whole).remainder(last.extent as i64));
+        for (position, &part) in outer.iter().enumerate() {
+            let number = Affine::from(whole).quotient(super::points(&parts[position + 1..]) as i64);
+            self.replace(part, &[], &number.remainder(part.extent as i64));
+        }
+        Some(whole)
+    }
+
     fn var_lists(&self) -> impl Iterator<Item = &Vec<Var>> {
         [&self.axes].into_iter().chain(&self.loops)
     }
@@ -55,7 +68,7 @@ impl Nest {
     }
 
     /// Puts `successors` in the place of a variable, whose value becomes `value`.
-    fn replace(&mut self, var: Var, successors: &[Var], value: &Affine) {
+    pub fn replace(&mut self, var: Var, successors: &[Var], value: &Affine) {
         for list in [&mut self.axes, &mut self.ordered].into_iter().chain(&mut self.loops) {
             if let Some(position) = list.iter().position(|&other| other == var) {
                 list.splice(position..=position, successors.iter().copied());

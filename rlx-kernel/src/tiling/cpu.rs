@@ -1,21 +1,22 @@
 //! Lists the tilings of a nest for a CPU, and takes the cheapest.
 
 use super::profile::{Along, Profile, Shape, Stride, stride};
-use super::{Style, Sweep, Tile, Tiling};
+use super::{Style, Sweep, Tile, Tiling, over_tiles};
 use crate::ir::LaneKind;
 use crate::lowering::{Lowering, Scope};
 use crate::nest::{Dependence, Nest, TermKind, points};
-use crate::pack::Order;
+use crate::pack::{Order, When};
 
-/// The most instructions that an unrolled nest may have.
-const MAX_UNROLLED: f64 = 700.0;
+/// Bounds the code of an unrolled nest.
+const MAX_UNROLLED_CYCLES: f64 = 350.0;
 const MAX_VECTORS: usize = 8;
 const MAX_COPIES: usize = 12;
 const L1_BYTES: usize = 32 << 10;
 const L2_BYTES: usize = 1 << 20;
 
 impl Lowering<'_> {
-    pub(super) fn tile_for_cpu(&mut self, nest: &mut Nest, scope: Scope) -> Tiling {
+    /// Also gives the nests that pack what this one reads, and so must run before it.
+    pub(super) fn tile_for_cpu(&mut self, nest: &mut Nest, scope: Scope) -> (Tiling, Vec<Nest>) {
         let dependences = nest.dependences();
         let mut families = vec![self.scalar_tilings(nest, &dependences, scope)];
         if scope != Scope::Lane {
@@ -34,8 +35,8 @@ impl Lowering<'_> {
         let cheapest = |tilings| self.dice.choose(tilings, |tiling: &Tiling| tiling.sweep.cycles);
         let best: Vec<Tiling> = families.into_iter().filter_map(cheapest).collect();
         let tiling = cheapest(best).expect("scalar loops are always legal");
-        self.pack_reads(nest, &dependences, &tiling.sweep);
-        tiling
+        let packs = self.pack_reads(nest, &dependences, &tiling.sweep);
+        (tiling, packs)
     }
 
     fn scalar_tilings(&self, nest: &Nest, dependences: &[Dependence], scope: Scope) -> Vec<Tiling> {
@@ -46,8 +47,9 @@ impl Lowering<'_> {
             Sweep::pointwise(&nest.axes, profile.cycles(one, partials) * all + self.traffic(nest));
         let style = Style::Loops { kind: LaneKind::Copies, partials };
         let mut tilings = vec![Tiling { sweep: self.share(sweep, &nest.ordered, scope), style }];
-        if (profile.unrolled_instructions() + 1.0) * all <= MAX_UNROLLED {
-            let sweep = Sweep::pointwise(&nest.axes, profile.unrolled_cycles());
+        let cycles = profile.unrolled_cycles(scope == Scope::Lane);
+        if cycles <= MAX_UNROLLED_CYCLES {
+            let sweep = Sweep::pointwise(&nest.axes, cycles);
             tilings.push(Tiling { sweep, style: Style::Unrolled });
         }
         tilings
@@ -77,17 +79,10 @@ impl Lowering<'_> {
                     break;
                 }
                 let partials = profile.partials(shape);
-                let mut cycles = 0.0;
-                for (across, vectors) in
-                    if vector.is_some() { parts(columns, vectors) } else { [(1, vectors), (0, 0)] }
-                {
-                    for (down, copies) in
-                        parts(rows, copies).into_iter().filter(|part| part.0 * across > 0)
-                    {
-                        cycles += (across * down) as f64
-                            * profile.cycles(Shape { vectors, copies }, partials);
-                    }
-                }
+                let across = if vector.is_some() { columns } else { vectors };
+                let cycles = over_tiles([across, rows], [vectors, copies], |vectors, copies| {
+                    profile.cycles(Shape { vectors, copies }, partials)
+                });
                 let tile = |&bit: &usize| match nest.axes[bit] {
                     axis if Some(bit) == vector => {
                         Tile { axis, size: vectors * lanes, kind: LaneKind::Vector }
@@ -166,37 +161,37 @@ impl Lowering<'_> {
     }
 
     /// Packs the vectors that a reduction streams through, and those that would be gathered.
-    fn pack_reads(&mut self, nest: &mut Nest, dependences: &[Dependence], sweep: &Sweep) {
-        let Some(vector) = sweep.vector() else { return };
+    fn pack_reads(
+        &mut self,
+        nest: &mut Nest,
+        dependences: &[Dependence],
+        sweep: &Sweep,
+    ) -> Vec<Nest> {
+        let Some(vector) = sweep.vector() else { return Vec::new() };
         let outer: Vec<_> = sweep.tiles.iter().map(|tile| tile.axis).collect();
-        let own = [outer.clone(), nest.loops.concat()].concat();
+        let (own, mut packs) = ([outer.clone(), nest.loops.concat()].concat(), Vec::new());
         for (term, dependence) in nest.terms.iter_mut().zip(dependences) {
             let TermKind::Read(buffer, index) = &mut term.kind else { continue };
             let inner = dependence.inside.map_or(&[][..], |over| &nest.loops[over]);
-            let gains = match stride(index, vector.axis, |_| true) {
-                Stride::Same => false,
-                Stride::Unit => {
-                    index.vars().any(|var| inner.contains(&var))
-                        && index.factor(inner[inner.len() - 1]) != vector.size as i64
-                }
-                Stride::Scattered => true,
+            let Some(when) = self.can_pack(*buffer, index, &own, points(&outer) * points(inner))
+            else {
+                continue;
             };
-            let is_written = nest.writes.iter().any(|write| write.buffer == *buffer);
-            if gains
-                && !is_written
-                && self.can_pack(*buffer, index, &own, points(&outer) * points(inner))
-            {
-                self.pack(
-                    buffer,
-                    index,
-                    &Order { outer: &outer, vector: vector.axis, tile: vector.size, inner },
-                );
+            let gains = match (stride(index, vector.axis, |_| true), inner.last()) {
+                (Stride::Same, _) | (Stride::Unit, None) => false,
+                (Stride::Unit, Some(&step)) => {
+                    let step = index.factor(step).unsigned_abs() as usize;
+                    let is_spread = step * points(inner) * term.dtype.size() > L1_BYTES
+                        && step > 2 * vector.size;
+                    step != vector.size && (when == When::Early || is_spread)
+                }
+                (Stride::Scattered, _) => true,
+            };
+            if gains && nest.writes.iter().all(|write| write.buffer != *buffer) {
+                let order = Order { outer: &outer, vector: vector.axis, tile: vector.size, inner };
+                packs.extend(self.pack(buffer, index, &order, when));
             }
         }
+        packs
     }
-}
-
-/// How many whole tiles cover an extent and their size, then the same for the smaller last one.
-fn parts(extent: usize, size: usize) -> [(usize, usize); 2] {
-    [(extent / size, size), (usize::from(!extent.is_multiple_of(size)), extent % size)]
 }

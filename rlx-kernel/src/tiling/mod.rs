@@ -6,6 +6,7 @@ mod gpu;
 mod profile;
 mod share;
 
+pub(crate) use gpu::{Grid, Operand, Spread, Sums, operands};
 pub(crate) use profile::{Stride, stride};
 
 use crate::ir::LaneKind;
@@ -26,8 +27,8 @@ pub(crate) enum Style {
     Unrolled,
     /// Loops over the tiles. Each reduction keeps `partials` running results, laid out as `kind`.
     Loops { kind: LaneKind, partials: usize },
-    /// One GPU thread for each tile.
-    Threads,
+    /// The threads of a GPU. The sweep is empty.
+    Threads(Grid),
 }
 
 /// Loops over the tiles of some axes.
@@ -91,14 +92,32 @@ impl Sweep {
 }
 
 impl Lowering<'_> {
-    /// Schedules a nest.
-    pub fn tile(&mut self, mut nest: Nest, scope: Scope) -> Step {
+    /// Schedules a nest, after any that it needs to pack its operands.
+    pub fn tile(&mut self, mut nest: Nest, scope: Scope) -> Vec<Step> {
+        if let Machine::Gpu(gpu) = self.machine {
+            return self.tile_for_gpu(nest, gpu);
+        }
         nest.choose_axes(&mut self.vars);
         nest.chain_sums();
-        let tiling = match self.machine {
-            Machine::Cpu(_) => self.tile_for_cpu(&mut nest, scope),
-            Machine::Gpu(_) => gpu::tile(&nest, &self.dice),
-        };
-        Step::Nest(Box::new(nest), tiling)
+        let (tiling, packs) = self.tile_for_cpu(&mut nest, scope);
+        let mut steps: Vec<Step> =
+            packs.into_iter().flat_map(|pack| self.tile(pack, scope)).collect();
+        steps.push(Step::Nest(Box::new(nest), tiling));
+        steps
     }
+}
+
+/// The total cost of the tiles that cover a rectangle, the smaller ones at its edges included.
+pub(crate) fn over_tiles(
+    extents: [usize; 2],
+    sizes: [usize; 2],
+    cost: impl Fn(usize, usize) -> f64,
+) -> f64 {
+    // Each part is a number of tiles, and their size.
+    let parts = |axis: usize| {
+        let (extent, size) = (extents[axis], sizes[axis]);
+        [(extent / size, size), (1, extent % size)].into_iter().filter(|part| part.0 * part.1 > 0)
+    };
+    let pairs = parts(0).flat_map(|across| parts(1).map(move |down| (across, down)));
+    pairs.map(|(across, down)| (across.0 * down.0) as f64 * cost(across.1, down.1)).sum()
 }

@@ -20,6 +20,7 @@ const LATENCY: f64 = 4.0;
 const FOLD: f64 = 8.0;
 /// Entering a tile, and waiting for what the nest before it stored.
 const TILE_OVERHEAD: f64 = 6.0;
+const FEW_ELEMENTS: usize = 16;
 const L1_BYTES: usize = 32 << 10;
 /// Bounds the code of one tile, in instructions.
 const MAX_TILE_CODE: f64 = 1600.0;
@@ -129,7 +130,7 @@ impl<'n> Profile<'n> {
                         points(&nest.axes) * inside.map_or(1, |over| points(&nest.loops[over]));
                     let packs = || {
                         along != Along::Reductions
-                            && lowering.can_pack(*buffer, index, &own, visits)
+                            && lowering.can_pack(*buffer, index, &own, visits).is_some()
                     };
                     let is_far = lowering.memory[*buffer].ty.bytes() > L1_BYTES;
                     work.reads.0[class] += 1.0;
@@ -177,17 +178,22 @@ impl<'n> Profile<'n> {
         self.loops.iter().zip(&self.nest.loops).filter(|(work, _)| work.accumulators.0 != [0.0; 4])
     }
 
-    /// The instructions of one point, with every reduction written out.
-    pub fn unrolled_instructions(&self) -> f64 {
+    /// The time of the whole nest as straight-line scalar code.
+    pub fn unrolled_cycles(&self, is_lane: bool) -> f64 {
         let one = Shape { vectors: 1, copies: 1 };
-        // Most reads of an unrolled nest come from registers.
-        let count = |work: &Work| work.instructions.total(one) + 0.3 * work.reads.total(one);
-        count(&self.outside)
-            + self.loops().map(|(work, vars)| count(work) * points(vars) as f64).sum::<f64>()
-    }
-
-    pub fn unrolled_cycles(&self) -> f64 {
-        self.unrolled_instructions() * points(&self.nest.axes) as f64 * ARITHMETIC
+        // A few elements are mostly in registers. More are in memory, where their neighbours want them.
+        let elements = |(_, index): (_, &Affine)| {
+            let own = self.nest.axes.iter().chain(self.nest.loops.iter().flatten());
+            own.filter(|&&var| index.vars().any(|v| v == var))
+                .fold(1usize, |n, var| n.saturating_mul(var.extent))
+        };
+        let is_small =
+            self.nest.reads().chain(self.nest.written()).map(elements).all(|n| n <= FEW_ELEMENTS);
+        let per_access = if is_lane || is_small { 0.3 } else { 1.5 };
+        let count = |work: &Work| work.instructions.total(one) + per_access * work.reads.total(one);
+        let inside: f64 = self.loops().map(|(work, vars)| count(work) * points(vars) as f64).sum();
+        let point = count(&self.outside) + inside + per_access * self.nest.writes.len() as f64;
+        point * points(&self.nest.axes) as f64 * ARITHMETIC
     }
 
     /// How many running results each reduction keeps, so that its additions need not wait.

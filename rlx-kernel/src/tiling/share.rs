@@ -14,7 +14,18 @@ const MAX_PIECES_PER_THREAD: usize = 8;
 
 impl Lowering<'_> {
     /// The best way to run a sweep that is not yet shared. The `ordered` axes cannot be.
-    pub fn share(&self, mut sweep: Sweep, ordered: &[Var], scope: Scope) -> Sweep {
+    pub fn share(&self, sweep: Sweep, ordered: &[Var], scope: Scope) -> Sweep {
+        self.share_at_least(sweep, ordered, scope, &|_| 0.0)
+    }
+
+    /// The same, where each way to share takes at least the cycles that `floor` gives.
+    pub fn share_at_least(
+        &self,
+        mut sweep: Sweep,
+        ordered: &[Var],
+        scope: Scope,
+        floor: &dyn Fn(&Share) -> f64,
+    ) -> Sweep {
         let threads = self.cpu().threads;
         let overhead = match scope {
             Scope::Launches if threads > 1 => WAKE_CYCLES,
@@ -39,7 +50,10 @@ impl Lowering<'_> {
             };
             let longest = (per_thread * tile.size) as f64 / tile.axis.extent as f64;
             if !ordered.contains(&tile.axis) {
-                candidates.push((Some(share), sweep.cycles * longest * interleaving + overhead));
+                candidates.push((
+                    Some(share),
+                    floor(&share).max(sweep.cycles * longest * interleaving) + overhead,
+                ));
             }
             interleaving *= 1.05;
         }

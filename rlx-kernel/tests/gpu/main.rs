@@ -1,0 +1,133 @@
+//! The kernels that GPUs get, run by the evaluator, which also finds races and stray accesses.
+
+mod forms;
+mod limits;
+mod teams;
+
+use rlx_ir::{DType, Graph, Tensor};
+use rlx_kernel::ir::{Block, Form, Kernel, Stmt};
+use rlx_kernel::{GpuTarget, Launch, Machine, Origin, Target, Task, Tuning};
+use rlx_testing::{Case, random_case, table};
+
+const H100: GpuTarget = GpuTarget {
+    thread_iterations: 1 << 30,
+    shared_bytes: 48 << 10,
+    access_bytes: 16,
+    cores: 132,
+    bindings: 256,
+    library: None,
+};
+
+/// What the labels of each form of kernel say.
+const FORMS: [&str; 4] = ["partial", "threads together", "shared tiles", "a thread"];
+
+fn target(gpu: GpuTarget) -> Target {
+    let (name, dtypes) = ("gpu".to_owned(), DType::ALL.into());
+    Target { name, dtypes, largest_buffer: 1 << 40, machine: Machine::Gpu(gpu) }
+}
+
+fn launches_in(tasks: Vec<Task>) -> Vec<Launch> {
+    let launch = |task| match task {
+        Task::Launch(launch) => launch,
+        other => panic!("expected a launch, found {other:?}"),
+    };
+    tasks.into_iter().map(launch).collect()
+}
+
+fn launches(graph: &Graph, target: &Target) -> Vec<Launch> {
+    launches_in(rlx_kernel::schedule(graph, target, &Tuning::default()).unwrap().tasks)
+}
+
+/// A kernel as a printer gets it.
+fn expanded(kernel: &Kernel) -> Kernel {
+    kernel.verify(Form::Scheduled).unwrap();
+    let kernel = rlx_kernel::vectorize(kernel, 0).with_wide_accesses();
+    kernel.verify(Form::Vector).unwrap();
+    kernel
+}
+
+/// Every statement, nested ones included.
+fn statements(block: &Block) -> Vec<&Stmt> {
+    let mut all = Vec::new();
+    for stmt in &block.stmts {
+        all.push(stmt);
+        match stmt {
+            Stmt::For { body, .. } => all.extend(statements(body)),
+            Stmt::If { then_block, else_block, .. } => {
+                all.extend([then_block, else_block].into_iter().flat_map(statements));
+            }
+            _ => {}
+        }
+    }
+    all
+}
+
+/// Checks a case against the interpreter, and gives its launches.
+fn check(case: &Case, target: &Target, shuffle: Option<u64>) -> Vec<Launch> {
+    let tuning = Tuning { shuffle, ..Tuning::default() };
+    let schedule = rlx_kernel::schedule(&case.graph, target, &tuning).unwrap();
+    let contents = schedule.buffers.iter().map(|buffer| match &buffer.origin {
+        Origin::Input(position) => case.inputs[*position].bytes().to_vec(),
+        Origin::Constant(tensor) => tensor.bytes().to_vec(),
+        Origin::Output(_) | Origin::Temporary => {
+            assert!(buffer.ty.bytes() <= target.largest_buffer);
+            vec![0x7f; buffer.ty.bytes()]
+        }
+    });
+    let mut contents: Vec<Vec<u8>> = contents.collect();
+    let launches = launches_in(schedule.tasks);
+    for launch in &launches {
+        let kernel = expanded(&launch.kernel);
+        let mut own: Vec<Vec<u8>> =
+            launch.buffers.iter().map(|id| contents[id.0].clone()).collect();
+        let mut arguments: Vec<&mut [u8]> = own.iter_mut().map(Vec::as_mut_slice).collect();
+        for piece in 0..launch.pieces {
+            let outcome = kernel.evaluate(&mut arguments, &[], piece);
+            outcome.unwrap_or_else(|fault| panic!("{}, {}: {fault}", case.name, launch.label));
+        }
+        launch.buffers.iter().zip(own).for_each(|(id, bytes)| contents[id.0] = bytes);
+    }
+    let outputs = (schedule.buffers.into_iter().zip(&contents))
+        .filter(|(buffer, _)| matches!(buffer.origin, Origin::Output(_)))
+        .map(|(buffer, bytes)| Tensor::from_bytes(buffer.ty, bytes).unwrap());
+    case.check(&outputs.collect::<Vec<_>>()).unwrap_or_else(|e| panic!("{shuffle:?}: {e}"));
+    launches
+}
+
+fn runs_on(case: &Case, target: &Target) -> bool {
+    let graph = &case.graph;
+    graph.nodes().iter().all(|node| rlx_kernel::refusal(graph, node, target).is_none())
+}
+
+#[test]
+fn shuffled_schedules_agree_with_the_interpreter() {
+    let names = ["products_f32", "products_half", "attention", "softmax_and_layer_norm"];
+    let names = [&names[..], &["padded_convolution_with_constant_weights"]].concat();
+    let mut labels = String::new();
+    for case in table().iter().filter(|case| names.contains(&case.name.as_str())) {
+        for seed in 0..3 {
+            labels.extend(check(case, &target(H100), Some(seed)).into_iter().map(|own| own.label));
+        }
+    }
+    FORMS.iter().for_each(|form| assert!(labels.contains(form), "no launch has {form:?}"));
+}
+
+#[test]
+fn the_table_reaches_every_form_on_a_small_gpu() {
+    let target = target(GpuTarget::PORTABLE);
+    let large = |case: &Case| case.name.starts_with("large_") && runs_on(case, &target);
+    let all = table().into_iter().filter(large).flat_map(|case| launches(&case.graph, &target));
+    let labels: String = all.map(|launch| launch.label).collect();
+    FORMS.iter().for_each(|form| assert!(labels.contains(form), "no launch has {form:?}"));
+}
+
+#[test]
+fn random_graphs_agree_with_the_interpreter() {
+    let target = target(GpuTarget { bindings: 4, ..H100 });
+    for (seed, case) in (0..200).map(|seed| (seed, random_case(seed))) {
+        if runs_on(&case, &target) {
+            let launches = check(&case, &target, Some(seed));
+            assert!(launches.iter().all(|launch| launch.buffers.len() <= 4), "{}", case.name);
+        }
+    }
+}
