@@ -11,15 +11,19 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use rlx::{Compiler, Device, Emitter, Options};
 use rlx_kernel::{LoopForm, Tuning};
 use rlx_testing::driver::{self, Trial};
-use rlx_testing::{Case, random_case, table};
+use rlx_testing::{Case, random_case, smooth_gradient, table};
 
 const SEEDS: Range<u64> = 0..60;
+/// A gradient takes longer, so only one seed in so many gives one.
+const SEEDS_PER_GRADIENT: usize = 5;
 
 struct Setting {
     name: String,
     options: Options,
     /// Whether only the graphs with loops can tell it from another setting.
     is_for_loops: bool,
+    /// Whether backward sweeps keep as little as they can. Only the graphs that have one are run.
+    keeps_least: bool,
     compiler: OnceLock<Result<Compiler, String>>,
 }
 
@@ -28,6 +32,7 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
         name: name.to_lowercase(),
         options,
         is_for_loops,
+        keeps_least: false,
         compiler: OnceLock::new(),
     };
     let mut all = Vec::new();
@@ -45,6 +50,7 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
             false,
         ));
     }
+    all.push(Setting { keeps_least: true, ..setting("least_memory", threads(2), true) });
     if cfg!(feature = "wgpu") {
         let wgpu = Options { device: Device::Wgpu, ..threads(2) };
         all.push(setting("wgpu", wgpu.clone(), false));
@@ -75,7 +81,11 @@ fn trial(setting: &'static Setting, case: Arc<Case>) -> Trial {
             .as_ref()
     };
     driver::trial(format!("{}::{}", setting.name, case.name), open, move |compiler| {
-        let program = compiler.compile(&case.graph).unwrap();
+        let graph = match setting.keeps_least {
+            true => &rlx_opt::choose_checkpoints(&case.graph, 0).unwrap().0,
+            false => &case.graph,
+        };
+        let program = compiler.compile(graph).unwrap();
         let first = program.run(&case.inputs).unwrap();
         case.check(&first).unwrap();
         assert!(program.run(&case.inputs).unwrap() == first, "a second run gave other bits");
@@ -84,9 +94,12 @@ fn trial(setting: &'static Setting, case: Arc<Case>) -> Trial {
 
 fn main() -> ExitCode {
     let mut trials = Vec::new();
-    for case in table().into_iter().chain(seeds().map(random_case)).map(Arc::new) {
+    let gradients = seeds().step_by(SEEDS_PER_GRADIENT).map(smooth_gradient);
+    for case in table().into_iter().chain(seeds().map(random_case)).chain(gradients).map(Arc::new) {
         let has_loops = case.graph.nodes().iter().any(|node| !node.op.graphs().is_empty());
         let settings = SETTINGS.iter().filter(|setting| has_loops || !setting.is_for_loops);
+        let has_sweeps = rlx_opt::count_sweeps(&case.graph) > 0;
+        let settings = settings.filter(|setting| has_sweeps || !setting.keeps_least);
         trials.extend(settings.map(|setting| trial(setting, case.clone())));
     }
     driver::run(trials)

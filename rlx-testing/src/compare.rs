@@ -61,7 +61,7 @@ fn compare_tensor(got: &Tensor, want: &Tensor) -> Result<(), String> {
     }
 }
 
-fn is_close(got: f64, want: f64, tolerance: f64) -> bool {
+pub(crate) fn is_close(got: f64, want: f64, tolerance: f64) -> bool {
     if want.is_finite() {
         (got - want).abs() <= tolerance * want.abs().max(1.0)
     } else {

@@ -1,13 +1,10 @@
 //! The gradients of loops: those of other cases, and some of hundreds of steps.
 
-use rand::SeedableRng;
-use rand::rngs::SmallRng;
 use rlx_ir::DType::*;
 use rlx_ir::{CompareOp, Direction, ReduceOp, Result, Value};
 
 use super::Table;
 use super::draft::{Draft, Weights, mul_add, offset, scale, scale_add, step};
-use crate::{Case, sample};
 
 const DIFFERENTIATED: [&str; 27] = [
     "rnn_batch_1_with_inputs",
@@ -48,18 +45,8 @@ pub fn add_cases(table: &mut Table) {
     table.add("while_with_an_early_exit", while_with_an_early_exit);
     for name in DIFFERENTIATED {
         let case = table.cases.iter().find(|case| case.name == name).expect("the case exists");
-        table.cases.push(gradient(case).expect("the case can be differentiated"));
+        table.cases.push(case.gradient().expect("the case can be differentiated"));
     }
-}
-
-/// For every float input, with random cotangents.
-fn gradient(case: &Case) -> Result<Case> {
-    let graph = rlx_opt::vjp(&case.graph, &case.float_inputs())?;
-    let (mut inputs, mut rng) = (case.inputs.clone(), SmallRng::seed_from_u64(1));
-    for port in &graph.inputs()[inputs.len()..] {
-        inputs.push(sample::typical(&mut rng, graph.ty(port.value).clone())?);
-    }
-    Ok(Case { name: format!("gradient_of_{}", case.name), graph, inputs })
 }
 
 fn mean_square(d: &mut Draft, ys: Value) -> Result<()> {

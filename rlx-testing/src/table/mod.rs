@@ -18,6 +18,7 @@ use rlx_ir::Result;
 
 use crate::Case;
 use draft::Draft;
+pub(crate) use draft::scale;
 
 /// Extents that leave a tail after any vector width.
 const AWKWARD_SIZES: [usize; 6] = [1, 3, 17, 33, 67, 130];
