@@ -4,8 +4,10 @@ use std::fmt;
 
 use rlx_cpu::Cpu;
 use rlx_ir::Graph;
-use rlx_runtime::{Device, Plan, Program, lower};
+use rlx_kernel::Target;
+use rlx_runtime::{Device, Plan, Program};
 
+use crate::budget::plan_within_budget;
 use crate::devices::Gpu;
 use crate::{Options, Result};
 
@@ -16,11 +18,16 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Program> {
 
 /// What [`compile`] would run. It prints as a list of thunks, and the device need not be present.
 pub fn plan(graph: &Graph, options: &Options) -> Result<Plan> {
-    let target = match options.device.gpu_target()? {
+    let target = match options.device.gpu_target(options)? {
         Some(target) => target,
         None => options.cpu()?.target().clone(),
     };
-    Ok(lower(&optimize(graph)?, &target, &options.lowering())?)
+    plan_for(graph, &target, options)
+}
+
+/// As [`plan`], for a stated target in place of the device in `options`.
+pub fn plan_for(graph: &Graph, target: &Target, options: &Options) -> Result<Plan> {
+    plan_within_budget(graph, target, options)
 }
 
 /// The graph after the rewrites that compiling begins with.
@@ -32,19 +39,19 @@ pub fn optimize(graph: &Graph) -> Result<Graph> {
 pub struct Compiler {
     cpu: Cpu,
     gpu: Option<Gpu>,
-    lowering: rlx_runtime::Options,
+    options: Options,
 }
 
 impl Compiler {
     /// Opens the device.
     pub fn new(options: &Options) -> Result<Compiler> {
-        let (cpu, gpu) = (options.cpu()?, options.device.open_gpu()?);
-        Ok(Compiler { cpu, gpu, lowering: options.lowering() })
+        let (cpu, gpu) = (options.cpu()?, options.device.open_gpu(options)?);
+        Ok(Compiler { cpu, gpu, options: options.clone() })
     }
 
     /// A program that takes the graph's inputs and gives its outputs, in order.
     pub fn compile(&self, graph: &Graph) -> Result<Program> {
-        let plan = lower(&optimize(graph)?, self.device().target(), &self.lowering)?;
+        let plan = plan_for(graph, self.device().target(), &self.options)?;
         Ok(Program::load(plan, self.device(), &self.cpu)?)
     }
 

@@ -38,8 +38,27 @@ pub enum Error {
         /// What was expected, and what was found.
         problem: String,
     },
+    /// No plan fits [`Options::memory_budget`](crate::Options::memory_budget).
+    #[error(
+        "the memory budget of {budget} bytes cannot be met: the least that would do is {least} bytes\n  \
+         help: raise the budget to {}KiB, or use smaller tensors", least.div_ceil(1024)
+    )]
+    Budget {
+        /// The bytes that were allowed.
+        budget: usize,
+        /// The bytes of the smallest plan.
+        least: usize,
+    },
+    /// A gradient was asked for something that has none.
+    #[error("gradient of {name:?}: {problem}")]
+    Gradient {
+        /// The name that was asked for.
+        name: Name,
+        /// What was expected, and what was found.
+        problem: String,
+    },
     /// No device has this name.
-    #[error("unknown device {0:?}: expected cpu, wgpu or auto")]
+    #[error("unknown device {0:?}: expected cpu, wgpu, cuda, cuda:N, rocm, rocm:N or auto")]
     UnknownDevice(String),
     /// The device has a name, but no backend in this build.
     #[error("this build has no {0} backend\n  help: `rlx devices` lists those that it has")]

@@ -1,37 +1,22 @@
 //! An ML compiler that is fast on loops.
 //!
-//! Build a graph, compile it, and run it:
-//!
-//! ```
-//! use rlx::{Builder, DType, Options, ScanOutputs, Tensor, TensorType};
-//!
-//! fn main() -> rlx::Result<()> {
-//!     let mut b = Builder::new();
-//!     let xs = b.input("xs", TensorType::new(DType::F32, [4]))?;
-//!     let (start, decay) = (b.scalar(DType::F32, 0.0), b.scalar(DType::F32, 0.5));
-//!     let scan = b.scan(&[start], &[xs], |b, h, x| {
-//!         let kept = b.mul(h[0], decay)?;
-//!         let h = b.add(kept, x[0])?;
-//!         Ok(ScanOutputs { carries: vec![h], per_step: vec![h] })
-//!     })?;
-//!     let program = rlx::compile(&b.finish([("hs", scan.per_step[0])])?, &Options::default())?;
-//!     let outputs = program.run(&[Tensor::new([4], &[8.0f32, 0.0, 0.0, 1.0])?])?;
-//!     assert_eq!(outputs[0].as_slice::<f32>()?, [8.0, 4.0, 2.0, 2.0]);
-//!     Ok(())
-//! }
-//! ```
+//! A [`Builder`] makes a [`Graph`], [`compile`] turns that into a [`Program`], and
+//! [`Program::run`] runs it. The README has a whole program that does so for a scan.
 //!
 //! [`Model`] runs an `.onnx` or `.rlx` file on named inputs. [`plan`] shows what a device would
 //! run, and [`devices`] what this machine has.
 
+mod budget;
 mod compiler;
+pub mod custom;
 mod devices;
 mod error;
+mod gradients;
 mod model;
 mod model_file;
 mod options;
 
-pub use compiler::{Compiler, compile, optimize, plan};
+pub use compiler::{Compiler, compile, optimize, plan, plan_for};
 pub use devices::{Device, DeviceStatus, devices};
 pub use error::{Error, Result};
 pub use model::Model;
@@ -45,6 +30,12 @@ pub use rlx_ir::{
     ReduceOp, ScanOutputs, SliceRange, Tensor, TensorType, UnaryOp, Value, WindowStep, bf16, f16,
     interpret,
 };
+pub use rlx_kernel::Target;
+pub use rlx_opt::{grad, jvp, value_and_grad, vjp, vmap};
 /// Plans and programs in full: thunks, slots and host ops.
 pub use rlx_runtime as runtime;
-pub use rlx_runtime::{Counts, Placement, Plan, Program};
+pub use rlx_runtime::{Counts, DeviceArray, Placement, Plan, Program, Registry};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

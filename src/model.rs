@@ -48,7 +48,12 @@ type Named<'a> = HashMap<&'a str, &'a Tensor>;
 impl Model {
     /// Reads an `.onnx` or `.rlx` file, to run with the default options.
     pub fn load(path: impl AsRef<Path>) -> Result<Model> {
-        Model::new(ModelFile::read(path)?, &Options::default())
+        Model::load_with(path, &Options::default())
+    }
+
+    /// Reads a file that may name the custom ops in `options`, and opens the device that will run it.
+    pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
+        Model::new(ModelFile::read_with(path, &options.registry)?, options)
     }
 
     /// Opens the device that will run a file.

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use rlx_ir::wording::also_missing;
 use rlx_ir::{Graph, Name, Tensor};
 
 use crate::gradients::{Variables, named_constants};
-use crate::{Error, Result};
+use crate::{Error, Registry, Result};
 
 /// The contents of an `.onnx` or `.rlx` file. It needs no device.
 #[derive(Debug)]
@@ -31,13 +32,18 @@ pub(crate) struct Specialized {
 impl ModelFile {
     /// Reads a file, whose extension gives its format.
     pub fn read(path: impl AsRef<Path>) -> Result<ModelFile> {
+        ModelFile::read_with(path, &Registry::default())
+    }
+
+    /// As [`ModelFile::read`], for a file that may name these custom ops.
+    pub fn read_with(path: impl AsRef<Path>, registry: &Registry) -> Result<ModelFile> {
         let path = path.as_ref();
         let refusal = |problem: String| Error::File { path: path.into(), problem };
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let format = match extension.to_str() {
-            Some("rlx") => Format::Text(read_text(path).map_err(refusal)?),
+            Some("rlx") => Format::Text(read_text(path, registry).map_err(refusal)?),
             #[cfg(feature = "onnx")]
-            Some("onnx") => Format::Onnx(rlx_onnx::Model::load(path)?),
+            Some("onnx") => Format::Onnx(rlx_onnx::Model::load_with(path, registry.catalog())?),
             #[cfg(not(feature = "onnx"))]
             Some("onnx") => return Err(refusal("this build lacks the `onnx` feature".into())),
             _ => return Err(refusal("expected a model whose name ends in .onnx or .rlx".into())),
@@ -111,9 +117,9 @@ impl ModelFile {
     }
 }
 
-fn read_text(path: &Path) -> Result<Graph, String> {
+fn read_text(path: &Path, registry: &Registry) -> Result<Graph, String> {
     let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
-    let graph = text.parse::<Graph>().map_err(|error| error.to_string())?;
+    let graph = registry.parse(&text).map_err(|error| error.to_string())?;
     let mut names = HashSet::new();
     if let Some(port) = graph.inputs().iter().find(|port| !names.insert(&port.name)) {
         return Err(format!("expected a name for each input, found two named {:?}", port.name));
@@ -141,16 +147,15 @@ fn check_named(graph: &Graph, inputs: &[(&str, &Tensor)], missing: Missing) -> R
             Some(None) => {}
         }
     }
-    for port in graph.inputs() {
-        let (name, expected) = (&*port.name, graph.ty(port.value));
-        match found[name].map(Tensor::ty) {
-            Some(ty) if ty != expected => {
-                return refusal(name, format!("expected {expected}, found {ty}"));
-            }
-            None if missing == Missing::Refused => {
-                return refusal(name, format!("it is missing: expected {expected}, found nothing"));
-            }
-            _ => {}
+    let declared = graph.inputs().iter().map(|port| (&*port.name, graph.ty(port.value)));
+    let mut absent = declared.clone().filter(|(name, _)| found[name].is_none());
+    if let (Missing::Refused, Some((name, expected))) = (missing, absent.next()) {
+        let others = also_missing(absent);
+        return refusal(name, format!("it is missing: expected {expected}, found nothing{others}"));
+    }
+    for (name, expected) in declared {
+        if let Some(ty) = found[name].map(Tensor::ty).filter(|&ty| ty != expected) {
+            return refusal(name, format!("expected {expected}, found {ty}"));
         }
     }
     Ok(())
@@ -165,18 +170,24 @@ fn specialize_with_zeros(
     use rlx_onnx::Dim;
 
     let supplied: HashSet<&str> = inputs.iter().map(|&(name, _)| name).collect();
-    let mut zeros = Vec::new();
+    let (mut zeros, mut open) = (Vec::new(), Vec::new());
     for input in model.inputs() {
         if input.has_default || supplied.contains(&*input.name) {
             continue;
         }
         let fixed = |dim: &Dim| if let Dim::Fixed(extent) = dim { Some(*extent) } else { None };
         let shape = input.dims.as_ref().and_then(|dims| dims.iter().map(fixed).collect());
-        let shape: Vec<usize> = shape.ok_or_else(|| Error::Input {
-            name: input.name.clone(),
-            problem: format!("it has to be supplied, since its type {input} leaves sizes open"),
-        })?;
+        let Some::<Vec<usize>>(shape) = shape else {
+            open.push(input);
+            continue;
+        };
         zeros.push((&*input.name, Tensor::zeros(rlx_ir::TensorType::new(input.dtype, shape))?));
+    }
+    if let [first, others @ ..] = &open[..] {
+        let others = also_missing(others.iter().map(|input| (&*input.name, input)));
+        let problem =
+            format!("it has to be supplied, since its type {first} leaves sizes open{others}");
+        return Err(Error::Input { name: first.name.clone(), problem });
     }
     let mut all = inputs.to_vec();
     all.extend(zeros.iter().map(|(name, tensor)| (*name, tensor)));

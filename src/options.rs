@@ -1,10 +1,11 @@
 //! The choices that compiling takes.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use rlx_cpu::{Cpu, Emitter};
 use rlx_kernel::Tuning;
-use rlx_runtime::Placement;
+use rlx_runtime::{Placement, Registry};
 
 use crate::{Device, Result};
 
@@ -19,6 +20,17 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// What generates the CPU's code. By default, the fastest that suits this CPU.
     pub emitter: Option<Emitter>,
+    /// The most bytes that a run may use beside its inputs, outputs and constants. Gradients through
+    /// loops recompute more to stay within it, and a budget that cannot be met is an error. By
+    /// default there is none, and gradients keep at most a quarter of the machine's memory.
+    pub memory_budget: Option<usize>,
+    /// Where CUDA and ROCm look for their libraries, before they ask the system's loader. Each is a
+    /// folder of libraries, or the root of a toolkit or of a Python or conda environment.
+    pub library_path: Vec<PathBuf>,
+    /// The folder in which CUDA and ROCm keep compiled kernels. By default there is none.
+    pub kernel_cache: Option<PathBuf>,
+    /// The custom ops that a model file may name. A graph holds those that it was built with.
+    pub registry: Registry,
     /// Forces schedules, for tests.
     #[doc(hidden)]
     pub tuning: Tuning,
@@ -29,6 +41,12 @@ impl Options {
     pub(crate) fn cpu(&self) -> Result<Cpu> {
         let threads = self.threads.unwrap_or_else(available_threads);
         Ok(Cpu::new(threads, self.emitter.unwrap_or_else(Emitter::best))?)
+    }
+
+    #[cfg(any(feature = "cuda", feature = "rocm"))]
+    pub(crate) fn gpu(&self) -> rlx_gpu::Options {
+        let Options { library_path, kernel_cache, .. } = self.clone();
+        rlx_gpu::Options { library_path, kernel_cache }
     }
 
     pub(crate) fn lowering(&self) -> rlx_runtime::Options {

@@ -21,6 +21,14 @@ pub enum Error {
         /// What was expected, and what was found.
         problem: String,
     },
+    /// A custom op that is unknown or misused, or whose own code failed.
+    #[error("custom op {op:?}: {problem}")]
+    Custom {
+        /// The name that it is registered under.
+        op: Name,
+        /// What happened.
+        problem: String,
+    },
     /// An input that is missing or has the wrong type.
     #[error("input {}: expected {expected}, found {}", label(name, *position), or_nothing(found))]
     Input {

@@ -3,6 +3,7 @@
 mod backward;
 mod builder;
 mod control;
+pub mod custom;
 mod error;
 mod graph;
 mod infer;

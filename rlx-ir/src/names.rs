@@ -35,6 +35,7 @@ impl Op {
             Op::ScanBackward(_) => "scan_backward",
             Op::While(_) => "while",
             Op::If(_) => "if",
+            Op::Custom(_) => "custom",
         }
     }
 }

@@ -1,10 +1,12 @@
 //! The primitives. Everything else is built from them.
 
+use crate::custom::Custom;
 use crate::{DType, If, Scan, ScanBackward, Tensor, TensorType, While};
 
 /// What a node computes. Elementwise operands have equal shapes: the builder adds the broadcasts.
 ///
-/// No op can fail at run time, so a pass may compute a value that turns out not to be needed.
+/// Only a custom op can fail at run time, so a pass may compute any other that turns out not to be
+/// needed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Op {
@@ -80,6 +82,9 @@ pub enum Op {
     While(While),
     /// One of two branches.
     If(If),
+
+    /// An op that a user has defined.
+    Custom(Custom),
 }
 
 impl Op {

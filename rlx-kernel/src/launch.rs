@@ -51,6 +51,12 @@ impl Launcher<'_> {
                 Step::Region(region) => {
                     self.launch(step, region.label.clone(), region.sweep.pieces())?
                 }
+                Step::Custom(custom) => self.launch(step, custom.label.clone(), custom.pieces())?,
+                Step::Function(call) => {
+                    let mut buffers = call.operands.iter().chain(&call.results);
+                    buffers.try_for_each(|&buffer| self.buffer(buffer).map(drop))?;
+                    Task::Function(call.map(|buffer| self.ids[&buffer]))
+                }
                 Step::Library(call) => {
                     let [left, right, result] = call.buffers.map(|buffer| self.buffer(buffer));
                     Task::Library(LibraryCall { buffers: [left?, right?, result?], ..**call })

@@ -1,6 +1,7 @@
 //! From graphs to kernels: fusion, schedules, the kernel IR and math functions.
 
 mod arithmetic;
+pub mod custom;
 mod element;
 mod emit;
 mod fuse;
@@ -27,7 +28,9 @@ pub use memory::staggered;
 pub use product::{Matrix, Product};
 pub use refusal::refusal;
 pub use rlx_ir::Error;
-pub use schedule::{Buffer, BufferId, Counter, Launch, LibraryCall, Origin, Schedule, Task};
+pub use schedule::{
+    Buffer, BufferId, Counter, FunctionCall, Launch, LibraryCall, Origin, Schedule, Task,
+};
 pub use target::{CpuTarget, GpuTarget, Machine, ProductLibrary, Target};
 pub use tuning::{LoopForm, Tuning};
 pub use vectorize::vectorize;

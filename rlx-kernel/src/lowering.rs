@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use rlx_ir::{Graph, Port, Result};
+use rlx_ir::{DType, Graph, Port, Result};
 
 use crate::memory::{Memory, Place};
 use crate::nest::Vars;
@@ -31,6 +31,7 @@ pub fn schedule(graph: &Graph, target: &Target, tuning: &Tuning) -> Result<Sched
     };
     let mut lowering = Lowering {
         machine: target.machine,
+        dtypes: &target.dtypes,
         largest_buffer: target.largest_buffer,
         tuning,
         dice: Dice::new(tuning),
@@ -49,6 +50,7 @@ pub fn schedule(graph: &Graph, target: &Target, tuning: &Tuning) -> Result<Sched
 /// What lowering has made so far.
 pub(crate) struct Lowering<'a> {
     pub machine: Machine,
+    pub dtypes: &'a [DType],
     /// See [`Target::largest_buffer`].
     pub largest_buffer: usize,
     pub tuning: &'a Tuning,

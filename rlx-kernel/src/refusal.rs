@@ -2,6 +2,7 @@
 
 use rlx_ir::{Graph, Node, Op};
 
+use crate::custom::{gpu_refusal, signature};
 use crate::target::{Machine, Target};
 
 /// Why the target cannot run a node, if it cannot. A CPU runs everything.
@@ -26,6 +27,7 @@ pub fn refusal(graph: &Graph, node: &Node, target: &Target) -> Option<String> {
         return Some(format!("a kernel of {device} has {} buffers, not {arrays}", gpu.bindings));
     }
     let in_sequence: usize = match &node.op {
+        Op::Custom(op) => return gpu_refusal(op, &signature(op, graph, node), target, gpu),
         Op::Cumulative { .. } | Op::Sort { .. } => {
             return Some(format!("{} is a loop, which {device} does not run", node.op.name()));
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rlx_ir::custom::{Custom, Signature};
 use rlx_ir::{Name, Tensor, TensorType};
 
 use crate::ir::Kernel;
@@ -59,6 +60,8 @@ pub enum Task {
     Launch(Launch),
     /// Has a GPU's library compute a product.
     Library(LibraryCall),
+    /// Calls a custom op's Rust function. Only a CPU gets this.
+    Function(FunctionCall),
     /// Runs `body` `steps` times.
     Repeat { name: Name, counter: Counter, steps: usize, body: Vec<Task> },
     /// Runs `test`, which writes the bool `condition`; while that holds, `body` and `test` again.
@@ -76,6 +79,28 @@ pub struct LibraryCall {
     pub product: Product,
     /// For the left operand, the right one and the result. They need not differ.
     pub buffers: [BufferId; 3],
+}
+
+/// A custom op's Rust function, with the buffers that it uses in place.
+#[derive(Clone, Debug)]
+pub struct FunctionCall<B = BufferId> {
+    /// The op.
+    pub op: Custom,
+    /// The types that the function sees. Each has the size of its buffer.
+    pub signature: Signature,
+    /// What it reads.
+    pub operands: Vec<B>,
+    /// What it writes. These differ from each other, and from the operands.
+    pub results: Vec<B>,
+}
+
+impl FunctionCall {
+    /// The same call, with each buffer replaced.
+    pub fn map<B>(&self, mut replace: impl FnMut(BufferId) -> B) -> FunctionCall<B> {
+        let [operands, results] = [&self.operands, &self.results]
+            .map(|buffers| buffers.iter().copied().map(&mut replace).collect());
+        FunctionCall { op: self.op.clone(), signature: self.signature.clone(), operands, results }
+    }
 }
 
 /// A kernel with its arguments.

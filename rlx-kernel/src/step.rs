@@ -6,8 +6,9 @@ use std::ops::Range;
 
 use rlx_ir::Name;
 
-use crate::nest::{Nest, Var};
-use crate::schedule::{BufferId, LibraryCall};
+use crate::custom::CustomStep;
+use crate::nest::{Affine, Nest, Var};
+use crate::schedule::{BufferId, FunctionCall, LibraryCall};
 use crate::tiling::{Sweep, Tiling};
 
 #[derive(Clone, Debug)]
@@ -37,6 +38,10 @@ pub(crate) enum Step {
     Region(Box<Region>),
     /// Only among the outermost steps of a GPU.
     Library(Box<LibraryCall>),
+    /// A kernel that a user wrote.
+    Custom(Box<CustomStep>),
+    /// Never within a region. Its buffers are whole, and none of them is a carry.
+    Function(Box<FunctionCall>),
 }
 
 /// Steps that run once for each of some independent tiles, with buffers of their own.
@@ -57,7 +62,7 @@ impl Step {
     /// The steps directly within this one.
     pub fn children(&self) -> impl Iterator<Item = &Step> {
         let lists: [&[Step]; 2] = match self {
-            Step::Nest(..) | Step::Library(_) => [&[], &[]],
+            Step::Nest(..) | Step::Library(_) | Step::Custom(_) | Step::Function(_) => [&[], &[]],
             Step::Repeat { body, .. } => [body, &[]],
             Step::While { test, body, .. } => [test, body],
             Step::Branch { then_steps, else_steps, .. } => [then_steps, else_steps],
@@ -75,9 +80,45 @@ impl Step {
     }
 
     pub fn nests_mut(&mut self) -> Vec<&mut Nest> {
+        match self {
+            Step::Nest(nest, _) => vec![nest],
+            _ => self.children_mut().flat_map(Step::nests_mut).collect(),
+        }
+    }
+
+    /// The buffers that its kernels read, perhaps with repeats.
+    pub fn reads(&self) -> Vec<BufferId> {
+        match self {
+            Step::Nest(nest, _) => nest.reads().map(|read| read.0).collect(),
+            Step::Custom(custom) => custom.operands.iter().map(|operand| operand.0).collect(),
+            _ => self.children().flat_map(Step::reads).collect(),
+        }
+    }
+
+    /// The buffers that its kernels write, perhaps with repeats.
+    pub fn written(&self) -> Vec<BufferId> {
+        match self {
+            Step::Nest(nest, _) => nest.written().map(|write| write.0).collect(),
+            Step::Custom(custom) => custom.results.iter().map(|result| result.0).collect(),
+            _ => self.children().flat_map(Step::written).collect(),
+        }
+    }
+
+    /// Where its kernels read and write, to be redirected.
+    pub fn accesses_mut(&mut self) -> Vec<(&mut BufferId, &mut Affine)> {
+        match self {
+            Step::Nest(nest, _) => nest.accesses_mut().collect(),
+            Step::Custom(custom) => {
+                let places = custom.operands.iter_mut().chain(&mut custom.results);
+                places.map(|(buffer, start)| (buffer, start)).collect()
+            }
+            _ => self.children_mut().flat_map(Step::accesses_mut).collect(),
+        }
+    }
+
+    fn children_mut(&mut self) -> impl Iterator<Item = &mut Step> {
         let lists: Vec<&mut Vec<Step>> = match self {
-            Step::Nest(nest, _) => return vec![nest],
-            Step::Library(_) => Vec::new(),
+            Step::Nest(..) | Step::Library(_) | Step::Custom(_) | Step::Function(_) => Vec::new(),
             Step::Repeat { body, .. } => vec![body],
             Step::While { test, body, .. } => vec![test, body],
             Step::Branch { then_steps, else_steps, .. } => vec![then_steps, else_steps],
@@ -85,7 +126,7 @@ impl Step {
                 [&mut region.body].into_iter().chain(&mut region.last).collect()
             }
         };
-        lists.into_iter().flatten().flat_map(Step::nests_mut).collect()
+        lists.into_iter().flatten()
     }
 
     /// The estimated time.
@@ -105,6 +146,9 @@ impl Step {
                 cycles(then_steps).max(cycles(else_steps))
             }
             Step::Region(region) => region.sweep.cycles,
+            Step::Custom(custom) => custom.sweep.cycles,
+            // It is the same in every form of a loop that has it.
+            Step::Function(_) => 0.0,
             Step::Library(_) => unreachable!("only the steps of a loop are compared"),
         }
     }

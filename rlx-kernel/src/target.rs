@@ -2,6 +2,8 @@
 
 use rlx_ir::DType;
 
+use crate::ir::Scalar;
+
 /// A device's types, limits and costs. The device itself need not be present.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
@@ -22,6 +24,13 @@ pub enum Machine {
     Cpu(CpuTarget),
     /// Each piece is small: one of very many threads, or a team of them.
     Gpu(GpuTarget),
+}
+
+impl Machine {
+    /// The type of its kernels' indices.
+    pub(crate) fn index(self) -> Scalar {
+        if matches!(self, Machine::Cpu(_)) { Scalar::I64 } else { Scalar::I32 }
+    }
 }
 
 /// A CPU, as its emitter sees it.

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use prost::bytes::Bytes;
+use rlx_ir::custom::Catalog;
 use rlx_ir::{Graph, Name, Tensor};
 
 use crate::signature::match_inputs;
@@ -31,11 +32,16 @@ pub struct Specialized {
 impl Model {
     /// Reads a file, and any external data that it names under its own folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Model> {
+        Model::load_with(path, &Catalog::default())
+    }
+
+    /// As [`Model::load`]. A node of domain `d` and type `T` may be the custom op named `d.T`.
+    pub fn load_with(path: impl AsRef<Path>, catalog: &Catalog) -> Result<Model> {
         let path = path.as_ref();
         let unreadable = |cause| Error::Read { path: path.into(), cause };
         let bytes = std::fs::read(path).map_err(unreadable)?;
         let folder = file::Folder::of(path).map_err(unreadable)?;
-        file::read(bytes.into(), Some(&folder)).map_err(|error| match error {
+        file::read(bytes.into(), Some(&folder), catalog).map_err(|error| match error {
             Error::Invalid(problem) => Error::Invalid(format!("{}: {problem}", path.display())),
             placed => placed,
         })
@@ -43,7 +49,7 @@ impl Model {
 
     /// Reads a model that has no external data.
     pub fn from_bytes(bytes: &[u8]) -> Result<Model> {
-        file::read(Bytes::copy_from_slice(bytes), None)
+        file::read(Bytes::copy_from_slice(bytes), None, &Catalog::default())
     }
 
     /// The declared inputs, in order.

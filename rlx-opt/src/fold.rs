@@ -75,6 +75,8 @@ fn evaluate_constants(
 ) -> Result<Vec<Value>> {
     let limit = match site.op {
         Op::Scan(_) | Op::ScanBackward(_) | Op::While(_) | Op::If(_) => return Ok(results),
+        // It may fail or take long, which is no reason for compiling to.
+        Op::Custom(_) => return Ok(results),
         Op::Dot { .. } | Op::Convolution { .. } | Op::WindowReduce { .. } => MAX_PRODUCT_ELEMENTS,
         _ => MAX_ELEMENTS,
     };

@@ -184,10 +184,10 @@ pub(crate) fn splat(out: &Builder, mut value: Value) -> Option<Tensor> {
     }
 }
 
-/// Whether an op may run for ever, so that it must not run where the user's graph would skip it.
+/// Whether an op may fail or run for ever, so that it must not run where the user's graph skips it.
 pub(crate) fn may_diverge(op: &Op) -> bool {
     let nested = |graph: &Graph| graph.nodes().iter().any(|node| may_diverge(&node.op));
-    matches!(op, Op::While(_)) || op.graphs().into_iter().any(|graph| nested(graph))
+    matches!(op, Op::While(_) | Op::Custom(_)) || op.graphs().into_iter().any(|graph| nested(graph))
 }
 
 /// Whether an op is an elementwise function that takes many instructions.

@@ -40,7 +40,7 @@ fn planned_launches(thunks: &[Thunk]) -> usize {
         Thunk::Branch { then_thunks, else_thunks, .. } => {
             planned_launches(then_thunks).max(planned_launches(else_thunks))
         }
-        Thunk::HostOp(_) => 0,
+        Thunk::Function(_) | Thunk::HostOp(_) => 0,
     };
     thunks.iter().map(of_thunk).fold(0, usize::saturating_add)
 }

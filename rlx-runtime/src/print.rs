@@ -8,9 +8,14 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use rlx_ir::wording::counted;
+use rlx_kernel::{Product, custom};
 use rustc_hash::FxHashSet;
 
 use crate::{Address, Location, Plan, Segment, Slot, Thunk};
+
+/// The most slots that a line names on either side of its arrow.
+const NAMED_SLOTS: usize = 6;
 
 /// A number of bytes, shown in the largest binary unit that fits: `25.3 KiB`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +74,8 @@ impl Plan {
     /// A numbered line for each thunk. Nested thunks are indented, and a slot's type and place are
     /// given where it first appears.
     pub fn thunk_lines(&self) -> Vec<String> {
-        let mut printer = Printer::default();
+        let constants = self.constants.iter().map(|constant| constant.slot.id).collect();
+        let mut printer = Printer { constants, ..Printer::default() };
         printer.list(&self.thunks, "");
         let width = printer.lines.len().saturating_sub(1).to_string().len();
         let numbered = printer.lines.iter().enumerate();
@@ -82,6 +88,8 @@ struct Printer {
     lines: Vec<String>,
     /// The ids of the slots that have been shown in full.
     introduced: FxHashSet<usize>,
+    /// The ids of the plan's constants.
+    constants: FxHashSet<usize>,
 }
 
 impl Printer {
@@ -106,8 +114,17 @@ impl Printer {
                 };
                 format!("kernel  {} {reads} ->{writes}{pieces}", launch.label)
             }
+            Thunk::Library(call) => {
+                let Product { batch, rows, depth, columns, .. } = call.product;
+                let batch = if batch == 1 { String::new() } else { format!("{batch} of ") };
+                let library = call.library;
+                format!("library {library} dot, {batch}{rows}x{depth}x{columns} {reads} ->{writes}")
+            }
+            Thunk::Function(call) => {
+                format!("call    {} {reads} ->{writes}", custom::label(&call.op))
+            }
             Thunk::Repeat { name, steps, .. } => {
-                format!("{}  {steps} steps", named("repeat ", name))
+                format!("{}  {}", named("repeat ", name), counted(*steps, "step"))
             }
             Thunk::While { name, .. } => format!("{} {reads}", named("while  ", name)),
             Thunk::Branch { name, .. } => format!("{} {reads}", named("branch ", name)),
@@ -118,13 +135,25 @@ impl Printer {
         }
     }
 
-    /// The slots, each after a space.
+    /// The slots, each after a space. A long list only counts its constants, and what still overflows.
     fn slots(&mut self, slots: &[&Slot]) -> String {
+        let is_counted =
+            |slot: &&Slot| slots.len() > NAMED_SLOTS && self.constants.contains(&slot.id);
+        let (constants, others): (Vec<&Slot>, Vec<&Slot>) =
+            slots.iter().copied().partition(is_counted);
+        let (shown, rest) = others.split_at(others.len().min(NAMED_SLOTS));
         let mention = |slot: &&Slot| match self.introduced.insert(slot.id) {
             true => format!(" {slot}"),
             false => format!(" {}", short_name(slot)),
         };
-        slots.iter().map(mention).collect()
+        let mut list: String = shown.iter().map(mention).collect();
+        if !rest.is_empty() {
+            list += &format!(" +{} more", rest.len());
+        }
+        if !constants.is_empty() {
+            list += &format!(" +{}", counted(constants.len(), "constant"));
+        }
+        list
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rlx_ir::Name;
 use rlx_kernel::ir::{Argument, Kernel};
-use rlx_kernel::{Counter, Product};
+use rlx_kernel::{Counter, FunctionCall, Product};
 
 use crate::{HostOpDesc, Slot};
 
@@ -18,6 +18,9 @@ pub enum Thunk {
     Launch(Launch),
     /// Has a GPU's library compute a product.
     Library(Box<LibraryCall>),
+    /// Calls a custom op's Rust function on slots in place: a host op of the CPU, which needs no
+    /// staging and so may be nested.
+    Function(Box<FunctionCall<Slot>>),
     /// Runs `body` `steps` times.
     Repeat { name: Name, counter: Counter, steps: usize, body: Vec<Thunk> },
     /// Runs `test`, which writes the bool `condition`; while that holds, `body` and `test` again.
@@ -72,6 +75,7 @@ impl Thunk {
         match self {
             Thunk::Launch(launch) => launch.slots_where(|argument| argument.read),
             Thunk::Library(call) => vec![&call.left, &call.right],
+            Thunk::Function(call) => call.operands.iter().collect(),
             Thunk::Repeat { .. } => Vec::new(),
             Thunk::While { condition, .. } | Thunk::Branch { condition, .. } => vec![condition],
             Thunk::HostOp(op) => op.operands().iter().collect(),
@@ -83,6 +87,7 @@ impl Thunk {
         match self {
             Thunk::Launch(launch) => launch.slots_where(|argument| argument.written),
             Thunk::Library(call) => vec![&call.result],
+            Thunk::Function(call) => call.results.iter().collect(),
             Thunk::Repeat { .. } | Thunk::While { .. } | Thunk::Branch { .. } => Vec::new(),
             Thunk::HostOp(op) => op.results().iter().collect(),
         }
@@ -91,7 +96,9 @@ impl Thunk {
     /// The lists nested directly in it, each with its role.
     pub(crate) fn nested(&self) -> Vec<(&'static str, &[Thunk])> {
         match self {
-            Thunk::Launch(_) | Thunk::Library(_) | Thunk::HostOp(_) => Vec::new(),
+            Thunk::Launch(_) | Thunk::Library(_) | Thunk::Function(_) | Thunk::HostOp(_) => {
+                Vec::new()
+            }
             Thunk::Repeat { body, .. } => vec![("body", body)],
             Thunk::While { test, body, .. } => vec![("test", test), ("body", body)],
             Thunk::Branch { then_thunks, else_thunks, .. } => {

@@ -4,6 +4,7 @@
 //! - A slot that is used in place has the type of the tensor that it names.
 //! - A launch matches its kernel's arguments and parameters, and names no slot twice.
 //! - The matrices of a library call lie within its slots, which are in the arena.
+//! - A function's slots have the sizes in its signature, and it names a result only once.
 //! - Nothing writes an input or a constant, and they are intact at the end, as are the outputs.
 //! - A slot is written before it is read. In a loop, an earlier step may have written it.
 //! - Once another slot has taken any of its bytes, a slot is never named again: not later, and not
@@ -13,7 +14,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use rlx_kernel::Counter;
+use rlx_ir::TensorType;
+use rlx_kernel::{Counter, FunctionCall};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Address, Error, HostOpDesc, Launch, LibraryCall, Location, Plan, Result, Slot, Thunk};
@@ -78,6 +80,10 @@ impl<'a> Verifier<'a> {
             }
             Thunk::Library(call) => {
                 check_matrices(call)?;
+                self.accesses(thunk)
+            }
+            Thunk::Function(call) => {
+                check_function(call)?;
                 self.accesses(thunk)
             }
             Thunk::HostOp(op) => {
@@ -210,6 +216,19 @@ fn check_matrices(call: &LibraryCall) -> Result<()> {
     require(slots.into_iter().zip(call.product.ends()).all(holds), || {
         format!("the call to {} does not match its slots", call.library)
     })
+}
+
+fn check_function(call: &FunctionCall<Slot>) -> Result<()> {
+    let size = |ty: &TensorType| (ty.dtype, ty.bytes());
+    let agree = |slots: &[Slot], types: &[TensorType]| {
+        slots.iter().map(|slot| size(&slot.ty)).eq(types.iter().map(size))
+            && !slots.iter().any(|slot| matches!(slot.location, Location::Host { .. }))
+    };
+    let mut ids: FxHashSet<usize> = call.operands.iter().map(|slot| slot.id).collect();
+    let matches = agree(&call.operands, &call.signature.operands)
+        && agree(&call.results, &call.signature.results)
+        && call.results.iter().all(|slot| ids.insert(slot.id));
+    require(matches, || format!("the call of {:?} does not match its slots", call.op.name()))
 }
 
 fn require(condition: bool, problem: impl FnOnce() -> String) -> Result<()> {

@@ -3,11 +3,12 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::ptr;
 use std::sync::Arc;
+use std::{ptr, slice};
 
 use memmap2::MmapMut;
 use rlx_ir::Tensor;
+use rlx_kernel::FunctionCall;
 use rlx_runtime::{Address, Arena, Error, HostOpSpan, Location, Result, Slot};
 
 use super::script::{Batch, Call, Entry, Script, Step};
@@ -122,7 +123,7 @@ impl Arena for CpuArena {
             frame.point(entries, Pointer(output.bytes_mut().as_mut_ptr()));
         }
         frame.launches = 0;
-        frame.run(steps);
+        frame.run(steps)?;
         Ok(frame.launches)
     }
 
@@ -157,7 +158,7 @@ impl Frame {
         }
     }
 
-    fn run(&mut self, steps: &[Step]) {
+    fn run(&mut self, steps: &[Step]) -> Result<()> {
         for step in steps {
             match step {
                 Step::Batch(batch) => {
@@ -167,27 +168,47 @@ impl Frame {
                         self.counters[counter.0] = batch.steps as i64;
                     }
                 }
+                Step::Function { call, arguments } => self.call_function(call, *arguments)?,
                 Step::Repeat { counter, steps, body } => {
                     self.counters[counter.0] = 0;
                     for _ in 0..*steps {
-                        self.run(body);
+                        self.run(body)?;
                         self.counters[counter.0] += 1;
                     }
                 }
                 Step::While { counter, test, condition, body } => {
                     self.counters[counter.0] = 0;
-                    self.run(test);
+                    self.run(test)?;
                     while self.holds(*condition) {
-                        self.run(body);
+                        self.run(body)?;
                         self.counters[counter.0] += 1;
-                        self.run(test);
+                        self.run(test)?;
                     }
                 }
                 Step::Branch { condition, then_steps, else_steps } => {
-                    self.run(if self.holds(*condition) { then_steps } else { else_steps });
+                    self.run(if self.holds(*condition) { then_steps } else { else_steps })?;
                 }
             }
         }
+        Ok(())
+    }
+
+    fn call_function(&self, call: &FunctionCall<Slot>, arguments: Entry) -> Result<()> {
+        let (read, written) = self.table[arguments.0..].split_at(call.operands.len());
+        let operand = |(at, slot): (&Pointer, &Slot)| match slot.ty.bytes() {
+            0 => &[][..],
+            // SAFETY: the entry points to the whole of its slot, as for a kernel. No job is running
+            // on this frame, and the plan's verifier has seen that no result overlaps the slot.
+            len => unsafe { slice::from_raw_parts(at.0, len) },
+        };
+        let result = |(at, slot): (&Pointer, &Slot)| match slot.ty.bytes() {
+            0 => &mut [][..],
+            // SAFETY: as above. The slot is writable, and overlaps no other of this call.
+            len => unsafe { slice::from_raw_parts_mut(at.0, len) },
+        };
+        let operands = read.iter().zip(&call.operands).map(operand).collect();
+        let results = written.iter().zip(&call.results).map(result).collect();
+        Ok(call.op.call(&call.signature, operands, results, &*self.team)?)
     }
 
     fn holds(&self, condition: Entry) -> bool {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::vec;
 
-use rlx_kernel::Counter;
+use rlx_kernel::{Counter, FunctionCall};
 use rlx_runtime::{Launch, Location, Plan, Slot, Thunk};
 
 use crate::Compiled;
@@ -33,9 +33,27 @@ pub(super) struct Entry(pub usize);
 
 pub(super) enum Step {
     Batch(Batch),
-    Repeat { counter: Counter, steps: usize, body: Vec<Step> },
-    While { counter: Counter, test: Vec<Step>, condition: Entry, body: Vec<Step> },
-    Branch { condition: Entry, then_steps: Vec<Step>, else_steps: Vec<Step> },
+    /// Its operands and then its results are neighbours in the table, from `arguments` on.
+    Function {
+        call: Box<FunctionCall<Slot>>,
+        arguments: Entry,
+    },
+    Repeat {
+        counter: Counter,
+        steps: usize,
+        body: Vec<Step>,
+    },
+    While {
+        counter: Counter,
+        test: Vec<Step>,
+        condition: Entry,
+        body: Vec<Step>,
+    },
+    Branch {
+        condition: Entry,
+        then_steps: Vec<Step>,
+        else_steps: Vec<Step>,
+    },
 }
 
 /// Launches that follow each other, perhaps as the whole body of a loop. It runs as one job.
@@ -103,6 +121,10 @@ impl Script {
                         else_steps: self.steps(else_thunks, code),
                     });
                 }
+                Thunk::Function(call) => {
+                    let arguments = self.entries(call.operands.iter().chain(&call.results));
+                    steps.push(Step::Function { call: call.clone(), arguments });
+                }
                 Thunk::Library(_) => unreachable!("a CPU's target has no library"),
                 Thunk::HostOp(_) => unreachable!("a verified plan nests no host op"),
             }
@@ -111,11 +133,17 @@ impl Script {
     }
 
     fn call(&mut self, launch: &Launch, code: Arc<Compiled>) -> Call {
-        let arguments = Entry(self.table.len());
-        for slot in &launch.slots {
+        let arguments = self.entries(&launch.slots);
+        Call { code, arguments, params: launch.params.clone(), pieces: launch.pieces }
+    }
+
+    /// Gives the first of the new entries.
+    fn entries<'a>(&mut self, slots: impl IntoIterator<Item = &'a Slot>) -> Entry {
+        let first = Entry(self.table.len());
+        for slot in slots {
             self.entry(slot);
         }
-        Call { code, arguments, params: launch.params.clone(), pieces: launch.pieces }
+        first
     }
 
     fn entry(&mut self, slot: &Slot) -> Entry {

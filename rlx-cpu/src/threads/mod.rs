@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use board::Board;
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use rlx_ir::custom::Threads;
 use walker::Walker;
 
 /// How long a helper spins after its last piece once no job is open. Waking it would take about
@@ -64,6 +65,16 @@ struct Shared {
     board: Board,
     /// For each thread number, whether a helper has it or is on its way.
     seats: Box<[AtomicBool]>,
+}
+
+impl Threads for Team {
+    fn count(&self) -> usize {
+        self.threads
+    }
+
+    fn share(&self, parts: usize, work: &(dyn Fn(usize) + Sync)) {
+        self.map(&Vec::from_iter(0..parts), |&part| work(part));
+    }
 }
 
 impl Team {

@@ -106,6 +106,9 @@ fn infer(op: &Op, operands: &[&TensorType]) -> Result<Vec<TensorType>> {
         Op::ScanBackward(sweep) => return control::scan_backward(sweep, operands),
         Op::While(repeat) => return control::while_loop(repeat, operands),
         Op::If(branch) => return control::if_else(branch, operands),
+        Op::Custom(op) => {
+            return Ok(op.signature(operands.iter().copied().cloned().collect())?.results);
+        }
     };
     Ok(vec![result])
 }

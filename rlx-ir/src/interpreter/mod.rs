@@ -110,6 +110,7 @@ fn run_op(
         Op::ScanBackward(sweep) => return control::scan_backward(sweep, operands, &types, budget),
         Op::While(repeat) => return control::while_loop(repeat, operands, budget),
         Op::If(branch) => return control::if_else(branch, operands, budget),
+        Op::Custom(op) => return op.interpret(operands, types),
     };
     Ok(vec![result?])
 }

@@ -4,8 +4,8 @@ use super::line::{Line, excerpt};
 use crate::error::ensure;
 use crate::{Error, Result};
 
-/// No op has nearly this many, and the bound keeps the search for repeats short.
-const MAX_ATTRIBUTES: usize = 16;
+/// No op has more, and the bound keeps the search for repeats short.
+pub const MAX_ATTRIBUTES: usize = 16;
 
 /// The pairs that the op has not yet asked for, each with the line positioned at its value.
 pub struct Attributes<'a>(Vec<(&'a str, Line<'a>)>);
@@ -24,7 +24,9 @@ impl<'a> Attributes<'a> {
             line.expect('=')?;
             pairs.push((key, *line));
             if line.is_at(&['[']) {
-                line.list(|line| line.separated(':', Line::count))?;
+                line.list(|line| line.separated(':', |line| line.word("a number", Some)))?;
+            } else if line.is_at(&['"']) {
+                line.name()?;
             } else {
                 line.word("a value", Some)?;
             }
@@ -48,6 +50,10 @@ impl<'a> Attributes<'a> {
     ) -> Result<T> {
         self.optional(key, read)?
             .ok_or_else(|| Error::Invalid(format!("the attribute `{key}=` is missing")))
+    }
+
+    pub fn take_all(&mut self) -> Vec<(&'a str, Line<'a>)> {
+        std::mem::take(&mut self.0)
     }
 
     /// Refuses any pair that was not asked for.

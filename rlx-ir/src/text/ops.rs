@@ -12,11 +12,11 @@ use crate::{
 
 /// The ops that have no list of their own, for the message about an unknown one.
 #[rustfmt::skip]
-const OTHER_OPS: [&str; 26] = [
+const OTHER_OPS: [&str; 27] = [
     "constant", "iota", "select", "convert", "bitcast", "broadcast", "reshape", "transpose",
     "slice", "reverse", "pad", "concat", "dynamic_slice", "dynamic_update", "gather", "scatter",
     "reduce", "cumulative", "sort", "dot", "convolution", "window_reduce", "scan", "scan_backward",
-    "while", "if",
+    "while", "if", "custom",
 ];
 
 const NAMES_PER_LINE: usize = 9;
@@ -65,6 +65,7 @@ pub fn attributes(op: &Op) -> Vec<String> {
             unless(sweep.sums == 0, "sums", &sweep.sums),
             counts("intervals", &sweep.intervals).filter(|_| !sweep.intervals.is_empty()),
         ],
+        Op::Custom(op) => return super::custom::attributes(op),
         Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => vec![],
         Op::Convert(_) | Op::Bitcast(_) | Op::Reshape { .. } => vec![],
         Op::DynamicSlice { .. } | Op::DynamicUpdate | Op::While(_) | Op::If(_) => vec![],
@@ -159,7 +160,7 @@ fn unknown_op(name: &str) -> Error {
     ))
 }
 
-fn list<T>(items: &[T], spell: fn(&T) -> String) -> String {
+pub fn list<T>(items: &[T], spell: fn(&T) -> String) -> String {
     format!("[{}]", items.iter().map(spell).collect::<Vec<_>>().join(","))
 }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::attributes::Attributes;
 use super::line::{Line, excerpt};
-use super::{VERSION, is_identifier, literal, ops};
+use super::{VERSION, custom, is_identifier, literal, ops};
+use crate::custom::Catalog;
 use crate::error::ensure;
 use crate::limits::check_nesting;
 use crate::tensor::check_count;
@@ -21,8 +22,16 @@ impl FromStr for Graph {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Graph> {
+        Graph::parse(text, &Catalog::default())
+    }
+}
+
+impl Graph {
+    /// As [`FromStr`], for a text that may use these custom ops.
+    pub fn parse(text: &str, catalog: &Catalog) -> Result<Graph> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let mut source = Source { lines: text.lines().enumerate(), last: Line::new(1, "") };
+        let mut source =
+            Source { lines: text.lines().enumerate(), last: Line::new(1, ""), catalog };
         source
             .version()
             .and_then(|()| source.outermost())
@@ -34,6 +43,7 @@ struct Source<'a> {
     lines: std::iter::Enumerate<std::str::Lines<'a>>,
     /// The line that was read last, which an error is about unless it says otherwise.
     last: Line<'a>,
+    catalog: &'a Catalog,
 }
 
 impl<'a> Source<'a> {
@@ -191,6 +201,7 @@ impl<'a> Scope<'a> {
         source: &mut Source<'a>,
     ) -> Result<(Op, Vec<Value>)> {
         let name = line.word("an op", Some)?;
+        let custom = (name == "custom").then(|| line.name()).transpose()?;
         line.expect('(')?;
         let (mut tensor, mut groups) = (None, Vec::new());
         if name == "constant" {
@@ -235,7 +246,10 @@ impl<'a> Scope<'a> {
                 return Err(wrong_groups(expected, &groups));
             }
             ("while", ..) => return Err(wrong_groups("while(constants; carries)", &groups)),
-            (_, [_], _) => ops::read(name, declared.as_ref(), &mut fields)?,
+            (_, [_], _) => match custom {
+                Some(name) => Op::Custom(custom::read(&name, &mut fields, source.catalog)?),
+                None => ops::read(name, declared.as_ref(), &mut fields)?,
+            },
             _ => return Err(wrong_groups("one group of operands", &groups)),
         };
         fields.finish(op.name())?;

@@ -77,7 +77,11 @@ impl<'a> Printer<'a> {
         let indent = &self.indent;
         let results: Vec<String> =
             node.results.iter().map(|&value| self.definition(value)).collect();
-        write!(f, "{indent}{} = {}(", results.join(", "), node.op.name())?;
+        write!(f, "{indent}{} = {}", results.join(", "), node.op.name())?;
+        if let Op::Custom(op) = &node.op {
+            write!(f, " {}", spell_name(op.name()))?;
+        }
+        f.write_str("(")?;
         self.operands(f, node)?;
         f.write_str(")")?;
         for attribute in ops::attributes(&node.op) {

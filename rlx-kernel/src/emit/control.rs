@@ -11,7 +11,8 @@ impl Emitter<'_> {
         match step {
             Step::Nest(nest, tiling) => self.nest(nest, tiling),
             Step::Region(region) => self.region(region),
-            Step::Library(_) => unreachable!("a call to a library is a task of its own"),
+            Step::Custom(custom) => self.custom(custom),
+            Step::Library(_) | Step::Function(_) => unreachable!("a call is a task of its own"),
             Step::Repeat { counter, body, .. } => self.threading(step, |e, changed, initial| {
                 let (start, end) = (e.number(0), e.number(counter.extent as i64));
                 e.for_loop(start, end, initial, |e, step, current| {

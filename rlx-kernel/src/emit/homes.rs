@@ -99,7 +99,7 @@ impl Emitter<'_> {
         self.builder.int(Scalar::holding(dtype), 0)
     }
 
-    fn access(&mut self, buffer: BufferId, index: &Affine, mask: Option<Val>) -> Access {
+    pub(super) fn access(&mut self, buffer: BufferId, index: &Affine, mask: Option<Val>) -> Access {
         let home = self.homes.entry(buffer).or_insert_with(|| {
             self.buffers.push(buffer);
             let array =
@@ -123,6 +123,11 @@ fn survey(
     used: &mut Vec<BufferId>,
     in_memory: &mut FxHashSet<BufferId>,
 ) {
+    if let Step::Custom(_) = step {
+        let buffers = [step.reads(), step.written()].concat();
+        in_memory.extend(&buffers);
+        return used.extend(buffers);
+    }
     let Step::Nest(nest, tiling) = step else {
         let first = used.len();
         let inner = if let Step::Region(region) = step { Some(region) } else { None };

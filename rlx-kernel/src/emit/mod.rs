@@ -1,6 +1,7 @@
 //! Writes one step as a kernel in scheduled form.
 
 mod control;
+mod custom;
 mod formula;
 mod homes;
 mod index;
@@ -13,7 +14,7 @@ use homes::Home;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::element::Elements;
-use crate::ir::{Kernel, KernelBuilder, Scalar, Val};
+use crate::ir::{Kernel, KernelBuilder, Val};
 use crate::memory::Memory;
 use crate::nest::{Affine, Var, Vars};
 use crate::schedule::BufferId;
@@ -30,13 +31,12 @@ pub(crate) struct Emitted {
 
 /// `vars` makes variables that the step does not have yet.
 pub(crate) fn emit(step: &Step, memory: &Memory, machine: Machine, vars: Vars) -> Emitted {
-    let index = if matches!(machine, Machine::Cpu(_)) { Scalar::I64 } else { Scalar::I32 };
     let mut emitter = Emitter {
-        builder: KernelBuilder::new(index),
+        builder: KernelBuilder::new(machine.index()),
         memory,
         machine,
         vars,
-        written: step.nests().iter().flat_map(|nest| nest.written().map(|write| write.0)).collect(),
+        written: step.written().into_iter().collect(),
         homes: FxHashMap::default(),
         registers: FxHashMap::default(),
         bindings: FxHashMap::default(),

@@ -4,6 +4,7 @@
 //! known. Its formula is then either put where it is wanted, or computed once and stored: by a nest
 //! that is already there if the order allows, and otherwise by a new one.
 
+mod custom;
 mod draft;
 mod formula;
 mod library;
@@ -96,6 +97,7 @@ impl Fuser<'_, '_> {
                 self.supply(value, &place);
             }
             Op::Scan(_) | Op::While(_) | Op::If(_) => self.control(node)?,
+            Op::Custom(op) => self.custom(node, op)?,
             Op::Dot { .. } if self.call_library(node)? => {}
             Op::DynamicUpdate | Op::Scatter { .. } => self.update(node),
             Op::Concat { axis } if !self.should_inline(node) => self.concatenate(node, *axis),

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use crate::fuse::REGISTER_ELEMENTS;
 use crate::lowering::{Lowering, Scope};
 use crate::memory::{Place, staggered};
-use crate::nest::{Affine, Var};
+use crate::nest::{Affine, Nest, Var};
 use crate::schedule::BufferId;
 use crate::step::Step;
 
@@ -119,14 +119,14 @@ impl Carries {
         body.extend(lowering.copy(&copies, scope)?);
         self.form_rings(lowering);
 
-        for nest in body.iter_mut().chain(test).flat_map(Step::nests_mut) {
-            for (buffer, index) in nest.accesses_mut() {
+        for step in body.iter_mut().chain(test) {
+            for (buffer, index) in step.accesses_mut() {
                 *buffer = renamed.get(buffer).copied().unwrap_or(*buffer);
                 if let Some(slot) = self.slots.get(buffer) {
                     (*buffer, *index) = (slot.ring, index.clone() + slot.start(&counter.into()));
                 }
             }
-            nest.drop_copies_onto_themselves();
+            step.nests_mut().into_iter().for_each(Nest::drop_copies_onto_themselves);
         }
         body.retain(|step| !matches!(step, Step::Nest(nest, _) if nest.writes.is_empty()));
         Ok(())
@@ -181,9 +181,9 @@ impl Carries {
     fn overwrite_in_place(&mut self, body: &[Step]) -> FxHashMap<BufferId, BufferId> {
         let (mut first_write, mut last_read) = (FxHashMap::default(), FxHashMap::default());
         for (position, step) in body.iter().enumerate() {
-            for nest in step.nests() {
-                last_read.extend(nest.reads().map(|read| (read.0, position)));
-                nest.written().for_each(|write| _ = first_write.entry(write.0).or_insert(position));
+            last_read.extend(step.reads().into_iter().map(|buffer| (buffer, position)));
+            for buffer in step.written() {
+                first_write.entry(buffer).or_insert(position);
             }
         }
         let can_overwrite =

@@ -78,7 +78,9 @@ impl Lowering<'_> {
         scope: Scope,
     ) -> Result<Vec<(LoopForm, Vec<Step>)>> {
         let mut forms = Vec::new();
-        let searches = height(&node.op) <= MAX_SEARCH_HEIGHT && size(&node.op) <= MAX_KERNEL_NODES;
+        let searches = height(&node.op) <= MAX_SEARCH_HEIGHT
+            && size(&node.op) <= MAX_KERNEL_NODES
+            && !self.calls_function(&node.op);
         if let Op::Scan(scan) = &node.op
             && searches
             && scope != Scope::Lane
@@ -137,11 +139,12 @@ fn launch_cycles(steps: &[Step]) -> f64 {
     let is_shared = |step: &Step| match step {
         Step::Nest(_, tiling) => tiling.sweep.share.is_some(),
         Step::Region(region) => region.sweep.share.is_some(),
+        Step::Custom(custom) => custom.sweep.share.is_some(),
         _ => false,
     };
     let overhead = if steps.iter().any(is_shared) { BARRIER_CYCLES } else { LAUNCH_CYCLES };
     let each = |step: &Step| match step {
-        Step::Nest(..) | Step::Region(_) => step.cycles() + overhead,
+        Step::Nest(..) | Step::Region(_) | Step::Custom(_) => step.cycles() + overhead,
         _ => step.cycles_by(&launch_cycles),
     };
     steps.iter().map(each).sum()

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use prost::Message;
 use prost::bytes::Bytes;
+use rlx_ir::custom::Catalog;
 use rlx_ir::{MAX_NESTING, Name};
 
 use super::proto::{AttributeKind, AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto};
@@ -16,7 +17,7 @@ use crate::{Error, Input, Model, Output, Result, UnknownOp, ops};
 const OPSETS: RangeInclusive<i64> = 7..=29;
 
 /// Reads a model. Without a `folder`, one that has external data is refused.
-pub fn read(bytes: Bytes, folder: Option<&Folder>) -> Result<Model> {
+pub fn read(bytes: Bytes, folder: Option<&Folder>, catalog: &Catalog) -> Result<Model> {
     let model: ModelProto = decode(bytes)?;
     let graph = model.graph.ok_or_else(|| damaged("expected a graph, found none"))?;
     let opset = model.opset_import.iter().find(|opset| is_default_domain(&opset.domain));
@@ -26,7 +27,7 @@ pub fn read(bytes: Bytes, folder: Option<&Folder>) -> Result<Model> {
     let inputs = inputs.collect::<Result<_>>()?;
     let outputs = graph.output.iter().map(Output::new).collect::<Result<_>>()?;
 
-    let mut reader = Reader { folder, unknown: BTreeMap::new() };
+    let mut reader = Reader { folder, catalog, unknown: BTreeMap::new() };
     let graph = reader.graph(&graph, 0)?;
     if !reader.unknown.is_empty() {
         return Err(Error::UnknownOps(reader.unknown.into_values().collect()));
@@ -39,6 +40,7 @@ pub fn read(bytes: Bytes, folder: Option<&Folder>) -> Result<Model> {
 
 struct Reader<'a> {
     folder: Option<&'a Folder>,
+    catalog: &'a Catalog,
     unknown: BTreeMap<Name, UnknownOp>,
 }
 
@@ -78,7 +80,8 @@ impl Reader<'_> {
                 return Err(place(invalid!("it is given twice")));
             }
         }
-        let Some(rule) = ops::rule(&op) else {
+        let custom = || self.catalog.find(&op).ok().cloned().map(ops::Rule::Custom);
+        let Some(rule) = ops::rule(&op).or_else(custom) else {
             let first = UnknownOp { op: op.clone(), count: 0, first_node: name };
             self.unknown.entry(op).or_insert(first).count += 1;
             return Ok(None);

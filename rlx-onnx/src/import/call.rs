@@ -19,7 +19,7 @@ pub struct Call<'a> {
     pub node: &'a Node,
     inputs: Vec<Option<Item>>,
     read_inputs: HashSet<usize>,
-    read_attributes: HashSet<&'static str>,
+    read_attributes: HashSet<&'a str>,
 }
 
 /// A Rust type that an attribute can be read as.
@@ -202,6 +202,12 @@ impl<'a> Call<'a> {
             (None, Some(default)) => Ok(default),
             _ => dtype(self.required(name)?).map_err(|error| error.within("attribute", name)),
         }
+    }
+
+    /// Every attribute, with its name.
+    pub fn all_attributes(&mut self) -> impl Iterator<Item = (&'a str, &'a Attribute)> + use<'a> {
+        self.read_attributes.extend(self.node.attributes.keys().map(String::as_str));
+        self.node.attributes.iter().map(|(name, value)| (name.as_str(), value))
     }
 
     /// Accepts an attribute that cannot affect any result that the rule gives.

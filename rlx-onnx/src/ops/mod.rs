@@ -4,6 +4,7 @@ mod activation;
 mod axes;
 mod constant;
 mod control;
+mod custom;
 mod einsum;
 mod elementwise;
 mod indexing;
@@ -18,6 +19,9 @@ mod sequence;
 mod slice;
 mod window;
 
+use std::sync::Arc;
+
+use rlx_ir::custom::CustomOp;
 use rlx_ir::{BinaryOp, Builder, CompareOp, ReduceOp, UnaryOp, Value};
 
 use crate::Result;
@@ -25,7 +29,7 @@ use crate::import::{Call, Item};
 use Rule::{Binary, Compare, Items, Many, One, Unary};
 
 /// How a node becomes primitives.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Rule {
     /// One primitive of the same meaning.
     Unary(UnaryOp),
@@ -39,18 +43,23 @@ pub enum Rule {
     Many(fn(&mut Builder, &mut Call) -> Result<Vec<Value>>),
     /// As `Many`, where a result may be a sequence.
     Items(fn(&mut Builder, &mut Call) -> Result<Vec<Item>>),
+    /// An op that the user has registered.
+    Custom(Arc<CustomOp>),
 }
 
 impl Rule {
     /// Adds the node's primitives, and gives its results.
-    pub fn apply(self, b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
-        let result = match self {
+    pub fn apply(&self, b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
+        let result = match *self {
             Unary(op) => b.unary(op, call.input(0)?)?,
             Binary(op) => b.binary(op, call.input(0)?, call.input(1)?)?,
             Compare(op) => b.compare(op, call.input(0)?, call.input(1)?)?,
             One(build) => build(b, call)?,
             Many(build) => return Ok(build(b, call)?.into_iter().map(Item::Tensor).collect()),
             Items(build) => return build(b, call),
+            Rule::Custom(ref op) => {
+                return Ok(custom::apply(op, b, call)?.into_iter().map(Item::Tensor).collect());
+            }
         };
         Ok(vec![Item::Tensor(result)])
     }
@@ -58,7 +67,7 @@ impl Rule {
 
 /// The rule for an op type of the default domain.
 pub fn rule(op: &str) -> Option<Rule> {
-    RULES.iter().find(|(name, _)| *name == op).map(|&(_, rule)| rule)
+    RULES.iter().find(|(name, _)| *name == op).map(|(_, rule)| rule.clone())
 }
 
 /// Every supported op, by name.

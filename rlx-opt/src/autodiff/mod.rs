@@ -9,6 +9,7 @@
 //! be anything else, and no other is computed.
 
 mod bounded_while;
+mod custom;
 mod forward;
 mod reverse;
 mod sum;

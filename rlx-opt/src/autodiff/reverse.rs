@@ -7,7 +7,7 @@ use rlx_ir::{Builder, Graph, If, Node, Op, Result, Value};
 use super::sum::Sums;
 use super::tangent::{Primal, tangent};
 use super::transpose::transpose;
-use super::{as_recurrence, bounded_while, or_zeros, placeholder, sweep};
+use super::{as_recurrence, bounded_while, custom, or_zeros, placeholder, sweep};
 use crate::flow::{Flow, Passing};
 use crate::rewrite::{Copier, kept, placed};
 
@@ -84,7 +84,10 @@ impl<'g> Tape<'g> {
             (op, _) => {
                 let primal =
                     Primal { op, operands: &operands, results: &self.copy.all(&node.results) };
-                return pull_primitive(primal, &tangents, cotangents, sums, out);
+                let Op::Custom(op) = op else {
+                    return pull_primitive(primal, &tangents, cotangents, sums, out);
+                };
+                custom::pull(op, primal, cotangents, out)?
             }
         };
         sums.add_each(&tangents, &pulled);

@@ -99,7 +99,12 @@ pub fn if_else(
 }
 
 /// A scan over the batch.
-fn one_by_one(op: Op, operands: &[Operand], size: usize, out: &mut Builder) -> Result<Vec<Value>> {
+pub fn one_by_one(
+    op: Op,
+    operands: &[Operand],
+    size: usize,
+    out: &mut Builder,
+) -> Result<Vec<Value>> {
     let (mut arguments, batched) = (values(operands), flags(operands));
     let stacks = kept(&arguments, &batched);
     let results = out.scan_with(size, Direction::Forward, &[], &stacks, |out, _, members| {

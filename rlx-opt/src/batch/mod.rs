@@ -72,6 +72,7 @@ fn batch_node(
         Op::Scan(scan) => control::scan(scan, operands, wanted, size, out),
         Op::While(repeat) => control::while_loop(repeat, operands, wanted, size, out),
         Op::If(branch) => control::if_else(branch, operands, wanted, size, out),
+        Op::Custom(_) => control::one_by_one(op.clone(), operands, size, out),
         _ if can_batch(op, &batched) => Ok(vec![batch(op, operands, size, out)?]),
         _ => rearranged::batch(op, operands, size, out),
     }

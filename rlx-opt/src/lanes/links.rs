@@ -37,7 +37,8 @@ pub(super) fn links(graph: &Graph, node: &Node) -> Vec<Vec<Axis>> {
         | Op::Scan(_)
         | Op::ScanBackward(_)
         | Op::While(_)
-        | Op::If(_) => Vec::new(),
+        | Op::If(_)
+        | Op::Custom(_) => Vec::new(),
         Op::Unary(_)
         | Op::Binary(_)
         | Op::Compare(_)

@@ -90,6 +90,7 @@ impl Assembler<'_> {
                 let (library, product) = (call.library, call.product);
                 Thunk::Library(Box::new(LibraryCall { library, product, left, right, result }))
             }
+            Task::Function(call) => Thunk::Function(Box::new(call.map(|id| self.slot(id)))),
             Task::Repeat { name, counter, steps, body } => Thunk::Repeat {
                 name: name.clone(),
                 counter: *counter,

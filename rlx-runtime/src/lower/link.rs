@@ -225,6 +225,8 @@ fn renumber(tasks: &mut [Task], ids: &[BufferId]) {
             Task::Launch(launch) => {
                 launch.buffers.iter_mut().for_each(|buffer| *buffer = ids[buffer.0]);
             }
+            Task::Library(call) => call.buffers = call.buffers.map(|buffer| ids[buffer.0]),
+            Task::Function(call) => *call = call.map(|buffer| ids[buffer.0]),
             Task::Repeat { body, .. } => renumber(body, ids),
             Task::While { test: first, condition, body: second, .. }
             | Task::Branch { condition, then_tasks: first, else_tasks: second, .. } => {
@@ -242,9 +244,10 @@ fn label(body: &Graph) -> String {
     let has_work = body.nodes().iter().any(|node| is_work(&node.op));
     let nodes = body.nodes().iter().filter(|node| is_work(&node.op) || !has_work);
     let mut names: Vec<String> = nodes
-        .map(|node| match node.op.graphs().is_empty() {
-            true => node.op.name().into(),
-            false => named(node.op.name(), &node.name),
+        .map(|node| match &node.op {
+            Op::Custom(op) => rlx_kernel::custom::label(op),
+            op if op.graphs().is_empty() => op.name().into(),
+            op => named(op.name(), &node.name),
         })
         .collect();
     if names.len() > LABELLED_OPS {

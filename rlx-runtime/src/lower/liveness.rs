@@ -78,6 +78,10 @@ impl Walk {
                 self.touch(right, true);
                 self.touch(result, false);
             }
+            Task::Function(call) => {
+                call.operands.iter().for_each(|&operand| self.touch(operand, true));
+                self.touch_all(&call.results);
+            }
             Task::Repeat { body, .. } => self.within_loop(|walk| walk.tasks(body)),
             Task::While { test, condition, body, .. } => self.within_loop(|walk| {
                 walk.tasks(test);

@@ -4,8 +4,10 @@
 //! host ops that do not wait for each other's results to pass through the device share a round trip.
 //! Constants and views cost nothing, so they get no phase: whoever reads one repeats it.
 
+use std::borrow::Cow;
+
 use rlx_ir::{Graph, Node, Op, Value};
-use rlx_kernel::Target;
+use rlx_kernel::{Machine, Target};
 
 use crate::print::named;
 use crate::{Error, Result};
@@ -64,6 +66,27 @@ struct Availability {
     download_bytes: usize,
 }
 
+impl Placement {
+    fn side(self, node: &Node, refusal: &Option<String>) -> Side {
+        let is_forced = self == Placement::Host && !node.op.graphs().is_empty();
+        if is_forced || refusal.is_some() { Side::Host } else { Side::Device }
+    }
+}
+
+/// The graph in which a loop or branch on the host is given only what it reads of a large operand.
+pub(super) fn narrow_host_operands<'a>(
+    graph: &'a Graph,
+    target: &Target,
+    placement: Placement,
+) -> Result<Cow<'a, Graph>> {
+    if let Machine::Cpu(_) = target.machine {
+        return Ok(Cow::Borrowed(graph));
+    }
+    let is_on_host =
+        |node: &Node| placement.side(node, &rlx_kernel::refusal(graph, node, target)) == Side::Host;
+    Ok(Cow::Owned(rlx_opt::narrow_operands(graph, is_on_host)?))
+}
+
 pub(super) fn place<'a>(
     graph: &'a Graph,
     target: &Target,
@@ -71,10 +94,7 @@ pub(super) fn place<'a>(
 ) -> Result<Placed<'a>> {
     let refusals: Vec<Option<String>> =
         graph.nodes().iter().map(|node| rlx_kernel::refusal(graph, node, target)).collect();
-    let side = |(node, refusal): (&Node, &Option<String>)| {
-        let is_forced = placement == Placement::Host && !node.op.graphs().is_empty();
-        if is_forced || refusal.is_some() { Side::Host } else { Side::Device }
-    };
+    let side = |(node, refusal)| placement.side(node, refusal);
     let sides: Vec<Side> = graph.nodes().iter().zip(&refusals).map(side).collect();
     let mut placed = Placed { graph, values: availabilities(graph, &sides), phases: Vec::new() };
     placed.phases = placed.earliest_phases(&sides);

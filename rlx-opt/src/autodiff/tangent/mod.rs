@@ -9,8 +9,8 @@ mod scatter;
 
 use rlx_ir::{BinaryOp, Builder, Op, ReduceOp, Result, TensorType, UnaryOp, Value};
 
-use super::or_zeros;
 use super::sum::total;
+use super::{custom, or_zeros};
 use crate::indices::index_type;
 
 /// A node that has been copied. It holds no nested graph.
@@ -27,6 +27,9 @@ pub fn tangent(
     tangents: &[Option<Value>],
     out: &mut Builder,
 ) -> Result<Vec<Option<Value>>> {
+    if let Op::Custom(op) = primal.op {
+        return custom::push(op, primal, tangents, out);
+    }
     let (x, y) = (primal.operands[0], primal.results[0]);
     let only = || tangents[0].expect("the one operand has a tangent");
     let result = match *primal.op {
