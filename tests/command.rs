@@ -180,7 +180,7 @@ fn a_file_that_is_not_a_plain_array_is_refused() {
         folder.write("bad.npy", contents);
         folder.fails("run sums.rlx --input x=bad.npy", 1, &format!("\"x\": bad.npy: {message}"));
     }
-    folder.fails("run sums.rlx --inputs x.npy", 1, "x.npy: expected an .npz archive");
+    folder.fails("run sums.rlx --inputs sums.rlx", 1, "sums.rlx: expected an .npz archive");
     folder.fails("run sums.rlx --inputs absent.npz", 1, "absent.npz: ");
 }
 
@@ -191,9 +191,38 @@ fn a_model_that_cannot_be_read_is_refused() {
     folder.write("cut.rlx", &text[..text.len() / 2]);
     folder.write("cut.onnx", [0x3a, 0x7f, 0x0a]);
     folder.fails("run cut.rlx", 1, "cut.rlx: line ");
-    folder.fails("run cut.onnx", 1, "error: ");
+    folder.fails("run cut.onnx", 1, "cut.onnx: the file is truncated");
     folder.fails("explain absent.rlx", 1, "absent.rlx: ");
     folder.fails("run x.npy", 1, "expected a model whose name ends in .onnx or .rlx");
+}
+
+#[test]
+fn all_missing_inputs_are_named() {
+    let folder = Folder::new();
+    folder.write("two.rlx", "rlx 1\ninput a: f32[]\ninput b: i32[2]\noutput a");
+    folder.fails("run two.rlx", 1, "found nothing\n  input \"b\" is missing too: expected i32[2]");
+}
+
+#[test]
+fn control_characters_in_a_message_are_escaped() {
+    Folder::new().fails("run \u{1b}c.rlx", 1, "error: \\u{1b}c.rlx: ");
+}
+
+#[test]
+fn a_long_list_of_operands_is_counted() {
+    let folder = Folder::new();
+    let mut b = Builder::new();
+    let mut sum = b.input("x", TensorType::new(DType::F32, [100])).unwrap();
+    for term in 0..8 {
+        let x = b.input(&format!("x{term}"), TensorType::new(DType::F32, [100])).unwrap();
+        let factors: Vec<f32> = (term..term + 100).map(|factor| factor as f32).collect();
+        let factors = b.constant(rlx::Tensor::new([100], &factors).unwrap());
+        let product = b.mul(x, factors).unwrap();
+        sum = b.add(sum, product).unwrap();
+    }
+    folder.write("wide.rlx", b.finish([("y", sum)]).unwrap().to_string());
+    let plan = folder.stdout("explain wide.rlx");
+    assert!(plan.contains(" +3 more +8 constants -> y:f32[100]"), "{plan}");
 }
 
 #[test]
@@ -202,10 +231,12 @@ fn wrong_usage_has_status_2() {
     folder.fails("", 2, "Usage");
     folder.fails("run", 2, "<MODEL>");
     folder.fails("run sums.rlx --device tpu", 2, "unknown device \"tpu\"");
-    folder.fails("run sums.rlx --threads 0", 2, "--threads");
+    folder.fails("run sums.rlx --threads 0", 2, "expected a whole number of at least 1");
+    folder.fails("run sums.rlx --inputs x.npy", 2, "--input NAME=FILE.npy");
+    folder.fails("run sums.rlx --input x=x.npy --output y.npy", 2, "expected an .npz archive");
     folder.fails("run sums.rlx --input x.npy", 2, "expected NAME=FILE.npy");
     folder.fails("run sums.rlx --emitter sse", 2, "unknown emitter \"sse\"");
-    folder.fails("bench sums.rlx --runs 0", 2, "--runs");
+    folder.fails("bench sums.rlx --runs 0", 2, "expected a whole number of at least 1");
 }
 
 #[test]

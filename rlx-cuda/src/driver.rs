@@ -1,11 +1,13 @@
 //! NVIDIA's driver: finding it, opening a device, and the calls that run a plan.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::ptr;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use rlx_gpu::{DevicePointer, Driver, Error, Grid, Handle, Result, Transfer, log_failure, text_in};
+use rlx_gpu::{
+    DevicePointer, Driver, Error, Grid, Handle, Result, Transfer, log_failure, text_in, with_extra,
+};
 
 use crate::Architecture;
 use crate::status::{Status, call, first_missing};
@@ -44,10 +46,8 @@ const FUNCTIONS: [&str; 23] = [
     "cuLaunchKernel",
 ];
 
-/// The markers in the `extra` list of `cuLaunchKernel`.
-const BUFFER_POINTER: usize = 1;
-const BUFFER_SIZE: usize = 2;
-const END: usize = 0;
+/// Ends the `extra` list of `cuLaunchKernel`.
+const LAUNCH_PARAM_END: usize = 0;
 
 /// Loads and starts the driver, and gives the major release of CUDA that it is for.
 pub(crate) fn start() -> Result<i32> {
@@ -238,19 +238,12 @@ impl Driver for Context {
         grid: Grid,
         parameters: &[u64],
     ) -> Result<()> {
-        let mut size = size_of_val(parameters);
-        let mut extra: [*mut c_void; 5] = [
-            ptr::without_provenance_mut(BUFFER_POINTER),
-            parameters.as_ptr().cast_mut().cast(),
-            ptr::without_provenance_mut(BUFFER_SIZE),
-            (&raw mut size).cast(),
-            ptr::without_provenance_mut(END),
-        ];
-        let (function, stream, extra) = (function.as_ptr(), stream.as_ptr(), extra.as_mut_ptr());
+        let (function, stream) = (function.as_ptr(), stream.as_ptr());
         let (blocks, threads, unused) = (grid.blocks, grid.threads_per_block, ptr::null_mut());
         // SAFETY: the caller's promise. The driver only reads the parameters, during the call.
-        self.enter(|| unsafe {
+        let launch = |extra| unsafe {
             call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, unused, extra))
-        })
+        };
+        self.enter(|| with_extra(parameters, LAUNCH_PARAM_END, launch))
     }
 }

@@ -67,9 +67,9 @@ impl Arena {
                 (Command::Launch { function, grid, parameters }, _) => {
                     self.stream.launch(function.handle, *grid, parameters)?;
                 }
-                // SAFETY: the verifier keeps the matrices within their slots.
                 (Command::Multiply(gemm), Some(products)) => {
-                    unsafe { products.queue.multiply(gemm) }?
+                    // SAFETY: the verifier keeps the matrices within their slots.
+                    unsafe { products.queue.multiply(gemm) }?;
                 }
                 (Command::Multiply(_), None) => {
                     return Err(Error::Inexpressible("a call to a library that it lacks"));

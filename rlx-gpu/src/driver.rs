@@ -110,3 +110,23 @@ pub trait Driver: Send + Sync {
         parameters: &[u64],
     ) -> Result<()>;
 }
+
+/// Hands `launch` the `extra` list that both vendors' functions take packed parameters in. They
+/// differ only in the marker at its `end`.
+pub fn with_extra<T>(
+    parameters: &[u64],
+    end: usize,
+    launch: impl FnOnce(*mut *mut c_void) -> T,
+) -> T {
+    const BUFFER_POINTER: usize = 1;
+    const BUFFER_SIZE: usize = 2;
+    let mut size = size_of_val(parameters);
+    let mut extra: [*mut c_void; 5] = [
+        std::ptr::without_provenance_mut(BUFFER_POINTER),
+        parameters.as_ptr().cast_mut().cast(),
+        std::ptr::without_provenance_mut(BUFFER_SIZE),
+        (&raw mut size).cast(),
+        std::ptr::without_provenance_mut(end),
+    ];
+    launch(extra.as_mut_ptr())
+}

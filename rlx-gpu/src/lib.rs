@@ -23,7 +23,7 @@ mod stream;
 pub use blas::{Blas, BlasQueue, Gemm, GemmOperand};
 pub use compiler::{Compiler, Rtc};
 pub use device::{Device, Hardware, target};
-pub use driver::{DevicePointer, Driver, Grid, Handle, Transfer};
+pub use driver::{DevicePointer, Driver, Grid, Handle, Transfer, with_extra};
 pub use error::{Error, Result, log_failure};
 pub use library::{Library, text_at, text_in};
 pub use options::Options;

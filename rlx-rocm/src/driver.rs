@@ -6,7 +6,7 @@ use std::ptr;
 
 use rlx_gpu::{
     DevicePointer, Driver, Error, Grid, Handle, Options, Result, Transfer, log_failure, text_at,
-    text_in,
+    text_in, with_extra,
 };
 
 use crate::hip::{self, Hip, Status};
@@ -204,24 +204,17 @@ impl Driver for Gpu {
         grid: Grid,
         parameters: &[u64],
     ) -> Result<()> {
-        let mut size = size_of_val(parameters);
-        let mut extra: [*mut c_void; 5] = [
-            ptr::without_provenance_mut(hip::BUFFER_POINTER),
-            parameters.as_ptr().cast_mut().cast(),
-            ptr::without_provenance_mut(hip::BUFFER_SIZE),
-            (&raw mut size).cast(),
-            ptr::without_provenance_mut(hip::END),
-        ];
-        let (function, stream, extra) = (function.as_ptr(), stream.as_ptr(), extra.as_mut_ptr());
+        let (function, stream) = (function.as_ptr(), stream.as_ptr());
         let (blocks, threads, unused) = (grid.blocks, grid.threads_per_block, ptr::null_mut());
         // SAFETY: the caller's promise. The runtime only reads the parameters, during the call.
-        self.enter(|| unsafe {
+        let launch = |extra| unsafe {
             call!(
                 self.hip,
                 hipModuleLaunchKernel(
                     function, blocks, 1, 1, threads, 1, 1, 0, stream, unused, extra
                 )
             )
-        })
+        };
+        self.enter(|| with_extra(parameters, hip::LAUNCH_PARAM_END, launch))
     }
 }

@@ -19,10 +19,8 @@ pub(crate) const DEVICE_TO_DEVICE: c_uint = 3;
 
 pub(crate) const STREAM_NON_BLOCKING: c_uint = 1;
 
-/// The markers in the `extra` list of `hipModuleLaunchKernel`.
-pub(crate) const BUFFER_POINTER: usize = 1;
-pub(crate) const BUFFER_SIZE: usize = 2;
-pub(crate) const END: usize = 3;
+/// Ends the `extra` list of `hipModuleLaunchKernel`.
+pub(crate) const LAUNCH_PARAM_END: usize = 3;
 
 /// HIP 5's `hipDeviceProp_t`. Later releases keep it for the function with the unversioned name.
 #[repr(C, align(8))]

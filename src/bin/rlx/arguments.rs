@@ -4,10 +4,14 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use rlx::{Device, Emitter, Model, ModelFile, Options, Tensor};
 
-use crate::files;
+use crate::{environment, files};
+
+const INPUTS_HELP: &str = "one array is given as --input NAME=FILE.npy";
+const OUTPUT_HELP: &str = "the outputs are stored together, each under its name";
 
 /// Compiles and runs ML models, and is fast on those with loops.
 #[derive(Parser)]
@@ -28,7 +32,7 @@ pub struct Run {
     #[command(flatten)]
     pub job: Job,
     /// Store each output under its name, and print nothing
-    #[arg(long, value_name = "FILE.npz")]
+    #[arg(long, value_name = "FILE.npz", value_parser = archive(OUTPUT_HELP))]
     pub output: Option<PathBuf>,
 }
 
@@ -37,7 +41,7 @@ pub struct Bench {
     #[command(flatten)]
     pub job: Job,
     /// The number of timed runs [default: half a second of them, and at least 3]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = positive)]
     pub runs: Option<NonZeroUsize>,
     /// Print one JSON object
     #[arg(long)]
@@ -72,20 +76,26 @@ pub struct Job {
     /// An .onnx or .rlx file
     pub model: PathBuf,
     /// Inputs, each under its name in the model. May be repeated
-    #[arg(long, value_name = "FILE.npz")]
+    #[arg(long, value_name = "FILE.npz", value_parser = archive(INPUTS_HELP))]
     inputs: Vec<PathBuf>,
     /// One input, which replaces any of that name in --inputs. May be repeated
     #[arg(long, value_name = "NAME=FILE.npy", value_parser = named_file)]
     input: Vec<(String, PathBuf)>,
-    /// cpu, wgpu, or auto for a real GPU if there is one
+    /// Add `grad_NAME`, the gradient of the first output, for each of these inputs or weights
+    #[arg(long, value_name = "NAME,NAME", value_delimiter = ',')]
+    grad: Vec<String>,
+    /// cpu, wgpu, cuda, cuda:N, rocm, rocm:N, or auto for a real GPU if there is one
     #[arg(long, default_value = "cpu", value_parser = device_name)]
     device: String,
     /// Which ops leave a GPU to run on the CPU
     #[arg(long, value_enum, default_value_t = Placement::Auto)]
     placement: Placement,
     /// The number of CPU threads [default: all that the process may use]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = positive)]
     threads: Option<NonZeroUsize>,
+    /// The most working memory, such as 128MiB or 2GB. Gradients recompute more to fit it
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory_budget: Option<usize>,
     /// avx512, avx2 or portable [default: the fastest for this CPU]
     #[arg(long)]
     emitter: Option<Emitter>,
@@ -99,6 +109,24 @@ enum Placement {
     Host,
     /// None: fail instead
     Device,
+}
+
+fn size(text: &str) -> Result<usize> {
+    Ok(parse_size::parse_size(text)?.try_into()?)
+}
+
+fn positive(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "expected a whole number of at least 1")
+}
+
+/// Any path but that of an `.npy` file, which is refused with `help`.
+fn archive(help: &'static str) -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(move |path| {
+        match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
+            true => Err(format!("expected an .npz archive, found an .npy file\n  help: {help}")),
+            false => Ok(path),
+        }
+    })
 }
 
 fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
@@ -122,12 +150,24 @@ impl Job {
             Placement::Device => rlx::Placement::Device,
         };
         let (device, threads, emitter) = (self.device.parse()?, self.threads, self.emitter);
-        Ok(Options { device, placement, threads, emitter, ..Options::default() })
+        Ok(Options {
+            device,
+            placement,
+            threads,
+            emitter,
+            memory_budget: self.memory_budget,
+            ..environment::options()
+        })
     }
 
     pub fn open_model(&self) -> Result<Model> {
         let options = self.options()?;
-        Ok(Model::new(ModelFile::read(&self.model)?, &options)?)
+        Ok(Model::new(self.read_file()?, &options)?)
+    }
+
+    pub fn read_file(&self) -> Result<ModelFile> {
+        let names: Vec<&str> = self.grad.iter().map(String::as_str).collect();
+        Ok(ModelFile::read(&self.model)?.with_gradients(&names)?)
     }
 
     pub fn read_inputs(&self) -> Result<Inputs> {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use rlx::runtime::ByteSize;
-use rlx::{Counts, ModelFile, Plan};
+use rlx::{Counts, Plan};
 use serde_json::{Value, json};
 
 use crate::arguments::Explain;
@@ -12,10 +12,10 @@ use crate::arguments::Explain;
 pub fn explain(arguments: &Explain) -> Result<String> {
     let job = &arguments.job;
     let options = job.options()?;
-    let graph = ModelFile::read(&job.model)?.graph(&job.read_inputs()?.named())?;
+    let graph = job.read_file()?.graph(&job.read_inputs()?.named())?;
     let plan = rlx::plan(&graph, &options)?;
     let optimized = arguments.graph.then(|| rlx::optimize(&graph)).transpose()?;
-    let optimized = optimized.map(|graph| graph.to_string());
+    let optimized = optimized.map(|graph| format!("{graph:#}"));
     let kernels = arguments.kernels.then(|| distinct_kernels(&plan));
 
     if arguments.json {
