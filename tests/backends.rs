@@ -1,7 +1,11 @@
 //! The table of graphs and seeded random graphs, on every device, emitter and kind of schedule,
 //! against the interpreter.
 //!
+//! `cuda` and `rocm` take part only where there is such a GPU. Elsewhere the suite `gpus` covers them.
+//!
 //! `RLX_SEEDS=1000..5000` runs other random graphs than the usual few.
+
+mod common;
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
@@ -56,6 +60,13 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
         all.push(setting("wgpu", wgpu.clone(), false));
         all.push(setting("wgpu_shuffled", shuffled(0, wgpu), false));
     }
+    for device in [Device::Cuda(0), Device::Rocm(0)] {
+        let options = Options { device, library_path: common::library_path(), ..threads(2) };
+        if Compiler::new(&options).is_ok() {
+            all.push(setting(&device.to_string(), options.clone(), false));
+            all.push(setting(&format!("{device}_shuffled"), shuffled(0, options), false));
+        }
+    }
     all
 });
 
@@ -85,10 +96,7 @@ fn trial(setting: &'static Setting, case: Arc<Case>) -> Trial {
             true => &rlx_opt::choose_checkpoints(&case.graph, 0).unwrap().0,
             false => &case.graph,
         };
-        let program = compiler.compile(graph).unwrap();
-        let first = program.run(&case.inputs).unwrap();
-        case.check(&first).unwrap();
-        assert!(program.run(&case.inputs).unwrap() == first, "a second run gave other bits");
+        common::check(&compiler.compile(graph).unwrap(), &case);
     })
 }
 

@@ -1,0 +1,22 @@
+//! The CUDA and ROCm backends on a machine with no GPU: run against a stand-in driver, and compiled
+//! by the vendors' real compilers.
+
+mod arrays;
+mod command;
+#[path = "../common/mod.rs"]
+mod common;
+mod compilers;
+mod mutations;
+mod runs;
+mod stand_in;
+
+use std::process::ExitCode;
+
+use rlx_testing::driver;
+
+fn main() -> ExitCode {
+    // The longest first, so that the others fill the time beside them.
+    let suites =
+        [compilers::trials, runs::trials, arrays::trials, mutations::trials, command::trials];
+    driver::run(suites.into_iter().flat_map(|trials| trials()).collect())
+}

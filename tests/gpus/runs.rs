@@ -1,0 +1,123 @@
+//! The table, and the cases that only these backends have, run against the stand-in.
+
+use std::sync::Arc;
+
+use rlx::runtime::Thunk;
+use rlx::{Builder, Compiler, DType, Graph, Options, Tensor, TensorType};
+use rlx_kernel::Tuning;
+use rlx_testing::driver::Trial;
+use rlx_testing::{Case, compare, random_case, table};
+
+use crate::common;
+use crate::stand_in::{self, VENDORS, Vendor};
+
+const SEEDS: std::ops::Range<u64> = 0..20;
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = stand_in::trials(&[
+        ("large_products_go_to_the_library", library_products),
+        ("a_tensor_larger_than_the_staging_makes_the_round_trip", large_transfer),
+        ("a_kernel_with_more_inputs_than_parameters_is_split", many_inputs),
+        ("a_device_that_is_full_says_so_and_still_works", out_of_memory),
+        ("threads_share_a_program", threads),
+    ]);
+    for case in table().into_iter().chain(SEEDS.map(random_case)).map(Arc::new) {
+        for (seed, vendor) in (0..).zip(VENDORS) {
+            let (name, usual, shuffled) = (&case.name, case.clone(), case.clone());
+            trials.push(vendor.trial(name, move |vendor| on_each_device(vendor, &usual, None)));
+            let test = move |vendor| on_each_device(vendor, &shuffled, Some(seed));
+            trials.push(vendor.trial(&format!("shuffled::{name}"), test));
+        }
+    }
+    trials
+}
+
+/// The width and the order of the warps must not change a bit.
+fn on_each_device(vendor: &Vendor, case: &Case, shuffle: Option<u64>) {
+    let mut programs = vendor.working.iter().map(|&number| {
+        let tuning = Tuning { shuffle, ..Tuning::default() };
+        rlx::compile(&case.graph, &Options { tuning, ..vendor.options(number) }).unwrap()
+    });
+    let first = common::check(&programs.next().unwrap(), case);
+    programs.for_each(|program| assert!(program.run(&case.inputs).unwrap() == first));
+}
+
+/// Multiples of 1/8 up to 1, whose sums of products are exact in any order.
+pub fn inputs_of(graph: &Graph) -> Vec<Tensor> {
+    let input = |(position, value): (usize, rlx::Value)| {
+        let ty = graph.ty(value);
+        let element = |index: usize| ((index * index / 7 + position) % 17) as f64 / 8.0 - 1.0;
+        let elements: Vec<f64> = (0..ty.elements()).map(element).collect();
+        Tensor::from_f64(ty.dtype, ty.shape.clone(), &elements).unwrap()
+    };
+    graph.input_values().into_iter().enumerate().map(input).collect()
+}
+
+/// The interpreter would take minutes over these graphs.
+fn assert_equals_cpu(program: &rlx::Program, graph: &Graph) {
+    let inputs = inputs_of(graph);
+    let expected = rlx::compile(graph, &Options::default()).unwrap().run(&inputs).unwrap();
+    compare(&program.run(&inputs).unwrap(), &expected).unwrap();
+}
+
+fn library_products(vendor: &Vendor) {
+    let graph: Graph = include_str!("../plans/large_products.rlx").parse().unwrap();
+    let program = rlx::compile(&graph, &vendor.options(0)).unwrap();
+    let calls = program.plan().thunks.iter().filter(|thunk| matches!(thunk, Thunk::Library(_)));
+    assert_eq!(calls.count(), if vendor.name == "cuda" { 3 } else { 2 });
+    assert_equals_cpu(&program, &graph);
+}
+
+/// The kernel touches little of it, so that the stand-in is quick.
+fn large_transfer(vendor: &Vendor) {
+    let count = (70 << 20) / 4 + 3;
+    let graph = format!(
+        "rlx 1\ninput x: u32[{count}]\nlast = slice(x) ranges=[{}:{count}]\n\
+         doubled = add(last, last)\noutput x, doubled",
+        count - 2
+    );
+    let program = rlx::compile(&graph.parse().unwrap(), &vendor.options(0)).unwrap();
+    let x = Tensor::new([count], &Vec::from_iter(0..count as u32)).unwrap();
+    let doubled = Tensor::new([2], &[2 * count as u32 - 4, 2 * count as u32 - 2]).unwrap();
+    assert!(program.run(std::slice::from_ref(&x)).unwrap() == [x.clone(), doubled]);
+    assert!(program.upload(&x).unwrap().download().unwrap() == x);
+}
+
+fn many_inputs(vendor: &Vendor) {
+    let mut b = Builder::new();
+    let ty = TensorType::new(DType::F32, [3]);
+    let mut values: Vec<_> =
+        (0..640).map(|n| b.input(&format!("x{n}"), ty.clone()).unwrap()).collect();
+    while values.len() > 1 {
+        let sum = |pair: &[_]| pair.iter().copied().reduce(|x, y| b.add(x, y).unwrap()).unwrap();
+        values = values.chunks(2).map(sum).collect();
+    }
+    let graph = b.finish([("sum", values[0])]).unwrap();
+    assert_equals_cpu(&rlx::compile(&graph, &vendor.options(0)).unwrap(), &graph);
+}
+
+fn negation(count: usize) -> Graph {
+    format!("rlx 1\ninput x: f32[{count}]\ny = neg(x)\noutput y").parse().unwrap()
+}
+
+fn out_of_memory(vendor: &Vendor) {
+    let compiler = Compiler::new(&vendor.options(0)).unwrap();
+    let error = compiler.compile(&negation(1 << 28)).unwrap_err().to_string();
+    assert_eq!(error, format!("out of memory: cannot allocate 2 GiB on {}", vendor.name));
+    assert_equals_cpu(&compiler.compile(&negation(5)).unwrap(), &negation(5));
+}
+
+/// The device is not the one that a new thread starts with.
+fn threads(vendor: &Vendor) {
+    let program = rlx::compile(&negation(2), &vendor.options(1)).unwrap();
+    let run = |value: f32| {
+        let outputs = program.run(&[Tensor::new([2], &[value, 1.0]).unwrap()]).unwrap();
+        assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [-value, -1.0]);
+    };
+    std::thread::scope(|scope| {
+        for thread in 0..4u8 {
+            scope.spawn(move || (0..50u8).for_each(|turn| run(f32::from(50 * thread + turn))));
+        }
+    });
+    std::thread::spawn(move || drop(program)).join().unwrap();
+}

@@ -1,0 +1,167 @@
+// The functions of NVIDIA's driver that the backend calls.
+#pragma once
+
+#include "work.h"
+
+inline const Device CUDA_DEVICES[] = {
+    {"Stand-in", "sm_90", 32, false, false},
+    {"Stand-in, descending", "sm_80", 32, true, false},
+    {"Stand-in, ignoring waits", "sm_90", 32, false, true},
+    {"Stand-in, too old", "sm_50", 32, false, false},
+};
+
+inline bool has_started;
+// A context is the address of its device.
+inline std::map<const Device*, int> retained;
+inline thread_local std::vector<const Device*> context_stack;
+
+inline const Device* context() {
+    require(!context_stack.empty(), "the thread has no context");
+    return context_stack.back();
+}
+
+extern "C" {
+int cuGetErrorString(int, const char** text) {
+    *text = last_problem.c_str();
+    return SUCCESS;
+}
+
+int cuDriverGetVersion(int* version) {
+    *version = cuda_version();
+    return SUCCESS;
+}
+
+int cuInit(unsigned flags) {
+    DRIVER_CALL;
+    has_started = flags == 0;
+    return getenv("STAND_IN_NO_DEVICE") ? fail(Status(100), "no device") : SUCCESS;
+}
+
+int cuDeviceGetCount(int* count) {
+    DRIVER_CALL;
+    require(has_started, "cuInit has not been called");
+    *count = std::size(CUDA_DEVICES);
+    return SUCCESS;
+}
+
+int cuDeviceGet(int* device, int number) {
+    *device = number;
+    return unsigned(number) < std::size(CUDA_DEVICES) ? SUCCESS : INVALID_DEVICE;
+}
+
+int cuDeviceGetName(char* name, int room, int device) {
+    snprintf(name, room, "%s", CUDA_DEVICES[device].name);
+    return SUCCESS;
+}
+
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+    constexpr int MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76;
+    const int capability = atoi(CUDA_DEVICES[device].architecture + strlen("sm_"));
+    const std::map<int, int> values = {
+        {MULTIPROCESSORS, 4}, {MAJOR, capability / 10}, {MINOR, capability % 10}};
+    require(values.count(attribute), "an unknown attribute");
+    *value = values.at(attribute);
+    return SUCCESS;
+}
+
+int cuDevicePrimaryCtxRetain(const Device** context, int device) {
+    DRIVER_CALL;
+    retained[*context = &CUDA_DEVICES[device]]++;
+    return SUCCESS;
+}
+
+int cuDevicePrimaryCtxRelease_v2(int device) {
+    DRIVER_CALL;
+    require(retained[&CUDA_DEVICES[device]]-- > 0, "a context is released too often");
+    return SUCCESS;
+}
+
+int cuCtxPushCurrent_v2(const Device* context) {
+    DRIVER_CALL;
+    require(retained[context] > 0, "a context is not retained");
+    context_stack.push_back(context);
+    return SUCCESS;
+}
+
+int cuCtxPopCurrent_v2(const Device** popped) {
+    DRIVER_CALL;
+    *popped = context();
+    context_stack.pop_back();
+    return SUCCESS;
+}
+
+int cuMemAlloc_v2(uint64_t* pointer, size_t bytes) {
+    DRIVER_CALL;
+    return allocate(context(), bytes, false, pointer);
+}
+
+int cuMemFree_v2(uint64_t pointer) {
+    DRIVER_CALL;
+    return release(context(), pointer, false);
+}
+
+int cuMemHostAlloc(uint64_t* pointer, size_t bytes, unsigned flags) {
+    DRIVER_CALL;
+    require((flags & 4) == 0, "pinned memory is write-combined");
+    return allocate(context(), bytes, true, pointer);
+}
+
+int cuMemFreeHost(uint64_t pointer) {
+    DRIVER_CALL;
+    return release(context(), pointer, true);
+}
+
+int cuStreamCreate(Stream** stream, unsigned flags) {
+    DRIVER_CALL;
+    return create_stream(context(), flags, stream);
+}
+
+int cuStreamDestroy_v2(Stream* stream) {
+    DRIVER_CALL;
+    return destroy_stream(context(), stream);
+}
+
+int cuStreamSynchronize(Stream* stream) {
+    DRIVER_CALL;
+    return wait_for(context(), stream);
+}
+
+int cuMemcpyHtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Stream* stream) {
+    DRIVER_CALL;
+    return queue_copy(context(), stream, {to, false}, {from, true}, bytes);
+}
+
+int cuMemcpyDtoHAsync_v2(uint64_t to, uint64_t from, size_t bytes, Stream* stream) {
+    DRIVER_CALL;
+    return queue_copy(context(), stream, {to, true}, {from, false}, bytes);
+}
+
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Stream* stream) {
+    DRIVER_CALL;
+    return queue_copy(context(), stream, {to, false}, {from, false}, bytes);
+}
+
+int cuModuleLoadData(Module** module, const void* image) {
+    DRIVER_CALL;
+    return load_module(context(), image, module);
+}
+
+int cuModuleUnload(Module* module) {
+    DRIVER_CALL;
+    return unload_module(context(), module);
+}
+
+int cuModuleGetFunction(Function** function, Module* module, const char* name) {
+    DRIVER_CALL;
+    return find_function(context(), module, name, function);
+}
+
+int cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
+                   unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
+                   Stream* stream, void** parameters, void** extra) {
+    DRIVER_CALL;
+    require(blocks_y * blocks_z * threads_y * threads_z == 1 && !shared_bytes && !parameters,
+            "a launch uses what the stand-in lacks");
+    return queue_launch(context(), stream, function, blocks, threads, extra, 0);
+}
+}

@@ -1,0 +1,106 @@
+// The stand-in's devices, and their memory.
+//
+// A device pointer is a host address with a tag in its top bits, so the host faults if it follows one.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+
+// The two vendors give these errors the same numbers.
+enum Status {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    INVALID_DEVICE = 101,
+    INVALID_IMAGE = 200,
+    NOT_FOUND = 500,
+    FAULT = 700,
+};
+
+struct Device {
+    const char* name;
+    const char* architecture;
+    unsigned lanes;
+    // Whether blocks, warps and lanes run from the last to the first.
+    bool descending;
+    // Behaves as if the backend's calls to wait had been removed.
+    bool ignores_waits;
+};
+
+// One call at a time, from any thread.
+inline std::recursive_mutex driver_mutex;
+
+// What the last error of this thread was about.
+inline thread_local std::string last_problem;
+
+inline Status fail(Status status, const std::string& problem) {
+    last_problem = problem;
+    return status;
+}
+
+// For mistakes that a real driver may not report, or whose report the backend would only log.
+inline void require(bool condition, const char* rule) {
+    if (!condition) {
+        fprintf(stderr, "stand-in driver: %s\n", rule);
+        abort();
+    }
+}
+
+// Starts an exported function. With STAND_IN_TRACE set, its name goes to standard error.
+#define DRIVER_CALL                        \
+    std::lock_guard turn(driver_mutex);    \
+    if (getenv("STAND_IN_TRACE")) fprintf(stderr, "%s\n", __func__)
+
+inline int number_or(const char* variable, int usual) {
+    const char* number = getenv(variable);
+    return number ? atoi(number) : usual;
+}
+
+inline int cuda_version() { return number_or("STAND_IN_CUDA_VERSION", 13000); }
+inline int hip_version() { return number_or("STAND_IN_HIP_VERSION", 60342134); }
+
+constexpr uint64_t DEVICE_TAG = uint64_t{0xd0} << 56;
+constexpr size_t LARGEST_ALLOCATION = size_t{1} << 30;
+
+struct Allocation {
+    size_t bytes;
+    const Device* device;
+    bool pinned;
+};
+
+// By host address.
+inline std::map<uintptr_t, Allocation> allocations;
+
+// Whether a range of host addresses lies within one live allocation of this kind.
+inline bool is_allocated(uintptr_t start, size_t bytes, const Device* device, bool pinned) {
+    auto next = allocations.upper_bound(start);
+    if (next == allocations.begin()) return false;
+    auto& [base, found] = *--next;
+    return found.device == device && found.pinned == pinned && start - base + bytes <= found.bytes;
+}
+
+// New memory is full of NaNs.
+inline Status allocate(const Device* device, size_t bytes, bool pinned, uint64_t* pointer) {
+    if (bytes == 0) return fail(INVALID_VALUE, "an allocation of no bytes");
+    if (bytes > LARGEST_ALLOCATION) return fail(OUT_OF_MEMORY, "out of memory");
+    // The gap after it keeps a short overrun from landing in the next one.
+    void* start = aligned_alloc(256, (bytes / 256 + 2) * 256);
+    memset(start, 0xff, bytes);
+    allocations[uintptr_t(start)] = {bytes, device, pinned};
+    *pointer = uintptr_t(start) ^ (pinned ? 0 : DEVICE_TAG);
+    return SUCCESS;
+}
+
+inline Status release(const Device* device, uint64_t pointer, bool pinned) {
+    const uintptr_t start = pointer ^ (pinned ? 0 : DEVICE_TAG);
+    const bool is_whole = allocations.count(start) && is_allocated(start, 1, device, pinned);
+    require(is_whole, "what is freed is not a live allocation of the thread's device");
+    allocations.erase(start);
+    free(reinterpret_cast<void*>(start));
+    return SUCCESS;
+}

@@ -1,0 +1,141 @@
+// Modules, streams, and the work that streams hold back until they are waited for.
+//
+// Memory and modules are checked when the work runs, so releasing one too early is a fault.
+#pragma once
+
+#include <functional>
+
+#include "compiler.h"
+
+// A live object of the driver's, which belongs to one device.
+template <class Kind>
+struct Tracked {
+    static inline std::set<const Tracked*> live;
+    const Device* device;
+
+    explicit Tracked(const Device* device) : device(device) { live.insert(this); }
+    Tracked(const Tracked&) = delete;
+    ~Tracked() { live.erase(this); }
+};
+
+template <class Kind>
+Kind* checked(Kind* handle, const Device* device) {
+    require(Kind::live.count(handle), "a handle is not live");
+    require(handle->device == device, "a handle is not of the thread's device");
+    return handle;
+}
+
+struct Function : Tracked<Function> {
+    using Tracked::Tracked;
+    StandInEntry entry;
+};
+
+struct Module : Tracked<Module> {
+    using Tracked::Tracked;
+    void* library;
+    std::map<std::string, Function> functions;
+};
+
+struct Stream : Tracked<Stream> {
+    using Tracked::Tracked;
+    // Each gives what went wrong, if anything did.
+    std::vector<std::function<const char*()>> queue;
+    // The first fault, which every later wait reports too.
+    const char* fault = nullptr;
+};
+
+inline Status load_module(const Device* device, const void* image, Module** module) {
+    ImageHeader header;
+    memcpy(&header, image, sizeof header);
+    if (strcmp(header.architecture, device->architecture) != 0) {
+        return fail(INVALID_IMAGE, "the image is for another architecture");
+    }
+    const TemporaryFolder folder;
+    const std::string path = folder.path + "/module.so";
+    const char* library = static_cast<const char*>(image) + sizeof header;
+    std::ofstream(path, std::ios::binary).write(library, header.bytes);
+    void* loaded = dlopen(path.c_str(), RTLD_NOW);
+    if (!loaded) return fail(INVALID_IMAGE, dlerror());
+    *module = new Module(device);
+    (*module)->library = loaded;
+    return SUCCESS;
+}
+
+inline Status unload_module(const Device* device, Module* module) {
+    dlclose(checked(module, device)->library);
+    delete module;
+    return SUCCESS;
+}
+
+inline Status find_function(const Device* device, Module* module, std::string name, Function** found) {
+    void* describe = dlsym(checked(module, device)->library, ("entry_" + name).c_str());
+    if (!describe) return fail(NOT_FOUND, "the module has no " + name);
+    *found = &module->functions.try_emplace(name, device).first->second;
+    (*found)->entry = reinterpret_cast<StandInEntry (*)()>(describe)();
+    return SUCCESS;
+}
+
+inline Status create_stream(const Device* device, unsigned flags, Stream** stream) {
+    require(flags == 1, "a stream would wait for the default stream");
+    *stream = new Stream(device);
+    return SUCCESS;
+}
+
+inline Status destroy_stream(const Device* device, Stream* stream) {
+    const bool is_idle = checked(stream, device)->queue.empty();
+    require(is_idle || device->ignores_waits, "a stream is destroyed with work in it");
+    delete stream;
+    return SUCCESS;
+}
+
+inline Status wait_for(const Device* device, Stream* stream) {
+    if (checked(stream, device)->device->ignores_waits) return SUCCESS;
+    for (const auto& work : stream->queue) {
+        if (!stream->fault) stream->fault = work();
+    }
+    stream->queue.clear();
+    return stream->fault ? fail(FAULT, stream->fault) : SUCCESS;
+}
+
+// One end of a copy. The host's end has to be pinned, or the copy would not be asynchronous.
+struct End {
+    uint64_t pointer;
+    bool is_host;
+
+    uintptr_t address() const { return is_host ? pointer : pointer ^ DEVICE_TAG; }
+};
+
+inline Status queue_copy(const Device* device, Stream* stream, End to, End from, size_t bytes) {
+    checked(stream, device)->queue.push_back([=]() -> const char* {
+        for (End end : {to, from}) {
+            if (!is_allocated(end.address(), bytes, device, end.is_host)) {
+                return "a copy reaches outside the device's allocations and pinned memory";
+            }
+        }
+        memcpy(reinterpret_cast<void*>(to.address()), reinterpret_cast<void*>(from.address()), bytes);
+        return nullptr;
+    });
+    return SUCCESS;
+}
+
+// `extra` is a marker, the parameters, a marker, their size, and `end_marker`.
+inline Status queue_launch(const Device* device, Stream* stream, Function* function, unsigned blocks,
+                           unsigned threads, void** extra, uintptr_t end_marker) {
+    const StandInEntry entry = checked(function, device)->entry;
+    auto marker = [&](int position) { return reinterpret_cast<uintptr_t>(extra[position]); };
+    require(marker(0) == 1 && marker(2) == 2 && marker(4) == end_marker, "wrong markers in `extra`");
+    const size_t bytes = *static_cast<size_t*>(extra[3]);
+    if (bytes != entry.parameter_count * 8 || bytes > 4096) {
+        return fail(INVALID_VALUE, "the parameters have the wrong size");
+    }
+    if (blocks == 0 || threads == 0 || threads > LARGEST_BLOCK || uint64_t{blocks} * threads >> 32) {
+        return fail(INVALID_VALUE, "the grid is empty or too large");
+    }
+    const auto* words = static_cast<unsigned long long*>(extra[1]);
+    const std::vector<unsigned long long> parameters(words, words + entry.parameter_count);
+    checked(stream, device)->queue.push_back([=] {
+        checked(function, device);
+        return run_launch(device, entry, blocks, threads, parameters.data());
+    });
+    return SUCCESS;
+}
