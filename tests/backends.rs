@@ -6,13 +6,14 @@
 //! `RLX_SEEDS=1000..5000` runs other random graphs than the usual few.
 
 mod common;
+mod custom_ops;
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::process::ExitCode;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use rlx::{Compiler, Device, Emitter, Options};
+use rlx::{Compiler, Device, Emitter, Options, Tensor};
 use rlx_kernel::{LoopForm, Tuning};
 use rlx_testing::driver::{self, Trial};
 use rlx_testing::{Case, random_case, smooth_gradient, table};
@@ -70,6 +71,13 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
     all
 });
 
+impl Setting {
+    fn compiler(&self) -> Result<&Compiler, &String> {
+        let open = || Compiler::new(&self.options).map_err(|error| error.to_string());
+        self.compiler.get_or_init(open).as_ref()
+    }
+}
+
 fn threads(count: usize) -> Options {
     Options { threads: NonZeroUsize::new(count), ..Options::default() }
 }
@@ -85,25 +93,54 @@ fn seeds() -> Range<u64> {
 }
 
 fn trial(setting: &'static Setting, case: Arc<Case>) -> Trial {
-    let open = || {
-        setting
-            .compiler
-            .get_or_init(|| Compiler::new(&setting.options).map_err(|e| e.to_string()))
-            .as_ref()
-    };
-    driver::trial(format!("{}::{}", setting.name, case.name), open, move |compiler| {
-        let graph = match setting.keeps_least {
-            true => &rlx_opt::choose_checkpoints(&case.graph, 0).unwrap().0,
-            false => &case.graph,
-        };
-        common::check(&compiler.compile(graph).unwrap(), &case);
-    })
+    driver::trial(
+        format!("{}::{}", setting.name, case.name),
+        || setting.compiler(),
+        move |compiler| {
+            let graph = match setting.keeps_least {
+                true => &rlx_opt::choose_checkpoints(&case.graph, 0).unwrap().0,
+                false => &case.graph,
+            };
+            common::check(&compiler.compile(graph).unwrap(), &case);
+        },
+    )
+}
+
+/// An error or a panic in a user's function names the op, and the next run is right.
+fn survives_failures(setting: &'static Setting) -> Trial {
+    let name = format!("{}::custom_failures_leave_the_program_usable", setting.name);
+    driver::trial(
+        name,
+        || setting.compiler(),
+        |compiler| {
+            let text =
+                "rlx 1\ninput x: f32[]\na = neg(x)\nb = custom root(a)\ny = neg(b)\noutput y";
+            let program =
+                compiler.compile(&custom_ops::ops::registry().parse(text).unwrap()).unwrap();
+            for (x, problem) in
+                [(4.0, "failed: -4 is negative"), (f32::NAN, "panicked: not a number")]
+            {
+                let error = program.run(&[Tensor::scalar(x)]).unwrap_err();
+                assert_eq!(
+                    error.to_string(),
+                    format!("custom op \"root\": its function {problem}")
+                );
+                assert_eq!(program.run(&[Tensor::scalar(-9f32)]).unwrap(), [Tensor::scalar(-3f32)]);
+            }
+        },
+    )
 }
 
 fn main() -> ExitCode {
-    let mut trials = Vec::new();
+    let mut trials: Vec<Trial> = SETTINGS.iter().map(survives_failures).collect();
     let gradients = seeds().step_by(SEEDS_PER_GRADIENT).map(smooth_gradient);
-    for case in table().into_iter().chain(seeds().map(random_case)).chain(gradients).map(Arc::new) {
+    for case in table()
+        .into_iter()
+        .chain(custom_ops::cases())
+        .chain(seeds().map(random_case))
+        .chain(gradients)
+        .map(Arc::new)
+    {
         let has_loops = case.graph.nodes().iter().any(|node| !node.op.graphs().is_empty());
         let settings = SETTINGS.iter().filter(|setting| has_loops || !setting.is_for_loops);
         let has_sweeps = rlx_opt::count_sweeps(&case.graph) > 0;

@@ -17,8 +17,10 @@ const HELP: &str = "`cargo xtask install-drivers` installs it";
 
 type Graphs = Result<Vec<Graph>, String>;
 
-static TABLE: LazyLock<Graphs> =
-    LazyLock::new(|| Ok(rlx_testing::table().into_iter().map(|case| case.graph).collect()));
+static TABLE: LazyLock<Graphs> = LazyLock::new(|| {
+    let cases = rlx_testing::table().into_iter().chain(crate::custom_ops::cases());
+    Ok(cases.map(|case| case.graph).collect())
+});
 
 static BENCHMARK: LazyLock<Graphs> = LazyLock::new(|| {
     let rows = fs::read_dir(common::installed().join("loopbench"));

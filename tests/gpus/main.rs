@@ -6,6 +6,8 @@ mod command;
 #[path = "../common/mod.rs"]
 mod common;
 mod compilers;
+#[path = "../custom_ops/mod.rs"]
+mod custom_ops;
 mod mutations;
 mod runs;
 mod stand_in;

@@ -21,7 +21,12 @@ pub fn trials() -> Vec<Trial> {
         ("a_device_that_is_full_says_so_and_still_works", out_of_memory),
         ("threads_share_a_program", threads),
     ]);
-    for case in table().into_iter().chain(SEEDS.map(random_case)).map(Arc::new) {
+    for case in table()
+        .into_iter()
+        .chain(crate::custom_ops::cases())
+        .chain(SEEDS.map(random_case))
+        .map(Arc::new)
+    {
         for (seed, vendor) in (0..).zip(VENDORS) {
             let (name, usual, shuffled) = (&case.name, case.clone(), case.clone());
             trials.push(vendor.trial(name, move |vendor| on_each_device(vendor, &usual, None)));

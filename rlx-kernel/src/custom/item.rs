@@ -86,7 +86,7 @@ impl<'a> Item<'a> {
         self.machine
     }
 
-    /// Whether the target has a type. WebGPU has none of 64 bits.
+    /// Whether the target has a type. WebGPU has no f64, and may have no 64-bit integers.
     pub fn supports(&self, dtype: DType) -> bool {
         self.dtypes.contains(&dtype)
     }

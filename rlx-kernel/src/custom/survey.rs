@@ -26,6 +26,7 @@ pub(super) struct Survey {
     pub scalars: BTreeSet<Scalar>,
     pub stored: BTreeSet<Array>,
     pub has_regions: bool,
+    pub has_scale: bool,
 }
 
 /// How often a block runs.
@@ -70,6 +71,7 @@ impl Surveyor<'_> {
                     }
                     _ => bounds.add(kernel, *value, expr),
                 }
+                self.survey.has_scale |= matches!(expr, Expr::Scale(..));
                 self.survey.scalars.insert(kernel.ty(*value).scalar);
             }
             Stmt::Store(access, _) => _ = self.survey.stored.insert(access.array),

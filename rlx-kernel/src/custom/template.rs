@@ -64,6 +64,8 @@ impl Template {
 
     fn check(&self, signature: &Signature) -> Result<(), Failure> {
         require(!self.survey.has_regions, || "an item has no lane regions of its own".into())?;
+        let can_scale = matches!(self.machine, Machine::Cpu(cpu) if cpu.has_scale);
+        require(can_scale || !self.survey.has_scale, || "the target has no `Scale`".into())?;
         require(self.scratch_bytes() <= MAX_SCRATCH_BYTES, || {
             format!("expected at most {MAX_SCRATCH_BYTES} bytes of scratch for an item")
         })?;

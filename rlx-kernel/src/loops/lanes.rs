@@ -69,10 +69,10 @@ impl Lowering<'_> {
     }
 }
 
-/// Whether a graph has control flow that could differ from lane to lane, or lanes of its own.
+/// Whether a graph has control flow that could differ from lane to lane.
 fn branches(graph: &Graph) -> bool {
     graph.nodes().iter().any(|node| match &node.op {
-        Op::While(_) | Op::If(_) | Op::Custom(_) => true,
+        Op::While(_) | Op::If(_) => true,
         Op::Scan(scan) => branches(&scan.body),
         _ => false,
     })

@@ -84,6 +84,7 @@ impl Lowering<'_> {
         if let Op::Scan(scan) = &node.op
             && searches
             && scope != Scope::Lane
+            && !has_custom_op(&node.op)
         {
             let (placed, lanes) =
                 (PlacedScan { name: &node.name, scan, operands, results }, Lanes::of(scan));
@@ -119,6 +120,13 @@ impl Lowering<'_> {
 /// How `explain` introduces a loop.
 fn title(op: &str, name: &Name) -> String {
     if name.is_empty() { op.to_string() } else { format!("{op} {name:?}") }
+}
+
+/// Tiles of a loop repeat the work that has no lane. A user's kernel may write an element more than
+/// once, so two copies of it could race.
+fn has_custom_op(op: &Op) -> bool {
+    let mut nodes = op.graphs().into_iter().flat_map(|graph| graph.nodes());
+    matches!(op, Op::Custom(_)) || nodes.any(|node| has_custom_op(&node.op))
 }
 
 /// How deeply graphs nest in an op.

@@ -173,7 +173,9 @@ impl Known {
 fn is_cheap(b: &Builder, node: &Node) -> bool {
     let is_small = |&value: &Value| b.ty(value).elements() <= CHEAP_ELEMENTS;
     matches!(node.op, Op::Constant(_))
-        || node.op.graphs().is_empty() && node.operands.iter().chain(&node.results).all(is_small)
+        || node.op.graphs().is_empty()
+            && !matches!(node.op, Op::Custom(_))
+            && node.operands.iter().chain(&node.results).all(is_small)
 }
 
 /// `value` and all that it depends on, operands first, as far back as the values that are `done`.

@@ -2,6 +2,7 @@
 
 mod branches;
 mod cells;
+mod custom;
 mod files;
 mod inputs;
 mod loops;
