@@ -65,6 +65,7 @@ pub(crate) struct Gpu {
 
 impl Device {
     /// Opens the GPU that it stands for. The CPU has none.
+    #[cfg_attr(not(feature = "rocm"), allow(clippy::only_used_in_recursion))]
     pub(crate) fn open_gpu(self, options: &Options) -> Result<Option<Gpu>> {
         match self {
             Device::Cpu => Ok(None),
