@@ -87,7 +87,8 @@ impl Rtc {
         Err(Error::Call { function: "the kernel compiler", reason })
     }
 
-    fn image_of(&self, source: &str, flags: &[String]) -> Result<Vec<u8>> {
+    /// Compiles, and gives the image or the log.
+    fn compile(&self, source: &str, flags: &[String], wanted: &Getter) -> Result<Vec<u8>> {
         let c_string =
             |text: &str| CString::new(text).map_err(|_| Error::Inexpressible("a zero in source"));
         let source = c_string(source)?;
@@ -102,7 +103,7 @@ impl Rtc {
                 |place| self.check((self.create)(place, source.as_ptr(), name, 0, none, none));
             let mut program: Program = Handle::created(create)?.as_ptr();
             let image = self.check((self.compile)(program, flags.len() as c_int, flags.as_ptr()));
-            let image = match image.and_then(|()| self.get(program, &self.image)) {
+            let image = match image.and_then(|()| self.get(program, wanted)) {
                 Err(Error::Call { function, reason }) => {
                     let log = text_in(&self.get(program, &self.log).unwrap_or_default());
                     Err(Error::Call { function, reason: format!("{reason}\n{}", log.trim_end()) })
@@ -164,6 +165,12 @@ impl Compiler {
         pool.install(|| modules.map(|module| self.cached_image(&module.source)).collect())
     }
 
+    /// What the compiler says about a module when it is given one more flag.
+    pub fn log(&self, module: &Module, flag: &str) -> Result<String> {
+        let flags = [&self.flags[..], &[flag.to_owned()]].concat();
+        Ok(text_in(&self.rtc.compile(&module.source, &flags, &self.rtc.log)?))
+    }
+
     fn cached_image(&self, source: &str) -> Result<Vec<u8>> {
         let dependencies = [&self.version, &self.flags.join(" "), source];
         let entry = self.cache.as_ref().map(|folder| Entry::new(folder, &dependencies));
@@ -171,7 +178,7 @@ impl Compiler {
             return Ok(image);
         }
         tracing::trace!("compiling\n{source}");
-        let image = self.rtc.image_of(source, &self.flags)?;
+        let image = self.rtc.compile(source, &self.flags, &self.rtc.image)?;
         // A cache that is full or read-only costs only time.
         if let Some(Err(cause)) = entry.map(|entry| entry.write(&image)) {
             tracing::warn!("cannot write to the kernel cache: {cause}");

@@ -69,7 +69,7 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-fn compiler(architecture: &str) -> Result<(Compiler, Target), String> {
+pub fn compiler(architecture: &str) -> Result<(Compiler, Target), String> {
     let options = rlx_gpu::Options { library_path: common::library_path(), kernel_cache: None };
     let (compiler, target) = match architecture.strip_prefix("sm_").map(str::parse::<i32>) {
         Some(Ok(code)) => {

@@ -8,6 +8,7 @@ mod common;
 mod compilers;
 #[path = "../custom_ops/mod.rs"]
 mod custom_ops;
+mod hashing;
 mod mutations;
 mod runs;
 mod stand_in;
@@ -18,7 +19,13 @@ use rlx_testing::driver;
 
 fn main() -> ExitCode {
     // The longest first, so that the others fill the time beside them.
-    let suites =
-        [compilers::trials, runs::trials, arrays::trials, mutations::trials, command::trials];
+    let suites = [
+        compilers::trials,
+        hashing::trials,
+        runs::trials,
+        arrays::trials,
+        mutations::trials,
+        command::trials,
+    ];
     driver::run(suites.into_iter().flat_map(|trials| trials()).collect())
 }

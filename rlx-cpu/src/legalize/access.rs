@@ -16,7 +16,7 @@ pub fn stored_as(support: &dyn Support, dtype: DType) -> DType {
 
 impl Legalizer<'_> {
     pub(super) fn load(&mut self, access: Access, ty: Type) -> Val {
-        let dtype = self.kernel.dtype(access.array);
+        let dtype = self.kernel.moved(access.array, ty.scalar);
         let stored = stored_as(self.support, dtype);
         let loaded = self.transfer(access, ty.with(Scalar::holding(stored)), None)[0];
         if stored == dtype { loaded } else { self.widen_bits(dtype, loaded) }
@@ -49,7 +49,7 @@ impl Legalizer<'_> {
         }
         // Before any branch, so that the sum is hoisted and shared.
         access.index = self.reduce_index(&access, ty.lanes);
-        let dtype = stored_as(self.support, self.kernel.dtype(access.array));
+        let dtype = stored_as(self.support, self.kernel.moved(access.array, ty.scalar));
         let has = |masked: bool| self.support.access(dtype, ty.lanes, masked);
         let unmasked = Access { mask: None, ..access.clone() };
         let whole = |this: &mut Self| this.transfer(unmasked, ty, stored);

@@ -13,7 +13,7 @@ const UNALIGNED: MemFlagsData = MemFlagsData::new().with_notrap();
 
 impl Translator<'_> {
     pub fn load(&mut self, access: &Access, ty: Type) -> Value {
-        let dtype = self.kernel.dtype(access.array);
+        let dtype = self.kernel.moved(access.array, ty.scalar);
         let (base, offset) = self.address(access);
         let (register, bytes) = (register_type(ty), dtype.size() * ty.lanes);
         if bytes == register.bytes() as usize {
@@ -38,7 +38,8 @@ impl Translator<'_> {
     }
 
     pub fn store(&mut self, access: &Access, value: Val) {
-        let (dtype, ty) = (self.kernel.dtype(access.array), self.kernel.ty(value));
+        let ty = self.kernel.ty(value);
+        let dtype = self.kernel.moved(access.array, ty.scalar);
         let (base, offset) = self.address(access);
         let (mut data, bytes) = (self.get(value), dtype.size() * ty.lanes);
         if bytes < register_type(ty).bytes() as usize {

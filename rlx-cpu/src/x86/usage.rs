@@ -211,9 +211,9 @@ impl<'k> Walk<'k> {
     /// Whether `reader` can do the work of `inner`, which defines `value`, for less.
     fn folds_into(&self, value: Val, inner: &Expr, reader: &Expr) -> bool {
         match (inner, reader) {
-            (_, Expr::Load(_) | Expr::Pack(_) | Expr::Bitcast(_) | Expr::Convert(_)) => false,
+            (_, Expr::Load(_) | Expr::Bitcast(_) | Expr::Convert(_)) => false,
             (Expr::Load(access), _) => {
-                let dtype = self.kernel.dtype(access.array);
+                let dtype = self.kernel.moved(access.array, self.kernel.ty(value).scalar);
                 access.mask.is_none() && dtype.size() >= 4
             }
             (&Expr::Splat(scalar), Expr::Fma(..) | Expr::Binary(..)) => {

@@ -44,6 +44,9 @@ pub(super) fn expression(kernel: &Kernel, value: Val, expr: &Expr) -> Result<Str
         Expr::Convert(x) => convert(kernel.ty(x).scalar, scalar, Var(x)),
         Expr::Bitcast(x) => from_bits(scalar, to_bits(kernel.ty(x).scalar, Var(x))),
         Expr::Narrow(dtype, x) => format!("f32({dtype}({}))", Var(x)),
+        Expr::Load(ref access) if kernel.is_word(access.array, scalar) => {
+            format!("load_word({})", word(access))
+        }
         Expr::Load(ref access) => format!("{name}({})", element(access)),
         Expr::Param(_) => return Err(Error::Inexpressible("the counter of a loop of launches")),
         Expr::Scale(..) => return Err(Error::Inexpressible("scaling by a power of two")),
@@ -56,6 +59,11 @@ pub(super) fn expression(kernel: &Kernel, value: Val, expr: &Expr) -> Result<Str
 /// The element that an access starts at.
 pub(super) fn element(access: &Access) -> String {
     format!("{}[{}]", array_name(access.array), index(&access.index))
+}
+
+/// The arguments that name a word of bytes.
+pub(super) fn word(access: &Access) -> String {
+    format!("{}, {}", array_name(access.array), index(&access.index))
 }
 
 /// Its terms may wrap. A small offset is added apart from them, so that it becomes an immediate.

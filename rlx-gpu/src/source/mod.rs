@@ -7,6 +7,7 @@ mod expr;
 
 use std::ops::Range;
 
+use rlx_ir::DType;
 use rlx_kernel::ir::{Access, Argument, Array, Expr, Kernel, Scalar, Scratch, Type, Val};
 use rlx_kernel::source::{Language, Var, statements};
 
@@ -107,6 +108,7 @@ fn scratch_array((position, scratch): (usize, &Scratch)) -> String {
     let alignment = Kernel::GPU_ALIGNMENT;
     match scratch.shared {
         true => format!("    alignas({alignment}) __shared__ {} {name}[{len}];\n", scratch.dtype),
+        false if scratch.dtype == DType::U8 => format!("    alignas(u64) u8 {name}[{len}];\n"),
         false => format!("    {} {name}[{len}];\n", scratch.dtype),
     }
 }
@@ -161,6 +163,9 @@ impl Language for Cpp<'_> {
 
     fn store(&self, access: &Access, value: Val) -> String {
         let dtype = self.kernel.dtype(access.array);
+        if self.kernel.is_word(access.array, self.kernel.ty(value).scalar) {
+            return format!("store_word({}, {});", expr::word(access), Var(value));
+        }
         match self.kernel.ty(value).is_vector() {
             true => format!("store_lanes(&{}, {});", expr::element(access), Var(value)),
             false => format!("{} = {dtype}({});", expr::element(access), Var(value)),

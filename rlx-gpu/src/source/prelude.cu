@@ -72,6 +72,32 @@ __device__ inline void store_lanes(Element* to, const Lanes<Register, N> lanes) 
     *reinterpret_cast<Packed<Element, N>*>(to) = packed;
 }
 
+// A word at any position in an array of bytes, which is itself aligned. Where the position is known
+// to be aligned too, the compiler keeps only the first branch.
+__device__ inline u64 load_word(const u8* bytes, i32 position) {
+    u64 word = 0;
+    if ((position & 7) == 0) {
+        word = *reinterpret_cast<const u64*>(bytes + position);
+    } else {
+#pragma unroll
+        for (int byte = 0; byte < 8; byte++) {
+            word |= u64(bytes[position + byte]) << 8 * byte;
+        }
+    }
+    return word;
+}
+
+__device__ inline void store_word(u8* bytes, i32 position, u64 word) {
+    if ((position & 7) == 0) {
+        *reinterpret_cast<u64*>(bytes + position) = word;
+    } else {
+#pragma unroll
+        for (int byte = 0; byte < 8; byte++) {
+            bytes[position + byte] = u8(word >> 8 * byte);
+        }
+    }
+}
+
 // Shuffles stay among this many neighbouring threads: a warp, or half of a wave of 64.
 constexpr int WARP = 32;
 

@@ -110,7 +110,7 @@ impl Inliner<'_> {
         match stmt {
             Stmt::Let(value, expr) => self.define(*value, expr),
             Stmt::Store(access, value) => {
-                if let Some(access) = self.confine(access, true) {
+                if let Some(access) = self.confine(access, *value, true) {
                     self.builder.store(access, self.copies[value]);
                 }
             }
@@ -157,7 +157,7 @@ impl Inliner<'_> {
         let copy = match *expr {
             Expr::Piece => self.builder.index_value(&self.first.clone().plus(&self.lane, 1)),
             Expr::Param(number) => self.maxima[number],
-            Expr::Load(ref access) => match self.confine(access, false) {
+            Expr::Load(ref access) => match self.confine(access, value, false) {
                 Some(access) => self.builder.expr(Expr::Load(access), ty),
                 None => self.builder.int(ty, 0),
             },
@@ -174,15 +174,16 @@ impl Inliner<'_> {
         self.copies.insert(value, copy);
     }
 
-    /// The copy of an access, unless its array is empty. A load with no mask is clamped, which is
+    /// The copy of an access, unless its array is too short. A load with no mask is clamped, which is
     /// cheaper than giving it one.
-    fn confine(&mut self, access: &Access, is_store: bool) -> Option<Access> {
+    fn confine(&mut self, access: &Access, data: Val, is_store: bool) -> Option<Access> {
         let Template { kernel, survey, lengths, .. } = self.template;
         let len = match access.array {
             Array::Argument(position) => lengths[position],
             Array::Scratch(position) => kernel.scratch[position].len,
         };
-        let last = len.checked_sub(1)? as i64;
+        let moved = kernel.moved(access.array, kernel.ty(data).scalar);
+        let last = len.checked_sub(moved.size() / kernel.dtype(access.array).size())? as i64;
         let (least, greatest) = survey.bounds.of_index(kernel, &access.index);
         let mut own = access.map(|value| self.copies[&value]);
         if least >= 0 && greatest <= last.into() {

@@ -134,6 +134,9 @@ impl<'a> Item<'a> {
 
     /// Loads a little-endian `U32` or `U64` from any position in an array of u8.
     pub fn load_word(&mut self, first: Access, word: Scalar) -> Val {
+        if self.moves_whole(&first, word) {
+            return self.expr(Expr::Load(first), word);
+        }
         (0..word.size()).fold(self.int(word, 0), |sum, position| {
             let byte = self.load(byte_of(&first, position));
             let (byte, bits) = (self.convert(byte, word), self.int(word, 8 * position as i64));
@@ -145,12 +148,21 @@ impl<'a> Item<'a> {
     /// Stores a `U32` or `U64`, little-endian, at any position in an array of u8.
     pub fn store_word(&mut self, first: Access, value: Val) {
         let word = self.ty(value).scalar;
+        if self.moves_whole(&first, word) {
+            return self.store(first, value);
+        }
         for position in 0..word.size() {
             let bits = self.int(word, 8 * position as i64);
             let shifted = self.binary(Binary::ShiftRight, value, bits);
             let byte = self.convert(shifted, Scalar::U32);
             self.store(byte_of(&first, position), byte);
         }
+    }
+
+    /// Whether one access can move a word. The bytes of an item's scratch are not side by side.
+    fn moves_whole(&self, first: &Access, word: Scalar) -> bool {
+        let is_narrow = matches!(self.machine, Machine::Gpu(gpu) if gpu.access_bytes < word.size());
+        word == Scalar::U64 && !is_narrow && matches!(first.array, Array::Argument(_))
     }
 
     /// A function of the graph, such as `Exp` or `Tanh`, as the compiler's own kernels compute it.

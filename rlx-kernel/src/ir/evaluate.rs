@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rlx_ir::DType;
+
 use super::races::{Races, Touch};
 use super::word::Word;
 use super::{Access, Array, Binary, Block, Carry, Expr, Kernel, Lanes, Stmt, Type, Val};
@@ -141,9 +143,9 @@ impl Evaluator<'_, '_> {
                 self.values[self.active.start][value.index()] = words;
             }
             Stmt::Store(access, value) => {
-                let dtype = self.kernel.dtype(access.array);
+                let dtype = self.kernel.moved(access.array, self.kernel.ty(*value).scalar);
                 for (lane, word) in self.value(*value).clone().into_iter().enumerate() {
-                    if let Some(element) = self.element(access, lane, Touch::Write)? {
+                    if let Some(element) = self.element(access, dtype, lane, Touch::Write)? {
                         word.store(dtype, element);
                     }
                 }
@@ -222,8 +224,8 @@ impl Evaluator<'_, '_> {
             Expr::Bitcast(x) => Word::new(ty.scalar, word(x).bits),
             Expr::Narrow(dtype, x) => word(x).narrow(dtype),
             Expr::Load(ref access) => {
-                let dtype = self.kernel.dtype(access.array);
-                let element = self.element(access, lane, Touch::Read)?;
+                let dtype = self.kernel.moved(access.array, ty.scalar);
+                let element = self.element(access, dtype, lane, Touch::Read)?;
                 element.map_or(Word::unspecified(ty.scalar), |bytes| Word::load(dtype, bytes))
             }
             Expr::Splat(x) => self.word(x, 0),
@@ -238,6 +240,7 @@ impl Evaluator<'_, '_> {
     fn element(
         &mut self,
         access: &Access,
+        moved: DType,
         lane: usize,
         touch: Touch,
     ) -> Result<Option<&mut [u8]>, Fault> {
@@ -257,9 +260,10 @@ impl Evaluator<'_, '_> {
             }
             Array::Scratch(number) => &mut self.scratch[number][self.active.start],
         };
-        let mut elements = bytes.chunks_exact_mut(self.kernel.dtype(array).size());
-        let len = elements.len();
-        let element = usize::try_from(position).ok().and_then(|position| elements.nth(position));
+        let size = self.kernel.dtype(array).size();
+        let len = bytes.len() / size;
+        let first = usize::try_from(position).ok().filter(|&position| position < len);
+        let element = first.and_then(|first| bytes[first * size..].get_mut(..moved.size()));
         element.map(Some).ok_or(Fault::OutOfRange { array, position, len })
     }
 }

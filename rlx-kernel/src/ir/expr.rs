@@ -57,6 +57,9 @@ pub enum Expr {
 }
 
 /// Where a load or a store goes. A vector covers consecutive elements, from `index` on.
+///
+/// A scalar `U64` in an array of u8 covers eight of them, little-endian, at any alignment. A GPU has
+/// that only if its [`access_bytes`](crate::GpuTarget::access_bytes) are as many.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     /// What it reads or writes.

@@ -76,6 +76,16 @@ impl Kernel {
             Array::Scratch(position) => self.scratch[position].dtype,
         }
     }
+
+    /// Whether a value of this type covers a word of bytes in an array. See [`Access`].
+    pub fn is_word(&self, array: Array, value: Scalar) -> bool {
+        self.dtype(array) == DType::U8 && value == Scalar::U64
+    }
+
+    /// What an access to an array moves for each lane of a value: an element, or a word of bytes.
+    pub fn moved(&self, array: Array, value: Scalar) -> DType {
+        if self.is_word(array, value) { DType::U64 } else { self.dtype(array) }
+    }
 }
 
 /// A buffer that a kernel is given. It is aligned to its element, and often to 64 bytes. On a GPU it

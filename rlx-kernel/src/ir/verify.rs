@@ -232,7 +232,9 @@ impl Verifier<'_> {
     fn access(&self, access: &Access, data: Type) -> Verdict {
         self.element(access.array, &access.index)?;
         let dtype = self.kernel.dtype(access.array);
-        require(data.scalar == Scalar::holding(dtype), || {
+        let moved =
+            if data.is_vector() { dtype } else { self.kernel.moved(access.array, data.scalar) };
+        require(data.scalar == Scalar::holding(moved), || {
             format!("{access} holds {dtype}, but is accessed as {data}")
         })?;
         access.mask.map_or(Ok(()), |mask| self.expect(mask, data.with(Scalar::Bool)))

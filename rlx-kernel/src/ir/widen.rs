@@ -53,7 +53,7 @@ impl Widener<'_> {
                 Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier | Stmt::Lanes(_) => {}
             }
         }
-        let groups = groups(&block.stmts);
+        let groups = groups(self.kernel, &block.stmts);
         let mut stmts: Vec<Vec<Stmt>> = block.stmts.drain(..).map(|stmt| vec![stmt]).collect();
         groups.iter().for_each(|group| self.merge(group, &mut stmts));
         block.stmts = stmts.into_iter().flatten().collect();
@@ -141,7 +141,7 @@ impl Widener<'_> {
 }
 
 /// The groups of one block's own accesses.
-fn groups(stmts: &[Stmt]) -> Vec<Group> {
+fn groups(kernel: &Kernel, stmts: &[Stmt]) -> Vec<Group> {
     let mut all: Vec<Group> = Vec::new();
     // For each array, the positions in `all` of the groups that may still grow.
     let mut open: FxHashMap<Array, FxHashMap<Access, usize>> = FxHashMap::default();
@@ -155,6 +155,11 @@ fn groups(stmts: &[Stmt]) -> Vec<Group> {
                 continue;
             }
         };
+        // A word of bytes is wide already, and overlaps its neighbours.
+        if kernel.is_word(access.array, kernel.ty(value).scalar) {
+            open.remove(&access.array);
+            continue;
+        }
         let (mut key, offset) = (access.clone(), access.index.offset);
         key.index.offset = 0;
         let growing = open.entry(access.array).or_default();

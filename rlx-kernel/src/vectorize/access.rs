@@ -13,14 +13,14 @@ enum Reach {
 }
 
 impl Expander<'_, '_> {
-    pub fn scalar_load(&mut self, access: &Access, at: &Position) -> Val {
+    pub fn scalar_load(&mut self, access: &Access, element: Scalar, at: &Position) -> Val {
         let copy = self.scalar_access(access, at);
-        self.emit_load(copy, self.element(access).into())
+        self.emit_load(copy, element.into())
     }
 
-    pub fn vector_load(&mut self, access: &Access, at: &Position) -> Val {
-        let (array, element) = (access.array, self.element(access));
-        match self.reach(&access.index, at) {
+    pub fn vector_load(&mut self, access: &Access, element: Scalar, at: &Position) -> Val {
+        let array = access.array;
+        match self.reach_of(access, element, at) {
             Reach::Consecutive(index) => {
                 let mask = Some(self.vector_mask(access.mask, at));
                 self.emit_load(Access { array, index, mask }, self.vector_type(element))
@@ -30,7 +30,7 @@ impl Expander<'_, '_> {
                 let scalar = self.emit_load(Access { array, index, mask }, element.into());
                 self.splat(scalar)
             }
-            Reach::Scattered => self.pack(at, |this, lane| this.scalar_load(access, lane)),
+            Reach::Scattered => self.pack(at, |this, lane| this.scalar_load(access, element, lane)),
         }
     }
 
@@ -39,7 +39,7 @@ impl Expander<'_, '_> {
         if !shapes.of_all(access.operands().chain([value])).has_vector() {
             return self.scalar_store(access, value, at);
         }
-        match self.reach(&access.index, at) {
+        match self.reach_of(access, self.analysis.kernel.ty(value).scalar, at) {
             Reach::Consecutive(index) => {
                 let mask = Some(self.vector_mask(access.mask, at));
                 let vector = self.vector(value, at);
@@ -118,8 +118,13 @@ impl Expander<'_, '_> {
         Access { array: access.array, index: self.index(&access.index, at), mask }
     }
 
-    fn element(&self, access: &Access) -> Scalar {
-        Scalar::holding(self.analysis.kernel.dtype(access.array))
+    /// Words of bytes that start at consecutive bytes overlap, and are no vector.
+    fn reach_of(&mut self, access: &Access, element: Scalar, at: &Position) -> Reach {
+        let is_word = self.analysis.kernel.is_word(access.array, element);
+        match self.reach(&access.index, at) {
+            Reach::Consecutive(_) if is_word => Reach::Scattered,
+            reach => reach,
+        }
     }
 
     /// Compares the lanes' own indices, so `lane % 32` is consecutive within each vector too.

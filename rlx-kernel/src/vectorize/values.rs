@@ -138,7 +138,7 @@ impl Expander<'_, '_> {
 
     fn scalar_expr(&mut self, expr: &Expr, scalar: Scalar, at: &Position) -> Val {
         if let Expr::Load(access) = expr {
-            return self.scalar_load(access, at);
+            return self.scalar_load(access, scalar, at);
         }
         let copy = expr.map(|operand| self.scalar(operand, at));
         self.builder.expr(copy, scalar)
@@ -147,7 +147,7 @@ impl Expander<'_, '_> {
     fn vector_expr(&mut self, expr: &Expr, scalar: Scalar, at: &Position) -> Val {
         let ty = self.vector_type(scalar);
         let copy = match *expr {
-            Expr::Load(ref access) => return self.vector_load(access, at),
+            Expr::Load(ref access) => return self.vector_load(access, scalar, at),
             // Neither way needs a vector of indices, which would halve the region's lanes.
             Expr::Convert(x) if self.analysis.is_ramp(x) => {
                 let wraps =

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
-use rlx::{Device, Emitter, Model, ModelFile, Options, Tensor};
+use rlx::{Device, Emitter, Model, ModelFile, Options, Registry, Tensor};
 
-use crate::{environment, files};
+use crate::{environment, files, hash};
 
 const INPUTS_HELP: &str = "one array is given as --input NAME=FILE.npy";
 const OUTPUT_HELP: &str = "the outputs are stored together, each under its name";
@@ -25,6 +25,8 @@ pub enum Command {
     Explain(Explain),
     /// List each backend, and why one is unavailable
     Devices(Devices),
+    /// Print or check SHA-3 and SHAKE digests, as sha256sum does
+    Hash(hash::Arguments),
 }
 
 #[derive(Args)]
@@ -111,11 +113,11 @@ enum Placement {
     Device,
 }
 
-fn size(text: &str) -> Result<usize> {
+pub fn size(text: &str) -> Result<usize> {
     Ok(parse_size::parse_size(text)?.try_into()?)
 }
 
-fn positive(text: &str) -> Result<NonZeroUsize, &'static str> {
+pub fn positive(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.parse().map_err(|_| "expected a whole number of at least 1")
 }
 
@@ -135,11 +137,18 @@ fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
 }
 
 /// A backend that this build lacks is a refusal, not wrong usage, so it passes here.
-fn device_name(name: &str) -> rlx::Result<String> {
+pub fn device_name(name: &str) -> rlx::Result<String> {
     match name.parse::<Device>() {
         Ok(_) | Err(rlx::Error::NotBuilt(_)) => Ok(name.into()),
         Err(error) => Err(error),
     }
+}
+
+/// The custom ops that a model may name.
+fn registry() -> Result<Registry> {
+    let mut registry = Registry::new();
+    rlx_hash::register(&mut registry)?;
+    Ok(registry)
 }
 
 impl Job {
@@ -156,6 +165,7 @@ impl Job {
             threads,
             emitter,
             memory_budget: self.memory_budget,
+            registry: registry()?,
             ..environment::options()
         })
     }
@@ -167,7 +177,7 @@ impl Job {
 
     pub fn read_file(&self) -> Result<ModelFile> {
         let names: Vec<&str> = self.grad.iter().map(String::as_str).collect();
-        Ok(ModelFile::read(&self.model)?.with_gradients(&names)?)
+        Ok(ModelFile::read_with(&self.model, &registry()?)?.with_gradients(&names)?)
     }
 
     pub fn read_inputs(&self) -> Result<Inputs> {

@@ -6,6 +6,7 @@ mod devices;
 mod environment;
 mod explain;
 mod files;
+mod hash;
 mod npy;
 mod run;
 
@@ -18,14 +19,8 @@ use clap::Parser;
 use rlx_ir::wording::printable;
 
 fn main() -> ExitCode {
-    let report = match Command::parse() {
-        Command::Run(arguments) => run::run(&arguments),
-        Command::Bench(arguments) => bench::bench(&arguments),
-        Command::Explain(arguments) => explain::explain(&arguments),
-        Command::Devices(arguments) => Ok(devices::devices(&arguments)),
-    };
-    match report.and_then(|text| print(&text)) {
-        Ok(()) => ExitCode::SUCCESS,
+    match execute(Command::parse()) {
+        Ok(status) => status,
         Err(error) => {
             // Paths, and what libraries quote from files, may hold anything.
             let lines: Vec<String> = format!("{error:#}").split('\n').map(printable).collect();
@@ -36,11 +31,23 @@ fn main() -> ExitCode {
     }
 }
 
-/// A reader that has gone, as `head` does, has all that it wanted.
-fn print(text: &str) -> Result<()> {
+fn execute(command: Command) -> Result<ExitCode> {
+    let report = match command {
+        Command::Run(arguments) => run::run(&arguments)?,
+        Command::Bench(arguments) => bench::bench(&arguments)?,
+        Command::Explain(arguments) => explain::explain(&arguments)?,
+        Command::Devices(arguments) => devices::devices(&arguments),
+        Command::Hash(arguments) => return hash::hash(&arguments),
+    };
+    print(report.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Gives whether there is still a reader. One that has gone, as `head` does, has all that it wanted.
+fn print(text: &[u8]) -> Result<bool> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("cannot write to standard output"),
+    match stdout.write_all(text).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        outcome => outcome.map(|()| true).context("cannot write to standard output"),
     }
 }

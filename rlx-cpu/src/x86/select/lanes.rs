@@ -67,7 +67,9 @@ impl Selector<'_> {
         for (position, &lane) in lanes.iter().enumerate().skip(1) {
             let lane = self.bitcast(lane, float);
             block = if float == Scalar::F64 {
-                self.op(Mnemonic::Vunpcklpd, float, &[block, lane])
+                let is_in_memory = matches!(lane.source, Source::Memory(..));
+                let insert = if is_in_memory { Mnemonic::Vmovhpd } else { Mnemonic::Vunpcklpd };
+                self.op(insert, float, &[block, lane])
             } else {
                 self.op(Mnemonic::Vinsertps, float, &[block, lane, Value::immediate(position << 4)])
             };

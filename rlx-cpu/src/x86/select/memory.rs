@@ -19,7 +19,7 @@ const AVX2_MASKED_MOVE: [Mnemonic; 2] = [Mnemonic::Vmaskmovps, Mnemonic::Vmaskmo
 impl Selector<'_> {
     /// The loaded value, which is left in memory if an instruction could take it from there.
     pub fn load(&mut self, access: &Access, ty: Type) -> Value {
-        let dtype = self.kernel.dtype(access.array);
+        let dtype = self.kernel.moved(access.array, ty.scalar);
         let mut address = self.address(access.array, &access.index);
         if let Some(mask) = access.mask.filter(|_| !ty.is_vector()) {
             let zero = self.function.pool.intern(vec![0; dtype.size()]);
@@ -68,8 +68,8 @@ impl Selector<'_> {
     }
 
     pub fn store(&mut self, access: &Access, value: Val) {
-        let dtype = self.kernel.dtype(access.array);
         let value = self.get(value);
+        let dtype = self.kernel.moved(access.array, value.ty.scalar);
         let bytes = dtype.size() * value.ty.lanes;
         let stored = self.narrow_for_memory(value, dtype);
         let address = self.address(access.array, &access.index);
