@@ -61,7 +61,10 @@ impl Activation {
     /// The function of each element.
     pub fn apply(self, b: &mut Builder, x: Value) -> Result<Value> {
         match self {
-            Activation::Relu => b.with(Max, x, 0.0),
+            Activation::Relu => {
+                let zero = b.like(x, 0.0);
+                b.bounded(Max, x, zero)
+            }
             Activation::Tanh => Ok(b.tanh(x)?),
             Activation::Sigmoid => Ok(b.logistic(x)?),
             Activation::Softsign => of_floats(b, x, softsign),
@@ -69,11 +72,11 @@ impl Activation {
             Activation::Elu { alpha } => of_floats(b, x, |b, x| elu(b, x, x, alpha)),
             Activation::LeakyRelu { alpha } => of_floats(b, x, |b, x| {
                 let leak = b.scale(x, alpha)?;
-                where_negative(b, x, leak)
+                unless_positive(b, x, leak)
             }),
             Activation::ThresholdedRelu { alpha } => of_floats(b, x, |b, x| {
-                let (passes, zero) = (b.test(Gt, x, alpha)?, b.like(x, 0.0));
-                Ok(b.select(passes, x, zero)?)
+                let passes = b.test(Gt, x, alpha)?;
+                b.zero_unless(passes, x)
             }),
             Activation::Affine { alpha, beta } => of_floats(b, x, |b, x| affine(b, x, alpha, beta)),
             Activation::HardSigmoid { alpha, beta } => of_floats(b, x, |b, x| {
@@ -100,7 +103,7 @@ pub fn prelu(b: &mut Builder, call: &mut Call) -> Result<Value> {
     let shape = b.shape(x).to_vec();
     let slope = b.broadcast_to(slope, &shape)?;
     let leak = b.mul(x, slope)?;
-    where_negative(b, x, leak)
+    unless_positive(b, x, leak)
 }
 
 pub fn celu(b: &mut Builder, call: &mut Call) -> Result<Value> {
@@ -125,14 +128,18 @@ pub fn shrink(b: &mut Builder, call: &mut Call) -> Result<Value> {
     of_floats(b, call.input(0)?, |b, x| {
         let (is_low, raised) = (b.test(Lt, x, -threshold)?, b.with(Add, x, bias)?);
         let (is_high, lowered) = (b.test(Gt, x, threshold)?, b.with(Add, x, -bias)?);
-        let zero = b.like(x, 0.0);
-        let unless_low = b.select(is_high, lowered, zero)?;
+        let unless_low = b.zero_unless(is_high, lowered)?;
         Ok(b.select(is_low, raised, unless_low)?)
     })
 }
 
 pub fn hard_swish(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    gated(b, call, |b, x| Activation::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 }.apply(b, x))
+    // Scaling comes last, so that the kinks are at exactly -3 and 3.
+    gated(b, call, |b, x| {
+        let shifted = b.with(Add, x, 3.0)?;
+        let sixths = b.clamp(shifted, 0.0, 6.0)?;
+        b.scale(sixths, 1.0 / 6.0)
+    })
 }
 
 pub fn swish(b: &mut Builder, call: &mut Call) -> Result<Value> {
@@ -184,17 +191,19 @@ fn affine(b: &mut Builder, x: Value, slope: f64, offset: f64) -> Result<Value> {
     b.with(Add, scaled, offset)
 }
 
-/// `x`, but `replacement` where `x` is negative.
-fn where_negative(b: &mut Builder, x: Value, replacement: Value) -> Result<Value> {
-    let is_negative = b.test(Lt, x, 0.0)?;
-    Ok(b.select(is_negative, replacement, x)?)
+/// `x` where it is positive, and `replacement` elsewhere.
+fn unless_positive(b: &mut Builder, x: Value, replacement: Value) -> Result<Value> {
+    let is_positive = b.test(Gt, x, 0.0)?;
+    Ok(b.select(is_positive, x, replacement)?)
 }
 
-/// `x`, but `alpha * expm1(exponent)` where `x` is negative.
+/// `x` where it is positive, and `alpha * expm1(exponent)` elsewhere.
 fn elu(b: &mut Builder, x: Value, exponent: Value, alpha: f64) -> Result<Value> {
+    let (is_positive, zero) = (b.test(Gt, x, 0.0)?, b.like(x, 0.0));
+    let exponent = b.select(is_positive, zero, exponent)?;
     let excess = b.unary(Expm1, exponent)?;
     let curve = b.scale(excess, alpha)?;
-    where_negative(b, x, curve)
+    Ok(b.select(is_positive, x, curve)?)
 }
 
 fn softsign(b: &mut Builder, x: Value) -> Result<Value> {
@@ -203,11 +212,12 @@ fn softsign(b: &mut Builder, x: Value) -> Result<Value> {
     Ok(b.div(x, denominator)?)
 }
 
-/// `max(x, 0) + log1p(exp(-|x|))`, which cannot overflow.
+/// `max(x, 0) + log1p(exp(-|x|))`, which cannot overflow. Both terms put 0 on the same side, so
+/// that their kinks cancel.
 fn softplus(b: &mut Builder, x: Value) -> Result<Value> {
-    let magnitude = b.unary(Abs, x)?;
-    let exponent = b.neg(magnitude)?;
+    let (is_positive, negated) = (b.test(Gt, x, 0.0)?, b.neg(x)?);
+    let exponent = b.select(is_positive, negated, x)?;
     let decay = b.exp(exponent)?;
-    let (ramp, rounding) = (b.with(Max, x, 0.0)?, b.unary(Log1p, decay)?);
+    let (ramp, rounding) = (b.zero_unless(is_positive, x)?, b.unary(Log1p, decay)?);
     Ok(b.add(ramp, rounding)?)
 }

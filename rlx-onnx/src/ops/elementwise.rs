@@ -4,7 +4,7 @@ use std::f64::consts::LN_2;
 
 use rlx_ir::BinaryOp::{self, Add, Max, Min, Xor};
 use rlx_ir::CompareOp::{Eq, Gt, Lt, Ne};
-use rlx_ir::UnaryOp::{Abs, Expm1, Log1p, Sign};
+use rlx_ir::UnaryOp::{Abs, Expm1, Log1p};
 use rlx_ir::{Builder, DType, Op, TensorType, Value};
 
 use super::numbers::{Numbers, as_scalar, check_float, of_floats};
@@ -53,12 +53,15 @@ pub fn select(b: &mut Builder, call: &mut Call) -> Result<Value> {
 pub fn clip(b: &mut Builder, call: &mut Call) -> Result<Value> {
     let mut x = call.input(0)?;
     for (position, name, op) in [(1, "min", Max), (2, "max", Min)] {
-        if let Some(bound) = call.optional_input(position) {
-            let bound = as_scalar(b, bound, name)?;
-            x = b.binary(op, x, bound)?;
-        } else if let Some(bound) = call.optional(name)? {
-            x = b.with(op, x, bound)?;
-        }
+        let bound = match call.optional_input(position) {
+            Some(bound) => Some(as_scalar(b, bound, name)?),
+            None => call.optional(name)?.map(|bound| b.like(x, bound)),
+        };
+        let Some(bound) = bound else { continue };
+        // As in PyTorch, a bound that is computed shares a tie. It may also be NaN.
+        let known = call.importer.known.constant(b, bound)?;
+        let is_number = known.is_some_and(|known| !known.to_f64()[0].is_nan());
+        x = if is_number { b.bounded(op, x, bound)? } else { b.binary(op, x, bound)? };
     }
     Ok(x)
 }
@@ -87,8 +90,11 @@ pub fn modulo(b: &mut Builder, call: &mut Call) -> Result<Value> {
     let signs_differ = b.binary(Xor, negative_divisor, negative_remainder)?;
     let shifted = b.add(remainder, divisor)?;
     let floored = b.select(signs_differ, shifted, remainder)?;
-    let (minus_zero, zero) = (b.scalar(dtype, -0.0), b.scalar(dtype, 0.0));
-    let signed_zero = b.select(negative_divisor, minus_zero, zero)?;
+    // This keeps the remainder's slope, which a constant zero would lose.
+    let sign = sign_where(b, negative_divisor, remainder)?;
+    let turned = b.mul(remainder, sign)?;
+    let zero = b.unary(Abs, turned)?;
+    let signed_zero = b.mul(zero, sign)?;
     let divides = b.test(Eq, remainder, 0.0)?;
     Ok(b.select(divides, signed_zero, floored)?)
 }
@@ -166,25 +172,27 @@ pub fn cosh(b: &mut Builder, call: &mut Call) -> Result<Value> {
 /// `(t + t / (t + 1)) / 2` with `t = expm1(|x|)`, which does not cancel near 0.
 pub fn sinh(b: &mut Builder, call: &mut Call) -> Result<Value> {
     odd(b, call, |b, x| {
-        let excess = b.unary(Expm1, x)?;
+        let (is_far, zero) = (b.test(Gt, x, ONE_SIDED)?, b.like(x, 0.0));
+        let exponent = b.select(is_far, zero, x)?;
+        let excess = b.unary(Expm1, exponent)?;
         let exponential = b.with(Add, excess, 1.0)?;
         let ratio = b.div(excess, exponential)?;
         let twice = b.add(excess, ratio)?;
         let (near, far) = (b.scale(twice, 0.5)?, half_exp(b, x)?);
-        let is_far = b.test(Gt, x, ONE_SIDED)?;
         Ok(b.select(is_far, far, near)?)
     })
 }
 
-/// `log1p(x + x^2 / (1 + sqrt(1 + x^2)))`
+/// `log1p(x * (1 + x / (1 + sqrt(1 + x^2))))`
 pub fn asinh(b: &mut Builder, call: &mut Call) -> Result<Value> {
     odd(b, call, |b, x| {
         let square = b.mul(x, x)?;
         let radicand = b.with(Add, square, 1.0)?;
         let root = b.sqrt(radicand)?;
         let denominator = b.with(Add, root, 1.0)?;
-        let root_less_one = b.div(square, denominator)?;
-        let excess = b.add(x, root_less_one)?;
+        let ratio = b.div(x, denominator)?;
+        let factor = b.with(Add, ratio, 1.0)?;
+        let excess = b.mul(x, factor)?;
         log1p_unless_huge(b, x, excess)
     })
 }
@@ -217,10 +225,18 @@ fn odd(
     formula: fn(&mut Builder, Value) -> Result<Value>,
 ) -> Result<Value> {
     of_floats(b, call.input(0)?, |b, x| {
-        let (sign, magnitude) = (b.unary(Sign, x)?, b.unary(Abs, x)?);
+        let is_negative = b.test(Lt, x, 0.0)?;
+        let sign = sign_where(b, is_negative, x)?;
+        let magnitude = b.mul(sign, x)?;
         let result = formula(b, magnitude)?;
         Ok(b.mul(sign, result)?)
     })
+}
+
+/// -1 where `is_negative` and 1 elsewhere, with the element type of `like`.
+fn sign_where(b: &mut Builder, is_negative: Value, like: Value) -> Result<Value> {
+    let (minus_one, one) = (b.like(like, -1.0), b.like(like, 1.0));
+    Ok(b.select(is_negative, minus_one, one)?)
 }
 
 /// `exp(x) / 2`, as a product of roots so that it is finite wherever the true value is.
@@ -233,8 +249,9 @@ fn half_exp(b: &mut Builder, x: Value) -> Result<Value> {
 
 /// `log1p(excess)`, or its limit `log(2 x)` where `excess` may have overflowed.
 fn log1p_unless_huge(b: &mut Builder, x: Value, excess: Value) -> Result<Value> {
-    let logarithm = b.log(x)?;
-    let (near, far) = (b.unary(Log1p, excess)?, b.with(Add, logarithm, LN_2)?);
-    let is_huge = b.test(Gt, x, HUGE)?;
-    Ok(b.select(is_huge, far, near)?)
+    let (is_huge, below) = (b.test(Gt, x, HUGE)?, b.with(Add, x, -1.0)?);
+    let argument = b.select(is_huge, below, excess)?;
+    let logarithm = b.unary(Log1p, argument)?;
+    let of_double = b.with(Add, logarithm, LN_2)?;
+    Ok(b.select(is_huge, of_double, logarithm)?)
 }

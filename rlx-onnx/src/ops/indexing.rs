@@ -109,7 +109,7 @@ fn tuple_indices(b: &mut Builder, call: &mut Call, first: usize) -> Result<Vec<V
 }
 
 /// Makes `indices` into an axis of `x` count from its start. Known ones must be in range.
-fn from_start(
+pub fn from_start(
     b: &mut Builder,
     call: &mut Call,
     indices: Value,

@@ -9,6 +9,7 @@ mod einsum;
 mod elementwise;
 mod indexing;
 mod layout;
+mod loss;
 mod normalization;
 mod numbers;
 mod pad;
@@ -27,6 +28,7 @@ use rlx_ir::{BinaryOp, Builder, CompareOp, ReduceOp, UnaryOp, Value};
 use crate::Result;
 use crate::import::{Call, Item};
 use Rule::{Binary, Compare, Items, Many, One, Unary};
+use numbers::Numbers;
 
 /// How a node becomes primitives.
 #[derive(Clone, Debug)]
@@ -72,7 +74,7 @@ pub fn rule(op: &str) -> Option<Rule> {
 
 /// Every supported op, by name.
 pub const RULES: &[(&str, Rule)] = &[
-    ("Abs", Unary(UnaryOp::Abs)),
+    ("Abs", One(|b, call| b.magnitude(call.input(0)?))),
     ("Acosh", One(elementwise::acosh)),
     ("Add", Binary(BinaryOp::Add)),
     ("And", Binary(BinaryOp::And)),
@@ -149,6 +151,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Mod", One(elementwise::modulo)),
     ("Mul", Binary(BinaryOp::Mul)),
     ("Neg", Unary(UnaryOp::Neg)),
+    ("NegativeLogLikelihoodLoss", One(loss::negative_log_likelihood)),
     ("Not", Unary(UnaryOp::Not)),
     ("OneHot", One(indexing::one_hot)),
     ("Or", Binary(BinaryOp::Or)),
@@ -191,6 +194,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Size", One(constant::size)),
     ("Slice", One(slice::slice)),
     ("Softmax", One(normalization::softmax)),
+    ("SoftmaxCrossEntropyLoss", Many(loss::softmax_cross_entropy)),
     ("Softplus", One(activation::by_op_type)),
     ("Softsign", One(activation::by_op_type)),
     ("Split", Many(layout::split)),

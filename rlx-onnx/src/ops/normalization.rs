@@ -17,14 +17,17 @@ pub fn softmax(b: &mut Builder, call: &mut Call) -> Result<Value> {
 }
 
 pub fn log_softmax(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    along_axis(b, call, |b, x, axis| {
-        let greatest = b.reduce(ReduceOp::Max, x, &[axis])?;
-        let greatest = insert_axis(b, greatest, axis)?;
-        let shifted = b.sub(x, greatest)?;
-        let normalizer = log_of_sum_of_exps(b, shifted, &[axis])?;
-        let normalizer = insert_axis(b, normalizer, axis)?;
-        Ok(b.sub(shifted, normalizer)?)
-    })
+    along_axis(b, call, log_probabilities)
+}
+
+/// The logarithm of the softmax along `axis`.
+pub fn log_probabilities(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
+    let greatest = b.reduce(ReduceOp::Max, x, &[axis])?;
+    let greatest = insert_axis(b, greatest, axis)?;
+    let shifted = b.sub(x, greatest)?;
+    let normalizer = log_of_sum_of_exps(b, shifted, &[axis])?;
+    let normalizer = insert_axis(b, normalizer, axis)?;
+    Ok(b.sub(shifted, normalizer)?)
 }
 
 /// Before opset 13, a softmax takes the axes from `axis` on as one.

@@ -1,6 +1,9 @@
 //! What the formulas of composite ops share: plain numbers as operands, and working precision.
+//!
+//! A formula is differentiated as it is written. So at a kink it selects the side whose slope
+//! PyTorch gives, and the side that is not selected must keep a finite slope.
 
-use rlx_ir::{BinaryOp, Builder, CompareOp, DType, Value};
+use rlx_ir::{BinaryOp, Builder, CompareOp, DType, UnaryOp, Value};
 
 use crate::Result;
 use crate::error::ensure;
@@ -20,7 +23,16 @@ pub trait Numbers {
     /// `x op number`, as bools.
     fn test(&mut self, op: CompareOp, x: Value, number: f64) -> Result<Value>;
 
-    /// `x` held between two numbers.
+    /// The `Max` or `Min` of `x` and a bound that is not NaN, with no slope in a tie.
+    fn bounded(&mut self, op: BinaryOp, x: Value, bound: Value) -> Result<Value>;
+
+    /// `|x|`, with no slope at 0.
+    fn magnitude(&mut self, x: Value) -> Result<Value>;
+
+    /// `x` where `condition` holds, and 0 elsewhere.
+    fn zero_unless(&mut self, condition: Value, x: Value) -> Result<Value>;
+
+    /// `x` held between two numbers, with no slope at either.
     fn clamp(&mut self, x: Value, least: f64, most: f64) -> Result<Value>;
 
     /// Applies `formula` to `x`, in f32 if `x` is a 16-bit float, so that it rounds only once.
@@ -53,9 +65,33 @@ impl Numbers for Builder {
         Ok(self.compare(op, x, number)?)
     }
 
+    fn bounded(&mut self, op: BinaryOp, x: Value, bound: Value) -> Result<Value> {
+        if !self.dtype(x).is_float() {
+            return Ok(self.binary(op, x, bound)?);
+        }
+        let reaches = if op == BinaryOp::Max { CompareOp::Le } else { CompareOp::Ge };
+        let is_held = self.compare(reaches, x, bound)?;
+        Ok(self.select(is_held, bound, x)?)
+    }
+
+    fn magnitude(&mut self, x: Value) -> Result<Value> {
+        let magnitude = self.unary(UnaryOp::Abs, x)?;
+        if !self.dtype(x).is_float() {
+            return Ok(magnitude);
+        }
+        let is_off_origin = self.test(CompareOp::Ne, x, 0.0)?;
+        self.zero_unless(is_off_origin, magnitude)
+    }
+
+    fn zero_unless(&mut self, condition: Value, x: Value) -> Result<Value> {
+        let zero = self.like(x, 0.0);
+        Ok(self.select(condition, x, zero)?)
+    }
+
     fn clamp(&mut self, x: Value, least: f64, most: f64) -> Result<Value> {
-        let raised = self.with(BinaryOp::Max, x, least)?;
-        self.with(BinaryOp::Min, raised, most)
+        let (least, most) = (self.like(x, least), self.like(x, most));
+        let raised = self.bounded(BinaryOp::Max, x, least)?;
+        self.bounded(BinaryOp::Min, raised, most)
     }
 
     fn widened(

@@ -25,7 +25,7 @@ pub fn sum_square(b: &mut Builder, call: &mut Call) -> Result<Value> {
 
 pub fn l1(b: &mut Builder, call: &mut Call) -> Result<Value> {
     reduction(b, call, |b, x, axes| {
-        let magnitudes = b.unary(UnaryOp::Abs, x)?;
+        let magnitudes = b.magnitude(x)?;
         Ok(b.reduce(ReduceOp::Sum, magnitudes, axes)?)
     })
 }
@@ -33,7 +33,11 @@ pub fn l1(b: &mut Builder, call: &mut Call) -> Result<Value> {
 pub fn l2(b: &mut Builder, call: &mut Call) -> Result<Value> {
     in_floats(b, call, |b, x, axes| {
         let sum = sum_of_squares(b, x, axes)?;
-        Ok(b.sqrt(sum)?)
+        // The norm of zeros has no slope, where the root has an infinite one.
+        let (has_length, one) = (b.test(CompareOp::Ne, sum, 0.0)?, b.like(sum, 1.0));
+        let radicand = b.select(has_length, sum, one)?;
+        let root = b.sqrt(radicand)?;
+        b.zero_unless(has_length, root)
     })
 }
 
@@ -49,8 +53,8 @@ pub fn log_sum_exp(b: &mut Builder, call: &mut Call) -> Result<Value> {
         // Shifting by an infinite maximum would make NaN of a well-defined result.
         let greatest = b.reduce(ReduceOp::Max, x, axes)?;
         let magnitude = b.unary(UnaryOp::Abs, greatest)?;
-        let (is_finite, zero) = (b.test(CompareOp::Lt, magnitude, f64::INFINITY)?, b.like(x, 0.0));
-        let shift = b.select(is_finite, greatest, zero)?;
+        let is_finite = b.test(CompareOp::Lt, magnitude, f64::INFINITY)?;
+        let shift = b.zero_unless(is_finite, greatest)?;
         let shift_of_each = keep_axes(b, shift, axes)?;
         let shifted = b.sub(x, shift_of_each)?;
         let logarithm = log_of_sum_of_exps(b, shifted, axes)?;

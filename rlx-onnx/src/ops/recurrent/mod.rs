@@ -140,7 +140,9 @@ impl Layer {
         if let Some(lengths) = self.lengths {
             let is_active = within_lengths(b, lengths, steps)?;
             let is_active = b.transpose(is_active, &[1, 0])?;
-            per_step.push(insert_axis(b, is_active, 2)?);
+            let is_active = insert_axis(b, is_active, 2)?;
+            // Padding may hold anything, and a NaN there would reach the weights' gradients.
+            per_step = vec![b.zero_unless(is_active, self.sequence)?, is_active];
         }
 
         let mut results =
@@ -148,7 +150,7 @@ impl Layer {
                 let mut carries = cell.step(b, states, row[0])?;
                 let mut output = carries[0];
                 if let Some(&is_active) = row.get(1) {
-                    output = zero_unless(b, is_active, output)?;
+                    output = b.zero_unless(is_active, output)?;
                     for (next, &current) in carries.iter_mut().zip(states) {
                         *next = b.select(is_active, *next, current)?;
                     }
@@ -161,7 +163,7 @@ impl Layer {
             let has_steps = b.test(CompareOp::Gt, lengths, 0.0)?;
             let has_steps = insert_axis(b, has_steps, 1)?;
             for state in &mut results.carries {
-                *state = zero_unless(b, has_steps, *state)?;
+                *state = b.zero_unless(has_steps, *state)?;
             }
         }
         Ok(results)
@@ -215,11 +217,6 @@ fn activations(call: &mut Call, kind: Kind, passes: usize) -> Result<Vec<Activat
         Ok(source.next().map(|&number| f64::from(number)))
     };
     names[..expected].iter().map(|name| Activation::named(name, &mut parameter)).collect()
-}
-
-fn zero_unless(b: &mut Builder, condition: Value, x: Value) -> Result<Value> {
-    let zero = b.like(x, 0.0);
-    Ok(b.select(condition, x, zero)?)
 }
 
 /// Joins `parts` along a new axis.
