@@ -21,31 +21,20 @@ pub(crate) fn plan_within_budget(
     let Some(budget) = options.memory_budget else {
         return match rlx_opt::count_sweeps(graph) {
             0 => plan(graph),
-            _ => plan(&rlx_opt::choose_checkpoints(graph, default_allowance())?.0),
+            _ => plan(&rlx_opt::choose_checkpoints(graph, default_allowance())?),
         };
     };
-    // What a plan needs beyond its checkpoints is known only afterwards, so their allowance halves
-    // until the whole fits. Every budget tries the same allowances, so the least is really the least.
-    let host = options.cpu()?;
-    let search = |ceiling: usize| -> Result<Result<Plan, usize>> {
-        let (mut least, mut previous) = (usize::MAX, None);
-        for allowance in (0..=ceiling.max(1).ilog2()).rev().map(|power| 1 << power) {
-            let (connected, kept) = rlx_opt::choose_checkpoints(graph, allowance)?;
-            if previous.as_ref() != Some(&connected) {
-                let candidate = plan(&connected)?;
-                least = least.min(working_bytes(&candidate, host.target())?);
-                if least <= budget {
-                    return Ok(Ok(candidate));
-                }
-            }
-            if kept == 0 || kept > allowance.saturating_mul(rlx_opt::count_sweeps(graph)) {
-                break;
-            }
-            previous = Some(connected);
+    // What a plan needs beyond its checkpoints is known only afterwards. Every budget tries the same
+    // choices in the same order, so the least that the error names really is enough.
+    let (host, mut least) = (options.cpu()?, usize::MAX);
+    for connected in rlx_opt::checkpoint_choices(graph) {
+        let candidate = plan(&connected?)?;
+        least = least.min(working_bytes(&candidate, host.target())?);
+        if least <= budget {
+            return Ok(candidate);
         }
-        Ok(Err(least))
-    };
-    search(budget)?.or_else(|least| search(least)?.map_err(|least| Error::Budget { budget, least }))
+    }
+    Err(Error::Budget { budget, least })
 }
 
 fn default_allowance() -> usize {

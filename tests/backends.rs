@@ -98,7 +98,7 @@ fn trial(setting: &'static Setting, case: Arc<Case>) -> Trial {
         || setting.compiler(),
         move |compiler| {
             let graph = match setting.keeps_least {
-                true => &rlx_opt::choose_checkpoints(&case.graph, 0).unwrap().0,
+                true => &rlx_opt::choose_checkpoints(&case.graph, 0).unwrap(),
                 false => &case.graph,
             };
             common::check(&compiler.compile(graph).unwrap(), &case);

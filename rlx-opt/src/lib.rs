@@ -18,8 +18,8 @@ mod signature;
 
 pub use autodiff::{grad, jvp, value_and_grad, vjp};
 pub use batch::vmap;
-pub use checkpoint::{choose_checkpoints, count_sweeps};
-pub use expand::{block_reductions, expand_backward_sweeps};
+pub use checkpoint::{checkpoint_choices, choose_checkpoints, count_sweeps};
+pub use expand::block_reductions;
 pub use lanes::{Lane, Lanes};
 pub use loops::narrow_operands;
 use rlx_ir::{Graph, Result};
@@ -51,7 +51,8 @@ fn optimize_with(graph: &Graph, branch_rule: &mut rewrite::Rule<'_>) -> Result<G
 /// Leaves `Scan`, `While` and `If` as the only loops, each holding no more than it should: the form
 /// that a scheduler of loops starts from.
 pub fn prepare_loops(graph: &Graph) -> Result<Graph> {
-    let mut graph = optimize(&expand::expand_sequential_ops(&expand_backward_sweeps(graph)?)?)?;
+    let mut graph =
+        optimize(&expand::expand_sequential_ops(&expand::expand_backward_sweeps(graph)?)?)?;
     // Each round takes a producer one loop further in.
     for _ in 0..MAX_ROUNDS {
         let next = rewrite::everywhere(&graph, &mut loops::absorb_producers)?;

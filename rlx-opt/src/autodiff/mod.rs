@@ -19,9 +19,10 @@ mod transpose;
 
 use rlx_ir::{Builder, Error, Graph, Name, Op, Port, ReduceOp, Result, Value};
 
+use crate::checkpoint::commit_to_checkpoints;
 use crate::expand::expand_sequential_ops;
 use crate::signature::{copy_inputs, find_inputs, named_outputs};
-use crate::{branches, expand_backward_sweeps, optimize_with};
+use crate::{branches, optimize_with};
 use forward::{Dual, push_forward};
 use reverse::Tape;
 
@@ -64,7 +65,7 @@ pub fn jvp(graph: &Graph, inputs: &[&str]) -> Result<Graph> {
         let ty = out.ty(arguments[position].value).clone();
         arguments[position].tangent = Some(out.input(&format!("tangent_{name}"), ty)?);
     }
-    let results = push_forward(&expand_backward_sweeps(graph)?, &arguments, &mut out)?;
+    let results = push_forward(&commit_to_checkpoints(graph)?, &arguments, &mut out)?;
     let mut outputs = named_outputs(graph, &Dual::values(&results));
     for (port, result) in graph.outputs().iter().zip(results) {
         if out.dtype(result.value).is_float() {
@@ -91,7 +92,7 @@ impl Reversed {
     ) -> Result<Reversed> {
         let chosen = float_inputs(graph, inputs)?;
         // If both sides of a branch were computed, a NaN in the one not taken would reach the gradient.
-        let graph = optimize_with(&expand_backward_sweeps(graph)?, &mut branches::take_known)?;
+        let graph = optimize_with(&commit_to_checkpoints(graph)?, &mut branches::take_known)?;
         let mut out = Builder::new();
         let arguments = copy_inputs(&graph, &mut out)?;
         let mut wanted = vec![false; arguments.len()];

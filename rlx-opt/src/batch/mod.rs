@@ -8,7 +8,7 @@ mod rearranged;
 
 use rlx_ir::{Builder, Graph, Op, Result, TensorType, Value};
 
-use crate::expand_backward_sweeps;
+use crate::checkpoint::commit_to_checkpoints;
 use crate::flow::{Flow, Passing};
 use crate::signature::{find_inputs, named_outputs};
 pub(crate) use plain::{Operand, after, batch, can_batch, spread};
@@ -33,7 +33,7 @@ pub fn vmap(graph: &Graph, inputs: &[&str], size: usize) -> Result<Graph> {
     let outputs: Result<Vec<Value>> = if size == 0 {
         graph.outputs().iter().map(|port| out.full(type_in_batch(port.value), 0.0)).collect()
     } else {
-        let results = batch_graph(&expand_backward_sweeps(graph)?, &arguments, size, &mut out)?;
+        let results = batch_graph(&commit_to_checkpoints(graph)?, &arguments, size, &mut out)?;
         results.into_iter().map(|result| spread(result, size, &mut out)).collect()
     };
     out.finish(named_outputs(graph, &outputs?))

@@ -6,8 +6,9 @@
 
 use petgraph::algo::maximum_flow::dinics;
 use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::visit::{Bfs, EdgeRef};
+use petgraph::visit::{Bfs, EdgeRef, Walker};
 use rlx_ir::{CompareOp, Graph, Node, Op, ReduceOp, ScanBackward, Value};
+use rustc_hash::FxHashSet;
 
 use super::twin::Twin;
 use crate::rewrite::{ValueSet, downstream, is_dear, is_product};
@@ -16,6 +17,8 @@ use crate::rewrite::{ValueSet, downstream, is_dear, is_product};
 const SCALE: f64 = 16.0;
 const FORBIDDEN: u64 = 1 << 52;
 const VECTOR_BYTES: usize = 64;
+
+type Network = DiGraph<(), u64>;
 
 /// What a step back is given, and its cost.
 pub(super) struct Cut {
@@ -43,61 +46,70 @@ pub(super) fn cheapest(
         let is_free = twin.same(value).is_some_and(|same| stored_anyway.contains(&same));
         if is_free { 0 } else { graph.ty(value).bytes() }
     };
+    let can_save = |value: Value| {
+        let Some(node) = graph.producer(value) else { return residuals[value] };
+        // What needs no carry is computed across many steps at once, so only a product is dear.
+        let is_worth_it = !node.op.is_view() && (recurrent[value] || is_product(node));
+        is_worth_it && node.results.len() == 1 && twin.same(value).is_some() && !exact[value]
+    };
     let scaled = |cycles: f64| ((cycles * SCALE) as u64).min(FORBIDDEN >> 16);
 
-    let mut network = DiGraph::<(), u64>::new();
-    (0..2 * graph.value_count() + 2).for_each(|_| _ = network.add_node(()));
     let (source, sink) = (NodeIndex::new(0), NodeIndex::new(1));
     let needed = |value: Value| NodeIndex::new(2 * value.index() + 2);
     let computed = |value: Value| NodeIndex::new(2 * value.index() + 3);
-    for output in graph.output_values() {
-        network.add_edge(source, needed(output), FORBIDDEN);
-    }
+    let mut edges: Vec<_> =
+        graph.output_values().into_iter().map(|y| (source, needed(y), FORBIDDEN)).collect();
     for value in graph.values().filter(|&value| varying[value]) {
-        let node = graph.producer(value);
-        let is_plain = node.is_none_or(|node| node.results.len() == 1 && !node.op.is_view());
-        // What needs no carry is computed across many steps at once, so only a product is dear.
-        let is_plain = is_plain && (recurrent[value] || node.is_some_and(is_product));
-        let can_save =
-            residuals[value] || (twin.same(value).is_some() && is_plain && !exact[value]);
         // The 1 breaks ties in favour of fewer values.
-        let saving = if can_save { scaled(bytes(value) as f64 * price) + 1 } else { FORBIDDEN };
-        network.add_edge(needed(value), computed(value), saving);
-        if let Some(node) = node {
-            network.add_edge(
+        let saving =
+            if can_save(value) { scaled(bytes(value) as f64 * price) + 1 } else { FORBIDDEN };
+        edges.push((needed(value), computed(value), saving));
+        if let Some(node) = graph.producer(value) {
+            edges.push((
                 computed(value),
                 sink,
                 scaled(cycles(graph, node) / node.results.len() as f64),
-            );
-            node.operands
-                .iter()
-                .for_each(|&x| _ = network.add_edge(computed(value), needed(x), FORBIDDEN));
+            ));
+            edges.extend(node.operands.iter().map(|&x| (computed(value), needed(x), FORBIDDEN)));
         } else if residuals[value] {
-            network.add_edge(computed(value), sink, FORBIDDEN);
+            edges.push((computed(value), sink, FORBIDDEN));
         }
     }
+    // This one makes sure that both ends exist.
+    edges.push((source, sink, 0));
 
-    let (total, flows) = dinics(&network, source, sink);
-    let mut slack = network.map(|_, _| (), |_, _| ());
-    slack.clear_edges();
-    for edge in network.edge_references() {
-        let flow = flows[edge.id().index()];
-        let forward = (flow < *edge.weight()).then_some((edge.source(), edge.target()));
-        slack.extend_with_edges(
-            forward.into_iter().chain((flow > 0).then_some((edge.target(), edge.source()))),
-        );
-    }
-    let mut search = Bfs::new(&slack, source);
-    while search.next(&slack).is_some() {}
-    let reached = |vertex: NodeIndex| search.discovered[vertex.index()];
-    let is_saved =
-        |&value: &Value| varying[value] && reached(needed(value)) && !reached(computed(value));
+    let (total, near_side) = minimum_cut(&Network::from_edges(edges), source, sink);
+    let is_saved = |&value: &Value| {
+        varying[value]
+            && near_side.contains(&needed(value))
+            && !near_side.contains(&computed(value))
+    };
     let saved: Vec<Value> = graph.values().filter(is_saved).collect();
     Cut {
         bytes: saved.iter().map(|&value| bytes(value)).sum(),
         saved,
         cycles: total as f64 / SCALE,
     }
+}
+
+/// The capacity of the cut, and the vertices on the source's side of it.
+fn minimum_cut(
+    network: &Network,
+    source: NodeIndex,
+    sink: NodeIndex,
+) -> (u64, FxHashSet<NodeIndex>) {
+    let (total, flows) = dinics(network, source, sink);
+    let mut slack = network.filter_map(|_, _| Some(()), |_, _| None::<()>);
+    for edge in network.edge_references() {
+        let flow = flows[edge.id().index()];
+        if flow < *edge.weight() {
+            slack.add_edge(edge.source(), edge.target(), ());
+        }
+        if flow > 0 {
+            slack.add_edge(edge.target(), edge.source(), ());
+        }
+    }
+    (total, Bfs::new(&slack, source).iter(&slack).collect())
 }
 
 /// The maxima and minima that are compared for equality, to find where they came from. Such a value

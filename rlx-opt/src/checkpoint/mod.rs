@@ -19,15 +19,39 @@ use rustc_hash::FxHashMap;
 use strategy::Strategy;
 use twin::Twin;
 
+use crate::expand::expand_backward_sweeps;
 use crate::loops::prune_sweep;
 use crate::rewrite::{Copier, everywhere};
 
 /// Connects every backward sweep that is as `grad` left it. Together they keep about `allowance`
-/// bytes at most, or as few as they can. Also gives an estimate of what they keep.
-pub fn choose_checkpoints(graph: &Graph, allowance: usize) -> Result<(Graph, usize)> {
-    let mut kept = 0;
-    let graph = connect(graph, allowance / count_sweeps(graph).max(1), &mut kept)?;
-    Ok((everywhere(&graph, &mut prune_sweep)?, kept))
+/// bytes at most, or as few as they can.
+pub fn choose_checkpoints(graph: &Graph, allowance: usize) -> Result<Graph> {
+    connect_all(graph, allowance / count_sweeps(graph).max(1), &mut Vec::new())
+}
+
+/// The ways to connect a graph's sweeps, from the fastest to the one that keeps least.
+pub fn checkpoint_choices(graph: &Graph) -> impl Iterator<Item = Result<Graph>> {
+    let mut next = Some(usize::MAX);
+    std::iter::from_fn(move || {
+        let (allowance, mut kept) = (next?, Vec::new());
+        let connected = connect_all(graph, allowance, &mut kept);
+        // A sweep that exceeds its allowance is as small as it gets. The largest of the rest shrinks.
+        let largest = kept.into_iter().filter(|bytes| (1..=allowance).contains(bytes)).max();
+        next = largest.map(|bytes| bytes / 3 * 2);
+        Some(connected)
+    })
+}
+
+/// Turns a graph's sweeps into scans, for a transformation that cannot see through them. No budget
+/// can change their checkpoints afterwards, so each gets a modest allowance now.
+pub(crate) fn commit_to_checkpoints(graph: &Graph) -> Result<Graph> {
+    const ALLOWANCE: usize = 16 << 20;
+    expand_backward_sweeps(&connect_all(graph, ALLOWANCE, &mut Vec::new())?)
+}
+
+/// Adds to `kept` the bytes that each sweep keeps. Each has `allowance` to itself.
+fn connect_all(graph: &Graph, allowance: usize, kept: &mut Vec<usize>) -> Result<Graph> {
+    everywhere(&connect(graph, allowance, kept)?, &mut prune_sweep)
 }
 
 /// The number of backward sweeps that [`choose_checkpoints`] would connect.
@@ -48,7 +72,7 @@ fn unconnected(op: &Op) -> Option<&ScanBackward> {
         .then_some(sweep)
 }
 
-fn connect(graph: &Graph, allowance: usize, kept: &mut usize) -> Result<Graph> {
+fn connect(graph: &Graph, allowance: usize, kept: &mut Vec<usize>) -> Result<Graph> {
     let mut links = Vec::new();
     // For each scan that records for a sweep, and for each sweep, the position in `links`.
     let mut linked: FxHashMap<usize, usize> = FxHashMap::default();
@@ -73,7 +97,7 @@ fn connect(graph: &Graph, allowance: usize, kept: &mut usize) -> Result<Graph> {
             None => Twin::own(&sweep, &node.operands),
         };
         let strategy = Strategy::choose(&sweep, &twin, allowance);
-        *kept += strategy.bytes;
+        kept.push(strategy.bytes);
         linked.insert(position, links.len());
         links.push(Link { sweep, twin, strategy, recorded: None });
     }

@@ -142,7 +142,20 @@ impl Sweep<'_> {
             block: intervals[0],
             direction: self.op.forward.direction,
         };
-        blocks.run(self.order(), all, &|run, out| self.block(&intervals[1..], run, out), out)
+        // Each block's sums start from nothing, so that no total takes many small terms.
+        let block = |run: Run<'_>, out: &mut Builder| {
+            let (cotangents, so_far) = run.carries.split_at(self.op.cotangents);
+            let mut start = cotangents.to_vec();
+            for &sum in so_far {
+                start.push(out.full(out.ty(sum).clone(), EMPTY_SUM)?);
+            }
+            let mut results = self.block(&intervals[1..], Run { carries: &start, ..run }, out)?;
+            for (total, &earlier) in results.carries[cotangents.len()..].iter_mut().zip(so_far) {
+                *total = out.add(earlier, *total)?;
+            }
+            Ok(results)
+        };
+        blocks.run(self.order(), all, &block, out)
     }
 
     /// Goes back over some steps, given the carries before the first of them.
@@ -174,7 +187,7 @@ impl Sweep<'_> {
         }
     }
 
-    /// The sweep itself. Its sums start from zero, and join those so far at its end.
+    /// The sweep itself.
     fn go_back(
         &self,
         run: Run<'_>,
@@ -182,11 +195,6 @@ impl Sweep<'_> {
         out: &mut Builder,
     ) -> Result<ScanOutputs<Value>> {
         let op = self.op;
-        let (cotangents, so_far) = run.carries.split_at(op.cotangents);
-        let mut start = cotangents.to_vec();
-        for &sum in so_far {
-            start.push(out.full(out.ty(sum).clone(), EMPTY_SUM)?);
-        }
         let step = |out: &mut Builder, carries: &[Value], xs: &[Value]| {
             let (cotangents, sums) = carries.split_at(op.cotangents);
             let (per_step, residuals) = xs.split_at(run.per_step.len());
@@ -205,16 +213,12 @@ impl Sweep<'_> {
             }
             Ok(ScanOutputs { carries, per_step: step.per_step })
         };
-        let mut results = out.scan_with(
+        out.scan_with(
             run.length,
             self.order(),
-            &start,
+            run.carries,
             &[run.per_step, residuals].concat(),
             step,
-        )?;
-        for (total, &earlier) in results.carries[op.cotangents..].iter_mut().zip(so_far) {
-            *total = out.add(earlier, *total)?;
-        }
-        Ok(results)
+        )
     }
 }
