@@ -173,7 +173,8 @@ impl Lowering<'_> {
         for (term, dependence) in nest.terms.iter_mut().zip(dependences) {
             let TermKind::Read(buffer, index) = &mut term.kind else { continue };
             let inner = dependence.inside.map_or(&[][..], |over| &nest.loops[over]);
-            let Some(when) = self.can_pack(*buffer, index, &own, points(&outer) * points(inner))
+            let Some(when) =
+                self.can_pack(*buffer, index, &own, points(&outer).saturating_mul(points(inner)))
             else {
                 continue;
             };

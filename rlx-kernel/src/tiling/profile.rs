@@ -126,8 +126,8 @@ impl<'n> Profile<'n> {
             let work = inside.map_or(&mut profile.outside, |over| &mut profile.loops[over]);
             match &term.kind {
                 TermKind::Read(buffer, index) => {
-                    let visits =
-                        points(&nest.axes) * inside.map_or(1, |over| points(&nest.loops[over]));
+                    let visits = points(&nest.axes)
+                        .saturating_mul(inside.map_or(1, |over| points(&nest.loops[over])));
                     let packs = || {
                         along != Along::Reductions
                             && lowering.can_pack(*buffer, index, &own, visits).is_some()
