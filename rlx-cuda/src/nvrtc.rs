@@ -54,6 +54,13 @@ fn set_up(library: &Library, device: Architecture, options: &Options) -> Result<
     let rtc = unsafe { Rtc::new(library, "nvrtc", "CUBIN") }?;
     let (major, minor) = rtc.version().map_err(|error| error.to_string())?;
     let version = format!("NVRTC {major}.{minor}");
+    // NVRTC asks the system's loader for this when it first compiles. That of a Python package
+    // does not say where to look, so it finds only one that is loaded already.
+    let builtins = [
+        format!("libnvrtc-builtins.so.{major}.{minor}"),
+        format!("nvrtc-builtins64_{major}{minor}.dll"),
+    ];
+    library.companion(&[&builtins[0], &builtins[1]]);
     // A cubin also runs on the later minor versions of its architecture.
     let runs = |known: &Architecture| known.major == device.major && known.minor <= device.minor;
     let nearest = architectures(library)?.into_iter().filter(runs).max_by_key(|known| known.minor);

@@ -11,12 +11,14 @@ use crate::Options;
 const USUAL_ROOTS: [&str; 3] = ["/usr/local/cuda", "/opt/cuda", "/opt/rocm"];
 
 /// Where a root keeps libraries. The last ones are those of NVIDIA's Python packages.
-const FOLDERS: [&str; 8] = [
+const FOLDERS: [&str; 9] = [
     "",
     "lib",
     "lib64",
     "bin",
     "bin/x64",
+    // Later releases of ROCm 7 install each version apart.
+    "core*/lib",
     "lib/python3*/*-packages/nvidia/*/lib",
     "Lib/site-packages/nvidia/*/bin",
     "Lib/site-packages/nvidia/*/bin/x86_64",
@@ -43,6 +45,13 @@ impl Library {
         named.chain(names.iter().map(PathBuf::from)).chain(usual).filter_map(Library::load)
     }
 
+    /// Loads a library that this one needs: from the same folder, or failing that as `search` does.
+    pub fn companion(&self, names: &[&str]) -> Option<Library> {
+        let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let library_path = folder.map(Path::to_owned).into_iter().collect();
+        Library::search(names, &Options { library_path, kernel_cache: None }).next()
+    }
+
     fn load(path: PathBuf) -> Option<Library> {
         // SAFETY: loading runs the library's initialisers. It is a vendor's, from a place that the
         // user or the system has named.
@@ -53,11 +62,6 @@ impl Library {
                 None
             }
         }
-    }
-
-    /// The path, or the bare name, by which it was loaded.
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     /// The function of this name, or a sentence that says that it is missing.

@@ -37,10 +37,7 @@ fn set_up(architecture: &str, release: i32, options: &Options) -> Result<Compile
     // SAFETY: the library has hipRTC's name.
     let rtc = unsafe { Rtc::new(&library, "hiprtc", "Code") }?;
 
-    let beside = library.path().parent().filter(|folder| folder.is_absolute());
-    let beside =
-        Options { library_path: beside.map(Into::into).into_iter().collect(), kernel_cache: None };
-    let comgr = Library::search(&COMGR_NAMES, &beside).next();
+    let comgr = library.companion(&COMGR_NAMES);
     let comgr = comgr.ok_or("hipRTC's code object manager (libamd_comgr) was not found")?;
     // hipRTC gives one version for many releases, so that of comgr has to tell them apart.
     let version = format!("hipRTC {release} with comgr {}", comgr_version(&comgr)?);

@@ -12,6 +12,9 @@ use rlx_testing::driver::{self, Trial};
 /// The name that cudarc asks the loader for first, and so the name that the stand-in goes by.
 const DRIVER: &str = "libcuda.so";
 
+/// NVRTC asks the loader for this name.
+const NVRTC_BUILTINS: &str = "libnvrtc-builtins.so.13.0";
+
 /// The devices of one vendor, as `cuda.h` and `hip.h` number them.
 pub struct Vendor {
     pub name: &'static str,
@@ -29,7 +32,7 @@ pub static CUDA: Vendor = Vendor {
     name: "cuda",
     device: Device::Cuda,
     working: &[0, 1],
-    files: [&[DRIVER], &["libnvrtc.so.13"], &["libcublasLt.so.13"]],
+    files: [&[DRIVER], &["libnvrtc.so.13", NVRTC_BUILTINS], &["libcublasLt.so.13"]],
 };
 
 pub static ROCM: Vendor = Vendor {
@@ -117,6 +120,7 @@ fn fill(folder: &Path, sources: &Path) -> io::Result<()> {
     // cudarc finds cuBLASLt by the name inside the file. This one has that, and leads to the driver.
     let forward = ["-Wl,--no-as-needed", DRIVER].map(std::ffi::OsStr::new);
     link(CUDA.files[2][0], "libcublasLt.so", &forward)?;
+    link(NVRTC_BUILTINS, NVRTC_BUILTINS, &forward)?;
     fs::copy(sources.join("device.h"), folder.join("device.h"))?;
     let names = VENDORS.into_iter().flat_map(|vendor| vendor.files).flatten();
     for name in names.filter(|name| !folder.join(name).exists()) {

@@ -125,6 +125,8 @@ RTC_FUNCTIONS(nvrtc, CUBIN)
 RTC_FUNCTIONS(hiprtc, Code)
 
 int nvrtcCompileProgram(Program* program, int count, const char* const* options) {
+    // Like the NVRTC of a Python package, it does not look in its own folder.
+    require(dlopen("libnvrtc-builtins.so.13.0", RTLD_NOW) != nullptr, "NVRTC cannot open its builtins");
     return compile(program, {options, options + count}, "--gpu-architecture=", {"--fmad=false"}, false);
 }
 
