@@ -7,7 +7,7 @@ use std::ptr;
 
 use rayon::prelude::*;
 
-use crate::cache::Entry;
+use crate::cache::{self, Entry};
 use crate::error::log_failure;
 use crate::source::Module;
 use crate::{Error, Handle, Library, Options, Result, text_at, text_in};
@@ -152,17 +152,26 @@ impl Compiler {
 
     /// The image of each module, from the cache or compiled in parallel.
     pub fn compile(&self, modules: &[Module]) -> Result<Vec<Vec<u8>>> {
-        if modules.is_empty() {
-            return Ok(Vec::new());
+        let cached: Vec<_> = modules.iter().map(|module| self.entry(module)?.read()).collect();
+        let missing = cached.iter().filter(|image| image.is_none()).count();
+        if missing == 0 {
+            return Ok(cached.into_iter().flatten().collect());
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(cores.min(modules.len()));
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(cores.min(missing));
         let pool = pool.stack_size(STACK_BYTES).build().map_err(|cause| Error::Call {
             function: "starting the compiler's threads",
             reason: cause.to_string(),
         })?;
-        let modules = modules.par_iter().with_max_len(1);
-        pool.install(|| modules.map(|module| self.cached_image(&module.source)).collect())
+        let modules = modules.par_iter().zip(cached).with_max_len(1);
+        let images = modules.map(|(module, image)| image.map_or_else(|| self.build(module), Ok));
+        let images = pool.install(|| images.collect());
+        if let Some(folder) = &self.cache
+            && let Err(cause) = cache::trim(folder, cache::CAPACITY_BYTES)
+        {
+            tracing::warn!("cannot trim the kernel cache: {cause}");
+        }
+        images
     }
 
     /// What the compiler says about a module when it is given one more flag.
@@ -171,16 +180,17 @@ impl Compiler {
         Ok(text_in(&self.rtc.compile(&module.source, &flags, &self.rtc.log)?))
     }
 
-    fn cached_image(&self, source: &str) -> Result<Vec<u8>> {
-        let dependencies = [&self.version, &self.flags.join(" "), source];
-        let entry = self.cache.as_ref().map(|folder| Entry::new(folder, &dependencies));
-        if let Some(image) = entry.as_ref().and_then(Entry::read) {
-            return Ok(image);
-        }
-        tracing::trace!("compiling\n{source}");
-        let image = self.rtc.compile(source, &self.flags, &self.rtc.image)?;
+    fn entry(&self, module: &Module) -> Option<Entry<'_>> {
+        let dependencies = [&self.version, &self.flags.join(" "), module.source.as_str()];
+        Some(Entry::new(self.cache.as_ref()?, &dependencies))
+    }
+
+    /// Compiles a module, and puts it in the cache.
+    fn build(&self, module: &Module) -> Result<Vec<u8>> {
+        tracing::trace!("compiling\n{}", module.source);
+        let image = self.rtc.compile(&module.source, &self.flags, &self.rtc.image)?;
         // A cache that is full or read-only costs only time.
-        if let Some(Err(cause)) = entry.map(|entry| entry.write(&image)) {
+        if let Some(Err(cause)) = self.entry(module).map(|entry| entry.write(&image)) {
             tracing::warn!("cannot write to the kernel cache: {cause}");
         }
         Ok(image)
