@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 
 use custom_ops::ops::{like_first, registry};
 use custom_ops::{SCAN, case, cases, graph};
-use rlx::custom::kernel::{Binary, Control, Index, Scalar};
+use rlx::custom::kernel::{Access, Binary, Control, Index, Scalar};
 use rlx::custom::{AttributeKind, CustomOp, Failure, Item, Items};
 use rlx::{DType, Graph, Model, Options, Registry, Target, Tensor, TensorType, interpret};
 use rlx_kernel::{GpuTarget, LoopForm, Machine, Tuning};
@@ -57,6 +57,13 @@ fn using_kernel(kernel: fn(&mut Item) -> Result<Option<Items>, Failure>) -> Grap
     let mut registry = Registry::new();
     registry.register_with_kernel(CustomOp::new("mine", like_first), kernel).unwrap();
     graph(&registry, ONE_OP, "mine", 4)
+}
+
+/// Each item writes a zero, `stride` elements after that of the one before.
+fn fill(k: &mut Item, stride: i64, items: usize) -> Result<Option<Items>, Failure> {
+    let (item, zero) = (k.index(), k.float(Scalar::F32, 0.0));
+    k.set(k.result(0), Index::constant(0).plus(&item.into(), stride), zero);
+    Ok(Some(Items::new(items)))
 }
 
 fn zeros() -> CustomOp {
@@ -141,6 +148,30 @@ fn derivatives_through_a_scan_are_those_of_the_same_function_in_primitives() {
             case("derivative", derived.unwrap()).expected()
         });
         compare(&custom, &plain).unwrap();
+    }
+}
+
+#[test]
+fn a_gradient_that_needs_no_result_of_a_long_scan_meets_a_budget() {
+    let text = "rlx 1
+        input h: f32[SIZE]
+        input w: f32[SIZE]
+        last = scan(w; h;) length=1000 {
+          input w: f32[SIZE]
+          input h: f32[SIZE]
+          a = custom OP(h) beta=0.5
+          b = add(a, w)
+          next = tanh(b)
+          yield next
+        }
+        loss = reduce(last) op=sum axes=[0]
+        output loss";
+    // A quarter of what the carries of every step take.
+    let options = Options { memory_budget: Some(16_000), ..Options::default() };
+    for op in ["function", "kernel"] {
+        let case = case(op, rlx::grad(&graph(&registry(), text, op, 16), &["w"]).unwrap());
+        let outputs = rlx::compile(&case.graph, &options).unwrap().run(&case.inputs).unwrap();
+        compare(&outputs, &case.expected()).unwrap();
     }
 }
 
@@ -244,7 +275,11 @@ fn a_bad_kernel_is_an_error_that_names_the_op() {
     refused(|_| Err("no".into()), "failed: no");
     refused(|k| Ok(k.operand(3)).map(|_| None), "panicked: there is no operand 3");
     refused(|_| Ok(None), "declines the CPU, and it has no function");
-    refused(|_| Ok(Some(Items::new(4))), "failed: no item writes result 0");
+    refused(
+        |_| Ok(Some(Items::new(4))),
+        "failed: result 0 is f32[4], and the items write at most 0",
+    );
+    refused(|k| fill(k, 1, 3), "failed: result 0 is f32[4], and the items write at most 3");
     refused(|k| Ok(k.param()).map(|_| Some(Items::new(4))), "failed: an item has no team");
     let mistyped = |k: &mut Item| {
         let one = k.int(Scalar::I32, 1);
@@ -258,12 +293,32 @@ fn a_bad_kernel_is_an_error_that_names_the_op() {
 
 #[test]
 fn the_interpreter_reports_an_access_that_a_device_would_drop() {
-    let graph = using_kernel(|k| {
-        let (item, zero) = (k.index(), k.float(Scalar::F32, 0.0));
-        k.set(k.result(0), item, zero);
-        Ok(Some(Items::new(5)))
-    });
+    let graph = using_kernel(|k| fill(k, 1, 5));
     assert_refused(interpret(&graph, &floats(&[0.0; 4])), "\"mine\": its kernel failed: element 4");
+}
+
+#[test]
+fn the_interpreter_reports_an_element_that_a_device_would_leave_stale() {
+    let run = |kernel| interpret(&using_kernel(kernel), &floats(&[1.0; 4]));
+    assert_refused(run(|k| fill(k, 0, 4)), "element 1 of result 0 is not written");
+    let accumulate = |k: &mut Item| {
+        let item = k.index();
+        let (x, before) = (k.get(k.operand(0), item), k.get(k.result(0), item));
+        let sum = k.binary(Binary::Add, before, x);
+        k.set(k.result(0), item, sum);
+        Ok(Some(Items::new(4)))
+    };
+    assert_refused(run(accumulate), "element 0 of result 0 is not written, or depends on a result");
+}
+
+#[test]
+fn a_rule_that_gives_no_gradient_gives_a_tangent_of_zero() {
+    let mut registry = Registry::new();
+    registry.register(zeros().gradient(|_, _| Ok(vec![None]))).unwrap();
+    let text = "rlx 1\ninput x: f32[2]\na = custom mine(x)\nb = exp(a)\ny = add(b, x)\noutput y";
+    let graph = rlx::jvp(&registry.parse(text).unwrap(), &["x"]).unwrap();
+    let outputs = interpret(&graph, &[floats(&[1.0, 2.0]), floats(&[3.0, 4.0])].concat()).unwrap();
+    assert_eq!(outputs, [floats(&[2.0, 3.0]), floats(&[3.0, 4.0])].concat());
 }
 
 #[test]
@@ -315,4 +370,27 @@ fn an_op_never_runs_where_the_graph_skips_it() {
     let [x] = floats(&[-1.0, -4.0]);
     assert_eq!(program.run(&[x.clone(), Tensor::scalar(false)]).unwrap(), [x.clone(), x.clone()]);
     assert_refused(program.run(&[x, Tensor::scalar(true)]), "-1 is negative");
+}
+
+#[test]
+fn words_may_overlap_and_none_is_stored_past_the_end() {
+    let kernel = |k: &mut Item| {
+        let (item, from, to) = (k.index(), k.operand(0), k.result(0));
+        let word = k.load_word(Access::new(from, item.into()), Scalar::U64);
+        let place = Index::default().plus(&item.into(), 8);
+        k.store_word(Access::new(to, place), word);
+        k.store_word(Access::new(to, Index::constant(65).plus(&item.into(), 1)), word);
+        Ok(Some(Items::new(9)))
+    };
+    let mut registry = rlx::Registry::new();
+    registry.register_with_kernel(CustomOp::new("windows", like_first), kernel).unwrap();
+    let graph = registry.parse("rlx 1\ninput x: u8[72]\ny = custom windows(x)\noutput y").unwrap();
+    let bytes = Vec::from_iter(0..72u8);
+    let expected = Vec::from_iter(bytes.windows(8).take(9).flatten().copied());
+    let inputs = [rlx::Tensor::new([72], &bytes).unwrap()];
+    for emitter in rlx::Emitter::available() {
+        let options = rlx::Options { emitter: Some(emitter), ..rlx::Options::default() };
+        let outputs = rlx::compile(&graph, &options).unwrap().run(&inputs).unwrap();
+        assert_eq!(outputs[0].bytes(), expected);
+    }
 }

@@ -161,6 +161,26 @@ fn a_model_may_name_the_hash_ops() {
 }
 
 #[test]
+#[cfg(feature = "onnx")]
+fn an_onnx_model_names_them_in_the_domain_rlx() {
+    // A field of a protocol buffer that has a length, which is below 128.
+    let field = |number: u8, parts: &[&[u8]]| {
+        let contents = parts.concat();
+        [vec![number << 3 | 2, contents.len() as u8], contents].concat()
+    };
+    let text = |number, text: &str| field(number, &[text.as_bytes()]);
+    let length_is_2 = field(5, &[&text(1, "length"), &[3 << 3, 2], &[0xA0, 1, 2]]);
+    let names = [text(1, "x"), text(2, "y"), text(4, "Shake256"), text(7, "rlx")].concat();
+    let u8_1_by_3 = [1 << 3, 1, 1 << 3, 3, 2 << 3, 2];
+    let x = field(5, &[&u8_1_by_3, &text(8, "x"), &text(9, "abc")]);
+    let graph = field(7, &[&field(1, &[&names, &length_is_2]), &x, &field(12, &[&text(1, "y")])]);
+    let opsets = [field(8, &[&[2 << 3, 17]]), field(8, &[&text(1, "rlx"), &[2 << 3, 1]])].concat();
+    let folder = Folder::new();
+    folder.write("model.onnx", [vec![1 << 3, 8], graph, opsets].concat());
+    assert_eq!(folder.stdout("run model.onnx", ""), "y: u8[1,2] [[72, 51]]\n");
+}
+
+#[test]
 fn a_sweep_reports_each_cell_and_the_break_even() {
     let folder = Folder::new();
     let report: Value = folder.stdout("hash --sweep --up-to 1MB --json", "").parse().unwrap();

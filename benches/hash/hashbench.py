@@ -44,7 +44,7 @@ def write_batch(folder, size, count, ragged):
         inputs["messages"] = inputs["messages"].reshape(count, size)
     lines = ["rlx 1"]
     lines += [f"input {name}: u{8 * x.itemsize}{list(x.shape)}" for name, x in inputs.items()]
-    lines += [f'digests = custom rlx.Shake256({", ".join(inputs)}) length={LENGTH}']
+    lines += [f"digests = custom rlx.Shake256({', '.join(inputs)}) length={LENGTH}"]
     (folder / "model.rlx").write_text("\n".join([*lines, "output digests\n"]))
     np.savez(folder / "inputs.npz", **inputs)
     (folder / "bytes").write_bytes(data)

@@ -7,11 +7,12 @@ use rlx_hash::{Algorithm, Function};
 
 type Case = fn(&Compiler);
 
-pub const CASES: [(&str, Case); 7] = [
+pub const CASES: [(&str, Case); 8] = [
     ("hashes_give_the_known_answers", known_answers),
     ("equal_messages_match_the_reference", equal_messages),
     ("ragged_messages_match_the_reference", ragged_messages),
     ("bad_offsets_are_clamped", bad_offsets),
+    ("overlapping_messages_are_hashed_apart", wild_offsets),
     ("empty_batches_and_digests_are_empty", empty_batches),
     ("a_hash_chain_is_a_scan", hash_chain),
     ("a_merkle_root_is_right", merkle_root),
@@ -141,6 +142,18 @@ fn bad_offsets(compiler: &Compiler) {
         assert!(compiler.compile(&graph).unwrap().run(&inputs).unwrap()[0].bytes() == expected);
         assert!(rlx::interpret(&graph, &inputs).unwrap()[0].bytes() == expected);
     }
+}
+
+/// Enough messages for each lane of a CPU to take a run of them.
+fn wild_offsets(compiler: &Compiler) {
+    let mut rng = SmallRng::seed_from_u64(1);
+    let (function, size) = (shake256(21), 20_000);
+    let offsets = (0..204).map(|n: i32| 100 * n + rng.random_range(-400..400));
+    let inputs = [random_bytes(&[size]), Tensor::new([204], &Vec::from_iter(offsets)).unwrap()];
+    let ends = inputs[1].to_i64().into_iter().map(|end| end.clamp(0, size as i64) as usize);
+    let ends = Vec::from_iter(ends);
+    let messages = ends.windows(2).map(|at| inputs[0].bytes().get(at[0]..at[1]).unwrap_or(&[]));
+    assert!(digests(compiler, function, &inputs) == expected(function, messages));
 }
 
 fn empty_batches(compiler: &Compiler) {

@@ -25,7 +25,7 @@ fn main() -> ExitCode {
             trials.push(driver::trial(format!("{setting}::{name}"), open, move |open| case(&open)));
         }
     }
-    let name = "wgpu::a_message_that_would_outlast_a_thread_goes_to_the_host";
+    let name = "wgpu::a_long_message_goes_to_the_host_if_it_is_alone_or_would_outlast_a_thread";
     trials.push(driver::trial(name, move || Compiler::new(&wgpu), long_messages));
     trials.push(Trial::test("wrong_operands_and_lengths_are_refused", || {
         refusals();
@@ -37,13 +37,14 @@ fn main() -> ExitCode {
 /// The first takes as many iterations as a thread may, and is right only if none is cut short.
 fn long_messages(compiler: Compiler) {
     let function = Function::from(Algorithm::Sha3_512);
-    for (blocks, host_ops) in [((1 << 14) / 13 - 1, 0), (1 << 14, 1)] {
-        let message = [Tensor::zeros(TensorType::new(DType::U8, [72 * blocks])).unwrap()];
-        let graph =
-            cases::graph_of(&[message[0].ty().clone()], |b, x| function.hash(b, x[0]).unwrap());
+    for (count, blocks, host_ops) in [(2, (1 << 14) / 13 - 1, 0), (2, 1 << 14, 1), (1, 300, 1)] {
+        let ty = TensorType::new(DType::U8, [count, 72 * blocks]);
+        let messages = Tensor::zeros(ty.clone()).unwrap();
+        let expected = function.digest(&messages.bytes()[..72 * blocks]).repeat(count);
+        let graph = cases::graph_of(&[ty], |b, x| function.hash(b, x[0]).unwrap());
         let program = compiler.compile(&graph).unwrap();
         assert_eq!(program.plan().counts().host_ops, host_ops);
-        assert_eq!(program.run(&message).unwrap()[0].bytes(), function.digest(message[0].bytes()));
+        assert_eq!(program.run(&[messages]).unwrap()[0].bytes(), expected);
     }
 }
 

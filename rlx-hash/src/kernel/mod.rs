@@ -21,10 +21,16 @@ const UNROLLINGS: [usize; 5] = [1, 2, 4, 8, ROUNDS];
 /// With fewer permutations than this, unrolling costs more to compile than it saves.
 const FEW_PERMUTATIONS: usize = 2048;
 
-/// Declines a batch whose longest possible message would outlast a GPU's thread.
+/// A lone message of this size is left to the op's function: one lane or thread would be slower.
+const LONG_MESSAGE_BYTES: usize = 16 << 10;
+
+/// Declines one long message, and a batch whose longest possible one would outlast a GPU's thread.
 pub fn write(batch: &Batch, item: &mut Item<'_>) -> Option<Items> {
     if batch.result().elements() == 0 {
         return Some(Items::new(0));
+    }
+    if batch.count() == 1 && batch.bytes >= LONG_MESSAGE_BYTES {
+        return None;
     }
     let iterations = |permutation: &Permutation| {
         batch.most_permutations().saturating_mul(1 + permutation.iterations())

@@ -22,6 +22,16 @@ const LONGEST_RUN: usize = 32;
 /// Runs are shortened to leave each thread so many vectors of them.
 const VECTORS_PER_THREAD: usize = 4;
 
+/// Where an item has got to.
+#[derive(Clone, Copy)]
+struct Cursor {
+    message: Val,
+    /// The start of the next block, in the bytes.
+    position: Val,
+    /// The bytes of the message from there on.
+    remaining: Val,
+}
+
 /// Gives the number of items.
 pub fn write(item: &mut Item<'_>, sponge: Sponge<'_>) -> usize {
     let (batch, run) = (sponge.batch, run_length(item, sponge));
@@ -31,38 +41,73 @@ pub fn write(item: &mut Item<'_>, sponge: Sponge<'_>) -> usize {
     let steps = item.most(own_steps);
     let waiting = item.binary(Binary::Sub, steps, own_steps);
 
-    let [zero, one, rate] = [0, 1, batch.rate()].map(|n| number(item, n));
-    let empty = sponge.empty(item);
-    let initial = [&[first, zero], &empty[..]].concat();
-    let last = item.for_loop(zero, steps, &initial, |item, step, carries| {
-        let (absorbed, state) = (carries[1], &carries[2..]);
-        let message = if run > 1 { clamp(item, carries[0], batch.count() - 1) } else { first };
-        let (start, size) = extent(item, sponge, message);
-        let position = item.binary(Binary::Add, start, absorbed);
-        let remaining = item.binary(Binary::Sub, size, absorbed);
-        let block = load_block(item, sponge, position);
-        let block = pad(item, sponge, &block, remaining);
-        let is_new = item.compare(CompareOp::Eq, absorbed, zero);
-        let state = Vec::from_iter(state.iter().map(|&part| item.select(is_new, empty[0], part)));
-        let state = sponge.absorb(item, &state, &block);
+    let (start, size) = extent(item, sponge, first);
+    let (zero, empty) = (number(item, 0), sponge.empty(item));
+    let initial =
+        [&Cursor { message: first, position: start, remaining: size }.values(), &empty[..]];
+    let last = item.for_loop(zero, steps, &initial.concat(), |item, step, carries| {
+        let (cursor, state) = Cursor::split(carries);
+        let is_waiting = item.compare(CompareOp::Lt, step, waiting);
+        // Ahead of the permutation, which hides the wait for the next offsets.
+        let (next, restarts) = cursor.advance(item, sponge, is_waiting, run > 1);
+        let block = load_block(item, sponge, cursor.position);
+        let block = pad(item, sponge, &block, cursor.remaining);
+        let state = sponge.absorb(item, state, &block);
         if run > 1 {
+            let message = clamp(item, cursor.message, batch.count() - 1);
             sponge.squeeze(item, &state, message);
         }
-
-        let is_waiting = item.compare(CompareOp::Lt, step, waiting);
-        let is_last = item.compare(CompareOp::Lt, remaining, rate);
-        let [message_step, bytes] = [(one, zero), (zero, rate)].map(|(ending, going_on)| {
-            let advance = item.select(is_last, ending, going_on);
-            item.select(is_waiting, zero, advance)
-        });
-        let kept = item.select(is_last, zero, absorbed);
-        let next = [(message, message_step), (kept, bytes)];
-        [&next.map(|(now, advance)| item.binary(Binary::Add, now, advance)), &state[..]].concat()
+        let state = state.into_iter().map(|part| item.select(restarts, empty[0], part));
+        next.values().into_iter().chain(state).collect()
     });
     if run == 1 {
-        sponge.squeeze(item, &last[2..], first);
+        sponge.squeeze(item, Cursor::split(&last).1, first);
     }
     batch.count().div_ceil(run)
+}
+
+impl Cursor {
+    fn values(self) -> [Val; 3] {
+        [self.message, self.position, self.remaining]
+    }
+
+    /// The cursor at the start of a loop's carries, and the rest of them.
+    fn split(carries: &[Val]) -> (Cursor, &[Val]) {
+        let (&[message, position, remaining], rest) =
+            carries.split_first_chunk().expect("the carries start with a cursor");
+        (Cursor { message, position, remaining }, rest)
+    }
+
+    /// The cursor for the next step, and whether that starts from an empty state.
+    fn advance(
+        self,
+        item: &mut Item<'_>,
+        sponge: Sponge<'_>,
+        is_waiting: Val,
+        has_run: bool,
+    ) -> (Cursor, Val) {
+        let rate = number(item, sponge.batch.rate());
+        let position = item.binary(Binary::Add, self.position, rate);
+        let remaining = item.binary(Binary::Sub, self.remaining, rate);
+        let (mut next, mut restarts) = (Cursor { position, remaining, ..self }, is_waiting);
+        if has_run {
+            let message = with(item, Binary::Add, self.message, 1);
+            let message = clamp(item, message, sponge.batch.count() - 1);
+            let (position, remaining) = extent(item, sponge, message);
+            let ends = item.compare(CompareOp::Lt, self.remaining, rate);
+            next = Cursor { message, position, remaining }.if_else(item, ends, next);
+            restarts = item.binary(Binary::Or, restarts, ends);
+        }
+        (self.if_else(item, is_waiting, next), restarts)
+    }
+
+    fn if_else(self, item: &mut Item<'_>, condition: Val, other: Cursor) -> Cursor {
+        Cursor {
+            message: item.select(condition, self.message, other.message),
+            position: item.select(condition, self.position, other.position),
+            remaining: item.select(condition, self.remaining, other.remaining),
+        }
+    }
 }
 
 /// The messages for each item. Runs gain nothing where most messages are one block, and would

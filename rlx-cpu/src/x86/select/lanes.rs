@@ -2,12 +2,13 @@
 
 use iced_x86::Mnemonic;
 use rlx_ir::CompareOp;
-use rlx_kernel::ir::{Binary, Scalar, Type, Unary};
+use rlx_kernel::ir::{Binary, Expr, Scalar, Type, Unary, Val};
 
 use super::convert::raw;
 use super::opcodes::by_width;
 use super::{Selector, Source, Value};
 use crate::x86::Isa;
+use crate::x86::invariants::Name;
 use crate::x86::registers::{View, lane_bytes};
 
 /// Most shuffles work within blocks of this many bytes.
@@ -35,7 +36,24 @@ impl Selector<'_> {
         }
     }
 
-    pub fn pack(&mut self, lanes: &[Value]) -> Value {
+    /// Packs values, and inserts those that are loads straight from memory. The address of their
+    /// array is fetched once for all of them, if a loop keeps it in the frame.
+    pub fn gather(&mut self, lanes: &[Val]) -> Value {
+        let base = lanes.iter().find_map(|&lane| match self.deferred(lane)? {
+            Expr::Load(access) => Some(Name::base_of(access.array)),
+            _ => None,
+        });
+        let original = base.map(|name| (name, self.values[&name]));
+        if let Some((name, address)) = original {
+            let address = self.in_register(address);
+            self.values.insert(name, address);
+        }
+        let lanes: Vec<Value> = lanes.iter().map(|&lane| self.get(lane)).collect();
+        self.values.extend(original);
+        self.pack(&lanes)
+    }
+
+    fn pack(&mut self, lanes: &[Value]) -> Value {
         let ty = Type { scalar: lanes[0].ty.scalar, lanes: lanes.len() };
         if ty.scalar == Scalar::Bool {
             let numbers: Vec<Value> = lanes.iter().map(|lane| lane.cast(Scalar::I32)).collect();

@@ -109,6 +109,7 @@ impl<'k> Selector<'k> {
             Expr::Piece => Value::register(ty, self.piece),
             Expr::Load(ref access) => self.load(access, ty),
             Expr::Fma(a, b, c) => self.fma(a, b, c),
+            Expr::Pack(ref lanes) => self.gather(lanes),
             Expr::Select(condition, a, b) => self.select(condition, a, b),
             _ => {
                 let operands: Vec<Value> =
@@ -129,7 +130,6 @@ impl<'k> Selector<'k> {
             (Expr::Bitcast(_), &[x]) => self.bitcast(x, ty.scalar),
             (&Expr::Narrow(dtype, _), &[x]) => self.narrow(dtype, x),
             (Expr::Splat(_), &[x]) => self.splat(x, ty),
-            (Expr::Pack(_), lanes) => self.pack(lanes),
             (&Expr::Extract(_, lane), &[x]) => self.extract(x, lane),
             (Expr::LanesBelow(_), &[bound]) => self.lanes_below(bound, ty),
             (&Expr::Fold(op, _), &[x]) => self.fold(op, x),
