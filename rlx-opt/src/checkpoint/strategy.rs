@@ -3,7 +3,6 @@
 use rlx_ir::{Scan, ScanBackward, Value};
 
 use super::cut::{Cut, cheapest, cycles};
-use super::record::stored_anyway;
 use super::twin::Twin;
 use crate::loops::Blocks;
 use crate::rewrite::{downstream, upstream};
@@ -45,7 +44,7 @@ impl Strategy {
             let fitting = cuts.find(|(room, cut)| cut.bytes.saturating_mul(steps(cut)) <= *room);
             fitting.expect("the last price has no limit").1
         };
-        let Cut { saved, bytes, cycles } = priced(&stored_anyway(scan), &|_| length);
+        let Cut { saved, bytes, cycles } = priced(&twin.stored_anyway, &|_| length);
         let stored =
             Strategy { saved, intervals: Vec::new(), bytes: bytes.saturating_mul(length), cycles };
         let fastest = priced(&[], &|cut| best_block(scan, cut));

@@ -3,12 +3,16 @@
 use rlx_ir::{BinaryOp, Graph, Op, Scan, ScanBackward, Value};
 use rustc_hash::FxHashMap;
 
+use super::record::stored_anyway;
+
 /// A scan with the same carries as a sweep's forward scan, at every step.
 pub(super) struct Twin {
     pub scan: Scan,
     pub operands: Vec<Value>,
     /// For each of the scan's operands, its position among the sweep's, if the sweep has it.
     pub sources: Vec<Option<usize>>,
+    /// The values of the scan's body that the graph stores even without the sweep.
+    pub stored_anyway: Vec<Value>,
     /// For each value of the step back, the value of the scan's body that equals it.
     same: Vec<Option<Value>>,
 }
@@ -58,13 +62,16 @@ impl Twin {
         );
         let source = |input: Value| forward_inputs.iter().position(|&known| known == Some(input));
         let sources = scan.body.input_values().into_iter().map(source).collect();
-        Some(Twin { scan: scan.clone(), operands: operands.into(), sources, same })
+        let stored_anyway = stored_anyway(scan);
+        Some(Twin { scan: scan.clone(), operands: operands.into(), sources, stored_anyway, same })
     }
 
     /// The sweep's own forward scan, for when the graph has no other.
     pub fn own(sweep: &ScanBackward, operands: &[Value]) -> Twin {
         let own = &operands[..operands.len() - sweep.cotangents];
-        Twin::of(sweep, operands, &sweep.forward, own).expect("a scan is its own twin")
+        let twin = Twin::of(sweep, operands, &sweep.forward, own).expect("a scan is its own twin");
+        // Only the sweep reads this scan's per-step outputs.
+        Twin { stored_anyway: Vec::new(), ..twin }
     }
 
     pub fn same(&self, value: Value) -> Option<Value> {
