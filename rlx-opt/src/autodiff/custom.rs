@@ -33,7 +33,12 @@ pub fn push(
     let pulled = Tape::record(&rule, &arguments, &wanted, out)?.pull_back(tangents, out);
     let refusal =
         |cause| op.error(format!("forward mode has to differentiate its gradient rule: {cause}"));
-    Ok(pulled.map_err(refusal)?.split_off(first_cotangent))
+    let tangents = pulled.map_err(refusal)?.split_off(first_cotangent);
+    // A rule may ignore a cotangent, but later ops count on a tangent for each float result.
+    let complete = |(tangent, &result): (Option<Value>, &Value)| {
+        out.dtype(result).is_float().then(|| or_zeros(tangent, result, out)).transpose()
+    };
+    tangents.into_iter().zip(primal.results).map(complete).collect()
 }
 
 fn rule(
