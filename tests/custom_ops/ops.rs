@@ -205,7 +205,13 @@ fn stray_kernel(k: &mut Item) -> Written {
     let quotient = k.binary(Binary::Div, hundred, x);
     k.set(k.result(0), item, quotient);
     let count = k.signature().results[0].elements();
-    for offset in [-(count as i64), count as i64, 1 << 28] {
+    // Only the data says that this is outside, so it is confined as the kernel runs.
+    let (index, square) = (k.index_type(), k.binary(Binary::Mul, x, x));
+    let distance = k.convert(square, index);
+    let beyond = Index::constant(count as i64).plus(&distance.into(), 1000);
+    let unspecified = k.get(k.operand(0), beyond.clone());
+    k.set(k.result(0), beyond, unspecified);
+    for offset in [-(count as i64), count as i64, 1 << 28, 1 << 32] {
         let outside = Index::constant(offset).plus(&item.into(), 1);
         let unspecified = k.get(k.operand(0), outside.clone());
         k.set(k.result(0), outside, unspecified);

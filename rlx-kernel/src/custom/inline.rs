@@ -174,8 +174,8 @@ impl Inliner<'_> {
         self.copies.insert(value, copy);
     }
 
-    /// The copy of an access, unless its array is too short. A load with no mask is clamped, which is
-    /// cheaper than giving it one.
+    /// The copy of an access, unless it is never within its array. A load with no mask is clamped,
+    /// which is cheaper than giving it one.
     fn confine(&mut self, access: &Access, data: Val, is_store: bool) -> Option<Access> {
         let Template { kernel, survey, lengths, .. } = self.template;
         let len = match access.array {
@@ -185,6 +185,9 @@ impl Inliner<'_> {
         let moved = kernel.moved(access.array, kernel.ty(data).scalar);
         let last = len.checked_sub(moved.size() / kernel.dtype(access.array).size())? as i64;
         let (least, greatest) = survey.bounds.of_index(kernel, &access.index);
+        if greatest < 0 || least > last.into() {
+            return None;
+        }
         let mut own = access.map(|value| self.copies[&value]);
         if least >= 0 && greatest <= last.into() {
             return self.place(own);

@@ -24,6 +24,9 @@ use crate::target::{CpuTarget, Machine};
 const REFERENCE: CpuTarget =
     CpuTarget { threads: 1, vector_bytes: 0, vector_registers: 0, has_scale: false };
 
+/// Bytes of this make a bool that is true, and floats that are too large to vanish in a sum.
+const STALE: u8 = 0x7B;
+
 type Writer = dyn Fn(&mut Item<'_>) -> Result<Option<Items>, Failure> + Send + Sync;
 
 struct UserKernel(Box<Writer>);
@@ -43,18 +46,38 @@ impl KernelBody for UserKernel {
         op: &Custom,
         signature: &Signature,
         operands: &[Tensor],
-        results: Vec<&mut [u8]>,
+        mut results: Vec<&mut [u8]>,
     ) -> Result<()> {
         let template = Template::record(op, signature, Machine::Cpu(REFERENCE), &DType::ALL)?;
         let template = template.ok_or_else(|| declined(op))?;
-        let mut operands = operands.to_vec();
-        let mut arguments: Vec<&mut [u8]> = operands.iter_mut().map(Tensor::bytes_mut).collect();
-        arguments.extend(results.into_iter().map(|bytes| &mut *bytes));
+        // On a device a result starts as whatever its memory held, so that must make no difference.
+        let mut dirty: Vec<_> = results.iter().map(|bytes| vec![STALE; bytes.len()]).collect();
         op.guard("kernel", || {
-            let run = |item| template.kernel.evaluate(&mut arguments, &[], item);
-            Ok((0..template.items.count).try_for_each(run)?)
+            run_items(&template, operands, results.iter_mut().map(|bytes| &mut **bytes))?;
+            run_items(&template, operands, dirty.iter_mut().map(Vec::as_mut_slice))?;
+            for (position, ty) in signature.results.iter().enumerate() {
+                let mut pairs = results[position].iter().zip(&dirty[position]);
+                if let Some(byte) = pairs.position(|(clean, dirty)| clean != dirty) {
+                    let element = byte / ty.dtype.size();
+                    let problem = "is not written, or depends on a result before it is";
+                    return Err(format!("element {element} of result {position} {problem}").into());
+                }
+            }
+            Ok(())
         })
     }
+}
+
+fn run_items<'a>(
+    template: &Template,
+    operands: &[Tensor],
+    results: impl Iterator<Item = &'a mut [u8]>,
+) -> Result<(), Failure> {
+    let mut operands = operands.to_vec();
+    let mut arguments: Vec<&mut [u8]> = operands.iter_mut().map(Tensor::bytes_mut).collect();
+    arguments.extend(results.map(|bytes| &mut *bytes));
+    let run = |item| template.kernel.evaluate(&mut arguments, &[], item);
+    Ok((0..template.items.count).try_for_each(run)?)
 }
 
 fn declined(op: &Custom) -> rlx_ir::Error {

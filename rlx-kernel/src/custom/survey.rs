@@ -1,6 +1,6 @@
 //! Measures the code of one item: its work, its loops, its types, and the bounds of its integers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::bounds::Bounds;
 use super::item::Maximum;
@@ -24,7 +24,8 @@ pub(super) struct Survey {
     pub carries: usize,
     /// The types of the values.
     pub scalars: BTreeSet<Scalar>,
-    pub stored: BTreeSet<Array>,
+    /// A bound on the bytes that are stored to each array, which may be infinite.
+    pub stored: BTreeMap<Array, f64>,
     pub has_regions: bool,
     pub has_scale: bool,
 }
@@ -74,7 +75,10 @@ impl Surveyor<'_> {
                 self.survey.has_scale |= matches!(expr, Expr::Scale(..));
                 self.survey.scalars.insert(kernel.ty(*value).scalar);
             }
-            Stmt::Store(access, _) => _ = self.survey.stored.insert(access.array),
+            Stmt::Store(access, value) => {
+                let bytes = kernel.moved(access.array, kernel.ty(*value).scalar).size();
+                *self.survey.stored.entry(access.array).or_default() += repeats.most * bytes as f64;
+            }
             Stmt::Prefetch(..) | Stmt::Barrier => {}
             Stmt::For { counter, start, end, carries, body } => {
                 let (first, end) = (bounds.of(kernel, *start).0, bounds.of(kernel, *end).1);

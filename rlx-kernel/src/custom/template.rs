@@ -71,9 +71,12 @@ impl Template {
         })?;
         for (position, ty) in signature.results.iter().enumerate() {
             let array = Array::Argument(signature.operands.len() + position);
-            let is_written = self.items.count > 0 && self.survey.stored.contains(&array);
-            require(is_written || ty.elements() == 0, || {
-                format!("no item writes result {position}")
+            let most = match (self.survey.stored.get(&array), self.items.count) {
+                (None, _) | (_, 0) => 0,
+                (Some(bytes), items) => (bytes * items as f64) as usize / ty.dtype.size(),
+            };
+            require(most >= ty.elements(), || {
+                format!("result {position} is {ty}, and the items write at most {most} elements")
             })?;
         }
         (0..self.maxima.len()).try_for_each(|number| {
