@@ -12,8 +12,9 @@ use rlx_testing::driver::{self, Trial};
 /// The name that cudarc asks the loader for first, and so the name that the stand-in goes by.
 const DRIVER: &str = "libcuda.so";
 
-/// NVRTC asks the loader for this name.
-const NVRTC_BUILTINS: &str = "libnvrtc-builtins.so.13.0";
+/// NVRTC asks the loader for this name. The stand-in claims a release that does not exist, so that a
+/// real NVRTC in the same process is not handed this file.
+const NVRTC_BUILTINS: &str = "libnvrtc-builtins.so.13.100";
 
 /// The devices of one vendor, as `cuda.h` and `hip.h` number them.
 pub struct Vendor {

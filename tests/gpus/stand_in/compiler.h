@@ -102,7 +102,7 @@ inline int compile(Program* program, std::set<std::string> options, const std::s
 #define RTC_FUNCTIONS(prefix, Image)                                                 \
     int prefix##Version(int* major, int* minor) {                                    \
         *major = 13;                                                                 \
-        *minor = cuda_version() % 1000 / 10;                                         \
+        *minor = 100 + cuda_version() % 1000 / 10;                                   \
         return 0;                                                                    \
     }                                                                                \
     const char* prefix##GetErrorString(int) { return "g++ failed"; }                 \
@@ -126,7 +126,7 @@ RTC_FUNCTIONS(hiprtc, Code)
 
 int nvrtcCompileProgram(Program* program, int count, const char* const* options) {
     // Like the NVRTC of a Python package, it does not look in its own folder.
-    require(dlopen("libnvrtc-builtins.so.13.0", RTLD_NOW) != nullptr, "NVRTC cannot open its builtins");
+    require(dlopen("libnvrtc-builtins.so.13.100", RTLD_NOW) != nullptr, "NVRTC cannot open its builtins");
     return compile(program, {options, options + count}, "--gpu-architecture=", {"--fmad=false"}, false);
 }
 
