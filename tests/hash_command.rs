@@ -82,6 +82,11 @@ fn a_list_may_have_a_byte_order_mark_crlf_blanks_comments_and_upper_case() {
 }
 
 #[test]
+fn binary_mode_marks_the_name() {
+    assert_eq!(Folder::new().stdout("hash -b abc", ""), format!("{ABC} *abc\n"));
+}
+
+#[test]
 fn a_check_counts_each_kind_of_failure() {
     let folder = Folder::new();
     let list = format!("{ABC}  empty\n{ABC}  abc\nnonsense\n{ABC}00  abc\n{ABC}  missing\n");

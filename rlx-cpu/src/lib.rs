@@ -2,9 +2,9 @@
 
 mod device;
 mod jit;
-mod threads;
 mod legalize;
 mod portable;
+mod threads;
 mod x86;
 
 pub use device::Cpu;

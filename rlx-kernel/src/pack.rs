@@ -9,7 +9,7 @@ use rlx_ir::{Result, Tensor, TensorType};
 
 use crate::lowering::Lowering;
 use crate::memory::Memory;
-use crate::nest::{Affine, Atom, Nest, Term, TermKind, Var, Vars, Write, points};
+use crate::nest::{Affine, Atom, Nest, Term, TermKind, Var, Vars, Write, points, row_major};
 use crate::schedule::BufferId;
 
 /// An axis of the elements that are read, with its stride in the source.
@@ -126,25 +126,34 @@ impl Packing {
         let (lane, tile) = (Affine::from(vector), self.tile as i64);
         let index = outer.iter().map(|&var| var.into()).chain([lane.quotient(tile)]);
         let index = index.chain(inner.iter().map(|&var| var.into())).chain([lane.remainder(tile)]);
-        let strides = rlx_ir::row_major_strides(&self.shape()).into_iter().map(|s| s as i64);
-        Affine::flatten(&index.collect::<Vec<_>>(), strides)
+        row_major(&index.collect::<Vec<_>>(), &self.shape())
     }
 
-    /// The nest that fills `packed` at run time. It leaves the lanes past the end alone.
+    /// The nest that fills `packed` at run time. The lanes past the end get whatever follows them.
     pub fn nest(&self, packed: BufferId, memory: &Memory, vars: &mut Vars) -> Nest {
-        let all = [&self.outer[..], &self.inner, &[self.vector]].concat();
-        let axes: Vec<Var> = all.iter().map(|axis| vars.fresh(axis.extent)).collect();
-        let index: Vec<Affine> = axes.iter().map(|&var| var.into()).collect();
-        let from = Affine::flatten(&index, all.iter().map(|axis| axis.stride)) + self.start.clone();
-        let (outer, rest) = axes.split_at(self.outer.len());
-        let (inner, vector) = rest.split_at(self.inner.len());
-        let index = self.position(outer, vector[0], inner);
+        let (shape, along) = (self.shape(), self.vector.stride);
+        let mut axes = vars.for_shape(&shape);
+        let point: Vec<Affine> = axes.iter().map(|&var| var.into()).collect();
+        let strides = |axes: &[Axis]| axes.iter().map(|axis| axis.stride).collect::<Vec<_>>();
+        let strides = [
+            strides(&self.outer),
+            vec![along * self.tile as i64],
+            strides(&self.inner),
+            vec![along],
+        ];
+        let read = TermKind::Read(
+            self.source,
+            Affine::flatten(&point, strides.concat()) + self.start.clone(),
+        );
+        axes.retain(|axis| axis.extent > 1);
         Nest {
-            terms: vec![Term {
-                dtype: memory.dtype(packed),
-                kind: TermKind::Read(self.source, from),
+            terms: vec![Term { dtype: memory.dtype(packed), kind: read }],
+            writes: vec![Write {
+                buffer: packed,
+                index: row_major(&point, &shape),
+                value: 0,
+                guard: None,
             }],
-            writes: vec![Write { buffer: packed, index, value: 0, guard: None }],
             ops: vec!["pack"],
             axes,
             ..Nest::default()

@@ -80,7 +80,9 @@ impl ScratchLayout {
     pub fn of(kernel: &Kernel) -> Result<ScratchLayout, JitError> {
         let mut layout = ScratchLayout { offsets: Vec::new(), bytes: 0 };
         for array in &kernel.scratch {
-            let end = layout.bytes.saturating_add(rlx_kernel::staggered(array.len.saturating_mul(array.dtype.size())));
+            let end = layout.bytes.saturating_add(rlx_kernel::staggered(
+                array.len.saturating_mul(array.dtype.size()),
+            ));
             if end > DISPLACEMENT_LIMIT {
                 return Err(JitError::ScratchTooLarge);
             }

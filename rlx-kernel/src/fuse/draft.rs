@@ -1,10 +1,10 @@
 //! A nest whose formula still has holes.
 
-use rlx_ir::{Value, row_major_strides};
+use rlx_ir::Value;
 use rustc_hash::FxHashMap;
 
 use crate::memory::Place;
-use crate::nest::{Affine, Atom, Nest, Term, TermId, Var, Vars, Write, points};
+use crate::nest::{Affine, Atom, Nest, Term, TermId, Var, Vars, Write, points, row_major};
 
 /// A hole in a nest's formula, for one element of a value.
 #[derive(Clone)]
@@ -173,9 +173,4 @@ impl Draft {
         self.nest.ops.reverse();
         self.nest
     }
-}
-
-/// The position of an element among all those of its shape.
-pub(super) fn row_major(index: &[Affine], shape: &[usize]) -> Affine {
-    Affine::flatten(index, row_major_strides(shape).into_iter().map(|stride| stride as i64))
 }

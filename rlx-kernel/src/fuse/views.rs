@@ -3,9 +3,8 @@
 use rlx_ir::{Graph, Node, Op, Value, row_major_strides};
 
 use super::Fuser;
-use super::draft::row_major;
 use crate::memory::Place;
-use crate::nest::Affine;
+use crate::nest::{Affine, row_major};
 
 /// The index of the operand's element that a view has at `index`.
 pub(super) fn operand_index(graph: &Graph, view: &Node, index: &[Affine]) -> Vec<Affine> {

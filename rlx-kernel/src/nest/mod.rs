@@ -38,7 +38,7 @@ pub(crate) struct Term {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum TermKind {
-    /// An element. The index is out of range only where a `Choose` discards the result.
+    /// An element. The index is out of range only where the result is never used.
     Read(BufferId, Affine),
     /// The index itself.
     Position(Affine),
@@ -139,6 +139,11 @@ fn renumber_index(index: &mut Affine, new: &mut dyn FnMut(TermId) -> TermId) {
             _ => None,
         });
     }
+}
+
+/// The position of an element among all those of its shape.
+pub(crate) fn row_major(index: &[Affine], shape: &[usize]) -> Affine {
+    Affine::flatten(index, rlx_ir::row_major_strides(shape).into_iter().map(|stride| stride as i64))
 }
 
 /// The number of points that some variables span.

@@ -31,6 +31,9 @@ pub struct Arguments {
     /// Read digests and names from each FILE, and check those files
     #[arg(short, long)]
     pub check: bool,
+    /// Put `*` before each name. Files are always read as they are
+    #[arg(short, long, conflicts_with_all = ["check", "batched"])]
+    pub binary: bool,
     /// Print the digest of each line, without its line feed
     #[arg(long)]
     pub lines: bool,

@@ -119,7 +119,10 @@ impl Tally {
         if self.well_formed == 0 {
             let (digits, algorithm) = (2 * function.length(), function.algorithm());
             let expected = format!("expected {digits} hex digits of {algorithm}, and a name");
-            let problem = format!("no properly formatted checksum lines found: {expected}");
+            let problem = format!(
+                "no properly formatted checksum lines found: {expected}\n  \
+                 help: give the --algorithm and --length that made the list"
+            );
             return output.fail(list, problem);
         }
         if self.matched == 0 || self.different > 0 || checks.strict && self.malformed > 0 {

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 /// Each byte that is escaped in a name, with the letter that follows its backslash.
 const ESCAPES: [(u8, u8); 3] = [(b'\\', b'\\'), (b'\n', b'n'), (b'\r', b'r')];
 
-/// `DIGEST  NAME`
-pub fn entry(digest: &[u8], path: &Path) -> Vec<u8> {
-    line(&format!("{}  ", const_hex::encode(digest)), path, "")
+/// `DIGEST  NAME`, or `DIGEST *NAME`
+pub fn entry(digest: &[u8], path: &Path, binary: bool) -> Vec<u8> {
+    let mode = if binary { '*' } else { ' ' };
+    line(&format!("{} {mode}", const_hex::encode(digest)), path, "")
 }
 
 /// `NAME: VERDICT`

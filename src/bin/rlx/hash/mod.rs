@@ -33,15 +33,15 @@ pub fn hash(arguments: &Arguments) -> Result<ExitCode> {
             _ if arguments.check => check::check(path, function, &arguments.checks, &mut output)?,
             _ if output.is_closed() => break,
             Some(lines) => lines.hash_file(path, &mut output)?,
-            None => hash_file(path, function, &mut output)?,
+            None => hash_file(path, function, arguments.binary, &mut output)?,
         }
     }
     Ok(output.status())
 }
 
-fn hash_file(path: &Path, function: Function, output: &mut Output) -> Result<()> {
+fn hash_file(path: &Path, function: Function, binary: bool, output: &mut Output) -> Result<()> {
     match input::digest(path, function) {
-        Ok(digest) => output.print(&listing::entry(&digest, path))?,
+        Ok(digest) => output.print(&listing::entry(&digest, path, binary))?,
         Err(error) => output.fail(path, error),
     }
     Ok(())
