@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,17 +28,17 @@ GRID = {
 LENGTH = 32
 
 
-def output_of(*command):
+def output_of(*command: object) -> bytes:
     return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
 
 
-def write_batch(folder, size, count, ragged):
+def write_batch(folder: Path, size: int, count: int, ragged: bool) -> list[bytes]:
     """Writes the model and its inputs. Ragged sizes are uniform from 0 to twice `size`."""
     rng = np.random.default_rng(size + count)
     sizes = rng.integers(0, 2 * size + 1, count) if ragged else np.full(count, size)
     offsets = np.concatenate([[0], np.cumsum(sizes)]).astype("<u4")
     data = rng.bytes(int(offsets[-1]))
-    inputs = {"messages": np.frombuffer(data, np.uint8)}
+    inputs: dict[str, Any] = {"messages": np.frombuffer(data, np.uint8)}
     if ragged:
         inputs["offsets"] = offsets
     else:
@@ -52,9 +53,10 @@ def write_batch(folder, size, count, ragged):
     return [data[start:end] for start, end in itertools.pairwise(offsets.tolist())]
 
 
-def time_hashlib(messages):
+def time_hashlib(messages: list[bytes]) -> tuple[float, bytes]:
     """The best of up to five passes, within about half a second."""
-    shake, times = hashlib.shake_256, []
+    shake = hashlib.shake_256
+    times: list[float] = []
     while len(times) < 5 and sum(times) < 0.5:
         start = time.perf_counter()
         digests = [shake(message).digest(LENGTH) for message in messages]
@@ -62,13 +64,13 @@ def time_hashlib(messages):
     return 1e3 * min(times), b"".join(digests)
 
 
-def time_rayon(folder, arguments):
+def time_rayon(folder: Path, arguments: argparse.Namespace) -> tuple[float, bytes]:
     program = arguments.build / "examples" / "hash_rayon"
     milliseconds = float(output_of(program, folder, arguments.threads))
     return milliseconds, (folder / "digests").read_bytes()
 
 
-def time_rlx(folder, arguments):
+def time_rlx(folder: Path, arguments: argparse.Namespace) -> tuple[float, bytes]:
     job = [folder / "model.rlx", "--inputs", folder / "inputs.npz", "--threads", arguments.threads]
     job += arguments.options
     report = json.loads(output_of(arguments.build / "rlx", "bench", *job, "--json"))
@@ -77,7 +79,7 @@ def time_rlx(folder, arguments):
         return report["median_ms"], outputs["digests"].tobytes()
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--build", type=Path, default=Path(__file__).parents[2] / "target/release")
     parser.add_argument("--threads", type=int, default=2)

@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 use std::{ptr, slice};
 
 use memmap2::MmapMut;
@@ -11,6 +12,7 @@ use rlx_ir::Tensor;
 use rlx_kernel::FunctionCall;
 use rlx_runtime::{Address, Arena, Error, HostOpSpan, Location, Result, Slot};
 
+use super::pace::Pace;
 use super::script::{Batch, Call, Entry, Script, Step};
 use super::{NAME, failure};
 use crate::threads::{Job, Team};
@@ -49,6 +51,7 @@ struct Frame {
     private: Vec<Pointer>,
     scratch_bytes: usize,
     launches: usize,
+    pace: Pace,
 }
 
 impl CpuArena {
@@ -77,6 +80,7 @@ impl CpuArena {
                 .collect(),
             scratch_bytes: script.scratch_bytes,
             launches: 0,
+            pace: Pace::new(script.shared_loops),
         };
         Ok(CpuArena { script, segments, _private: private, frame })
     }
@@ -162,7 +166,7 @@ impl Frame {
         for step in steps {
             match step {
                 Step::Batch(batch) => {
-                    self.team.run(&BatchJob { batch, frame: self });
+                    self.run_batch(batch);
                     self.launches += batch.steps * batch.calls.len();
                     if let Some(counter) = batch.counter {
                         self.counters[counter.0] = batch.steps as i64;
@@ -191,6 +195,24 @@ impl Frame {
             }
         }
         Ok(())
+    }
+
+    fn run_batch(&mut self, batch: &Batch) {
+        let Some(number) = batch.shared_loop else {
+            return self.team.run(&BatchJob { batch, frame: self, steps: 0..batch.steps });
+        };
+        let mut done = 0;
+        while done < batch.steps {
+            let (slice, start) = (self.pace.next(number, batch.steps - done), Instant::now());
+            let job = BatchJob { batch, frame: self, steps: done..done + slice.steps };
+            if slice.is_alone {
+                job.run_alone();
+            } else {
+                self.team.run(&job);
+            }
+            self.pace.record(number, slice, start.elapsed().as_secs_f64());
+            done += slice.steps;
+        }
     }
 
     fn call_function(&self, call: &FunctionCall<Slot>, arguments: Entry) -> Result<()> {
@@ -222,13 +244,14 @@ impl Frame {
 struct BatchJob<'a> {
     batch: &'a Batch,
     frame: &'a Frame,
+    steps: Range<usize>,
 }
 
 impl BatchJob<'_> {
     /// The step of the loop, and the call within it.
     fn locate(&self, stage: u64) -> (usize, &Call) {
         let calls = self.batch.calls.len() as u64;
-        ((stage / calls) as usize, &self.batch.calls[(stage % calls) as usize])
+        (self.steps.start + (stage / calls) as usize, &self.batch.calls[(stage % calls) as usize])
     }
 
     fn call(&self, call: &Call, step: usize, piece: usize, thread: usize) {
@@ -254,7 +277,7 @@ impl BatchJob<'_> {
 
 impl Job for BatchJob<'_> {
     fn stages(&self) -> u64 {
-        (self.batch.steps as u64).saturating_mul(self.batch.calls.len() as u64)
+        (self.steps.len() as u64).saturating_mul(self.batch.calls.len() as u64)
     }
 
     fn pieces(&self, stage: u64) -> usize {
@@ -271,7 +294,7 @@ impl Job for BatchJob<'_> {
     }
 
     fn run_alone(&self) {
-        for step in 0..self.batch.steps {
+        for step in self.steps.clone() {
             for call in &self.batch.calls {
                 (0..call.pieces).for_each(|piece| self.call(call, step, piece, 0));
             }

@@ -2,6 +2,7 @@
 
 mod arena;
 mod kernels;
+mod pace;
 mod script;
 
 use std::num::NonZeroUsize;

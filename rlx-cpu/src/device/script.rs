@@ -23,6 +23,8 @@ pub(super) struct Script {
     pub scratch_bytes: usize,
     /// The most parameters that any kernel has.
     pub params: usize,
+    /// The number of batches that are loops which threads can share.
+    pub shared_loops: usize,
     /// The most pieces that any launch has.
     pub width: usize,
 }
@@ -62,6 +64,8 @@ pub(super) struct Batch {
     /// The loop's counter, if there is a loop.
     pub counter: Option<Counter>,
     pub steps: usize,
+    /// Its number among the loops that threads can share, if it is one.
+    pub shared_loop: Option<usize>,
     /// The most pieces that any call has.
     pub width: usize,
 }
@@ -86,6 +90,7 @@ impl Script {
             scratch_bytes: code.iter().map(|code| code.scratch_bytes()).max().unwrap_or(0),
             params: launches.iter().map(|launch| launch.params.len()).max().unwrap_or(0),
             width: launches.iter().map(|launch| launch.pieces).max().unwrap_or(0),
+            shared_loops: 0,
             plan: plan.clone(),
         };
         let (mut code, mut start) = (code.into_iter(), 0);
@@ -106,7 +111,8 @@ impl Script {
                     append_call(&mut steps, call);
                 }
                 Thunk::Repeat { counter, steps: count, body, .. } => {
-                    steps.push(repeat(*counter, *count, self.steps(body, code)));
+                    let body = self.steps(body, code);
+                    steps.push(self.repeat(*counter, *count, body));
                 }
                 Thunk::While { counter, test, condition, body, .. } => steps.push(Step::While {
                     counter: *counter,
@@ -130,6 +136,21 @@ impl Script {
             }
         }
         steps
+    }
+
+    /// A loop over nothing but launches is one batch, so that threads stay in it from step to step.
+    fn repeat(&mut self, counter: Counter, steps: usize, mut body: Vec<Step>) -> Step {
+        if let [Step::Batch(batch)] = &mut body[..]
+            && batch.counter.is_none()
+        {
+            (batch.counter, batch.steps) = (Some(counter), steps);
+            if batch.width > 1 {
+                batch.shared_loop = Some(self.shared_loops);
+                self.shared_loops += 1;
+            }
+            return body.remove(0);
+        }
+        Step::Repeat { counter, steps, body }
     }
 
     fn call(&mut self, launch: &Launch, code: Arc<Compiled>) -> Call {
@@ -165,17 +186,12 @@ fn append_call(steps: &mut Vec<Step>, call: Call) {
             batch.width = batch.width.max(width);
             batch.calls.push(call);
         }
-        _ => steps.push(Step::Batch(Batch { calls: vec![call], counter: None, steps: 1, width })),
+        _ => steps.push(Step::Batch(Batch {
+            calls: vec![call],
+            counter: None,
+            steps: 1,
+            shared_loop: None,
+            width,
+        })),
     }
-}
-
-/// A loop over nothing but launches is one batch, so that threads stay in it from step to step.
-fn repeat(counter: Counter, steps: usize, mut body: Vec<Step>) -> Step {
-    if let [Step::Batch(batch)] = &mut body[..]
-        && batch.counter.is_none()
-    {
-        (batch.counter, batch.steps) = (Some(counter), steps);
-        return body.remove(0);
-    }
-    Step::Repeat { counter, steps, body }
 }
