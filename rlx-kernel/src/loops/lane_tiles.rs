@@ -8,13 +8,11 @@ use crate::ir::LaneKind;
 use crate::lowering::{Lowering, Scope};
 use crate::nest::{Var, points};
 use crate::step::{Step, cycles};
-use crate::tiling::{Stride, Sweep, Tile, over_tiles, stride};
+use crate::tiling::{LANE_MOVE, Stride, Sweep, Tile, over_tiles, stride};
 
 const MAX_VECTORS: usize = 8;
 /// Bounds the code of one tile, as the cycles of one step.
 const MAX_TILE_CYCLES: f64 = 400.0;
-/// Moving one lane between memory and a vector.
-const LANE_MOVE_CYCLES: f64 = 1.5;
 /// What it costs a stream to skip the rest of a row of at least so many bytes: first its prefetcher
 /// wastes lines, and then it has a new page at every step.
 const SKIP_CYCLES: [(usize, f64); 2] = [(128, 4.0), (2048, 10.0)];
@@ -146,7 +144,7 @@ impl Lowering<'_> {
             }
             let class = usize::from(layout.copied.is_some_and(|axis| index.factor(axis) != 0));
             if layout.lanes > 1 && stride(index, layout.along, |_| true) == Stride::Scattered {
-                cycles.gathers.0[class] += stream.elements * LANE_MOVE_CYCLES * layout.lanes as f64;
+                cycles.gathers.0[class] += stream.elements * LANE_MOVE * layout.lanes as f64;
             }
             let apart = index.factor(layout.along).unsigned_abs() as usize * size;
             if apart > 0 && apart.is_multiple_of(CONFLICT_BYTES) {

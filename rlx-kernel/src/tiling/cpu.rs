@@ -1,6 +1,6 @@
 //! Lists the tilings of a nest for a CPU, and takes the cheapest.
 
-use super::profile::{Along, Profile, Shape, Stride, stride};
+use super::profile::{Along, L1_BYTES, Profile, Shape, Stride, stride};
 use super::{Style, Sweep, Tile, Tiling, over_tiles};
 use crate::ir::LaneKind;
 use crate::lowering::{Lowering, Scope};
@@ -11,7 +11,6 @@ use crate::pack::{Order, When};
 const MAX_UNROLLED_CYCLES: f64 = 350.0;
 const MAX_VECTORS: usize = 8;
 const MAX_COPIES: usize = 12;
-const L1_BYTES: usize = 32 << 10;
 const L2_BYTES: usize = 1 << 20;
 
 impl Lowering<'_> {

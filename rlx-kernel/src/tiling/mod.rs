@@ -7,7 +7,7 @@ mod profile;
 mod share;
 
 pub(crate) use gpu::{Grid, Operand, Spread, Sums, operands};
-pub(crate) use profile::{Stride, stride};
+pub(crate) use profile::{LANE_MOVE, Stride, stride};
 
 use crate::ir::LaneKind;
 use crate::lowering::{Lowering, Scope};

@@ -14,14 +14,15 @@ const LOAD: f64 = 0.5;
 const FAR_LOAD: f64 = 1.1;
 const STORE: f64 = 1.0;
 /// Moving one lane between memory and a vector.
-const LANE_MOVE: f64 = 1.5;
+pub(crate) const LANE_MOVE: f64 = 1.5;
 const LATENCY: f64 = 4.0;
 /// Combining the lanes of a vector.
 const FOLD: f64 = 8.0;
 /// Entering a tile, and waiting for what the nest before it stored.
 const TILE_OVERHEAD: f64 = 6.0;
 const FEW_ELEMENTS: usize = 16;
-const L1_BYTES: usize = 32 << 10;
+/// The smallest first-level cache among the CPUs that have these vectors.
+pub(super) const L1_BYTES: usize = 32 << 10;
 /// Bounds the code of one tile, in instructions.
 const MAX_TILE_CODE: f64 = 1600.0;
 
