@@ -136,7 +136,10 @@ impl KernelBuilder {
             return value;
         }
         let depths = key.0.operands().into_iter().map(|v| self.definitions[v.index()].depth);
-        let depth = depths.max().map_or(0, |depth| depth.max(self.scopes[innermost].floor));
+        // A load from a fixed position has no operands either, but its `If` may be what keeps it in range.
+        let is_given = depths.len() == 0 && !matches!(key.0, Expr::Load(_));
+        let floor = if is_given { 0 } else { self.scopes[innermost].floor };
+        let depth = depths.fold(floor, usize::max);
         let value = self.define(key.0.clone(), ty, depth);
         self.scopes[depth].shared.push(key.clone());
         self.known.insert(key, value);
