@@ -15,6 +15,7 @@ mod gradients;
 mod model;
 mod model_file;
 mod options;
+mod signature;
 
 pub use compiler::{Compiler, compile, optimize, plan, plan_for};
 pub use devices::{Device, DeviceStatus, devices};
@@ -35,6 +36,7 @@ pub use rlx_opt::{grad, jvp, value_and_grad, vjp, vmap};
 /// Plans and programs in full: thunks, slots and host ops.
 pub use rlx_runtime as runtime;
 pub use rlx_runtime::{Counts, DeviceArray, Placement, Plan, Program, Registry};
+pub use signature::Signature;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -61,6 +61,11 @@ impl Model {
         Ok(Model { file, compiler: Compiler::new(options)?, kept: Mutex::default() })
     }
 
+    /// What the model was read from.
+    pub fn file(&self) -> &ModelFile {
+        &self.file
+    }
+
     /// The outputs, with their names and in the model's order. The inputs may come in any order.
     pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<(Name, Tensor)>> {
         let (program, inputs) = self.prepare(inputs)?;

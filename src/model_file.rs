@@ -7,7 +7,7 @@ use rlx_ir::wording::also_missing;
 use rlx_ir::{Graph, Name, Tensor};
 
 use crate::gradients::{Variables, named_constants};
-use crate::{Error, Registry, Result};
+use crate::{Error, Registry, Result, Signature};
 
 /// The contents of an `.onnx` or `.rlx` file. It needs no device.
 #[derive(Debug)]
@@ -84,6 +84,15 @@ impl ModelFile {
         Ok(self)
     }
 
+    /// The inputs that the model takes, to check and convert arrays for.
+    pub fn signature(&self) -> Signature<'_> {
+        match &self.format {
+            Format::Text(graph) => Signature::of_graph(graph),
+            #[cfg(feature = "onnx")]
+            Format::Onnx(model) => Signature::of_onnx(model),
+        }
+    }
+
     /// The graph for these inputs. One may be left out if the model states its shape, and its value
     /// decides nothing about the graph.
     pub fn graph(&self, inputs: &[(&str, &Tensor)]) -> Result<Graph> {
@@ -118,7 +127,16 @@ impl ModelFile {
 }
 
 fn read_text(path: &Path, registry: &Registry) -> Result<Graph, String> {
-    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    let bytes = rlx_ir::read_model_file(path).map_err(|error| error.to_string())?;
+    // A byte order mark may select UTF-16, which some Windows programs write.
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        let before = text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER));
+        let (line, encoding) = (before.count() + 1, encoding.name());
+        return Err(format!(
+            "line {line}: expected text in {encoding}, found other bytes\n  help: save the file as UTF-8"
+        ));
+    }
     let graph = registry.parse(&text).map_err(|error| error.to_string())?;
     let mut names = HashSet::new();
     if let Some(port) = graph.inputs().iter().find(|port| !names.insert(&port.name)) {
@@ -135,26 +153,21 @@ enum Missing {
 
 fn check_named(graph: &Graph, inputs: &[(&str, &Tensor)], missing: Missing) -> Result<()> {
     let refusal = |name: &str, problem: String| Err(Error::Input { name: name.into(), problem });
-    let names: Vec<&str> = graph.inputs().iter().map(|port| &*port.name).collect();
-    let mut found: HashMap<&str, Option<&Tensor>> =
-        names.iter().map(|&name| (name, None)).collect();
+    let (signature, mut found) = (Signature::of_graph(graph), HashMap::new());
     for &(name, tensor) in inputs {
-        match found.insert(name, Some(tensor)) {
-            None => {
-                return refusal(name, format!("the model has no such input; it needs {names:?}"));
-            }
-            Some(Some(_)) => return refusal(name, "it is supplied twice".into()),
-            Some(None) => {}
+        signature.check(name, tensor.ty())?;
+        if found.insert(name, tensor.ty()).is_some() {
+            return refusal(name, "it is supplied twice".into());
         }
     }
     let declared = graph.inputs().iter().map(|port| (&*port.name, graph.ty(port.value)));
-    let mut absent = declared.clone().filter(|(name, _)| found[name].is_none());
+    let mut absent = declared.clone().filter(|(name, _)| !found.contains_key(name));
     if let (Missing::Refused, Some((name, expected))) = (missing, absent.next()) {
         let others = also_missing(absent);
         return refusal(name, format!("it is missing: expected {expected}, found nothing{others}"));
     }
     for (name, expected) in declared {
-        if let Some(ty) = found[name].map(Tensor::ty).filter(|&ty| ty != expected) {
+        if let Some(ty) = found.get(name).filter(|&&ty| ty != expected) {
             return refusal(name, format!("expected {expected}, found {ty}"));
         }
     }

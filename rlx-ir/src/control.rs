@@ -127,6 +127,11 @@ impl Op {
         }
     }
 
+    /// What a node of this op adds to [`Graph::size`].
+    pub(crate) fn size(&self) -> usize {
+        1 + self.graphs().iter().map(|graph| graph.size()).sum::<usize>()
+    }
+
     /// The same op with each nested graph replaced by one that has the same inputs and outputs.
     pub fn map_graphs<E>(&self, mut f: impl FnMut(&Graph) -> Result<Graph, E>) -> Result<Op, E> {
         let mut op = self.clone();

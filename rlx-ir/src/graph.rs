@@ -57,9 +57,34 @@ pub struct Graph {
     pub(crate) inputs: Vec<Port>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<Port>,
+    size: usize,
+    nesting: usize,
 }
 
 impl Graph {
+    pub(crate) fn new(
+        values: Vec<ValueInfo>,
+        inputs: Vec<Port>,
+        nodes: Vec<Node>,
+        outputs: Vec<Port>,
+    ) -> Graph {
+        let size = inputs.len() + nodes.iter().map(|node| node.op.size()).sum::<usize>();
+        let nested = nodes.iter().flat_map(|node| node.op.graphs());
+        let nesting = nested.map(|graph| 1 + graph.nesting).max().unwrap_or(0);
+        Graph { values, inputs, nodes, outputs, size, nesting }
+    }
+
+    /// The number of inputs and nodes, nested ones included: what [`MAX_NODES`](crate::MAX_NODES)
+    /// limits.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// How many levels of graphs lie below this one.
+    pub(crate) fn nesting(&self) -> usize {
+        self.nesting
+    }
+
     /// The inputs, in the order in which they are passed.
     pub fn inputs(&self) -> &[Port] {
         &self.inputs

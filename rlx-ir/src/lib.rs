@@ -3,6 +3,7 @@
 mod backward;
 mod builder;
 mod control;
+mod conversion;
 pub mod custom;
 mod error;
 mod graph;
@@ -26,7 +27,10 @@ pub use error::{Error, Result};
 pub use graph::{Graph, Name, Node, Port, Value};
 pub use half::{bf16, f16};
 pub use interpreter::{Budget, evaluate, evaluate_within, interpret};
-pub use limits::{MAX_NESTING, MAX_RANK, MAX_TENSOR_BYTES};
+pub use limits::{
+    MAX_FILE_BYTES, MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES, check_node_count,
+    read_model_file,
+};
 pub use op::{
     AxisPair, BinaryOp, CompareOp, Direction, Op, Padding, ReduceOp, SliceRange, UnaryOp,
     WindowStep,

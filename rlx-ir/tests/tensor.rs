@@ -45,3 +45,51 @@ fn a_summary_shows_the_first_elements() {
     let tensor = Tensor::from_f64(DType::F32, [3, 3], &[0.1; 9]).unwrap();
     assert_eq!(tensor.to_string(), "f32[3,3] [0.1, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1, ...]");
 }
+
+#[test]
+fn a_checked_conversion_keeps_values_and_rounds_floats_once() {
+    let converted = |tensor: Tensor, dtype| tensor.convert_checked(dtype).unwrap();
+    let wide = Tensor::new([4], &[0.1, f64::NEG_INFINITY, 1e-60, -0.0]).unwrap();
+    let narrow = Tensor::new([4], &[0.1, f32::NEG_INFINITY, 0.0, -0.0]).unwrap();
+    assert_eq!(converted(wide, DType::F32), narrow);
+    assert!(converted(Tensor::scalar(f64::NAN), DType::F16).to_f64()[0].is_nan());
+    assert_eq!(
+        converted(Tensor::scalar(i64::from(i32::MIN)), DType::I32),
+        Tensor::scalar(i32::MIN)
+    );
+    assert_eq!(converted(Tensor::scalar(-3.0_f32), DType::I8), Tensor::scalar(-3_i8));
+    assert_eq!(converted(Tensor::scalar(1_u8), DType::Bool), Tensor::scalar(true));
+    assert_eq!(converted(Tensor::scalar(true), DType::F64), Tensor::scalar(1.0));
+
+    // Each is a tie as an f32, and is not as an f64.
+    let nudge = 0.5_f64.powi(40);
+    assert_eq!(converted(Tensor::scalar(2049.0 + nudge), DType::F16).to_f64(), [2050.0]);
+    assert_eq!(converted(Tensor::scalar(-259.0 + nudge), DType::BF16).to_f64(), [-258.0]);
+    assert_eq!(converted(Tensor::scalar(65520.0 - 1e-6), DType::F16).to_f64(), [65504.0]);
+}
+
+#[test]
+fn a_checked_conversion_refuses_to_change_a_value() {
+    let table = Tensor::new([2, 2], &[0, 1, 1_i64 << 31, 3]).unwrap();
+    assert_eq!(
+        table.convert_checked(DType::I32).unwrap_err().to_string(),
+        "expected numbers that i32 can hold, found 2147483648 at [1, 0] of i64[2,2]"
+    );
+    let lossy = [
+        (Tensor::scalar(-1_i8), DType::U64),
+        (Tensor::scalar(2_u8), DType::Bool),
+        (Tensor::scalar(16_777_217), DType::F32),
+        (Tensor::scalar(i64::MAX), DType::F64),
+        (Tensor::scalar(70_000), DType::F16),
+        (Tensor::scalar(0.5), DType::I64),
+        (Tensor::scalar(0.5), DType::Bool),
+        (Tensor::scalar(2_f64.powi(63)), DType::I64),
+        (Tensor::scalar(f32::NAN), DType::I32),
+        (Tensor::scalar(f32::INFINITY), DType::U64),
+        (Tensor::scalar(1e39), DType::F32),
+        (Tensor::scalar(65520_f32), DType::F16),
+    ];
+    for (tensor, dtype) in lossy {
+        assert!(tensor.convert_checked(dtype).is_err(), "{tensor} as {dtype}");
+    }
+}

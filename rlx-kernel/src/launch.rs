@@ -118,7 +118,6 @@ impl Launcher<'_> {
                 .collect::<Result<_>>()?,
             params: emitted.counters.into_iter().map(|counter| self.counter(counter)).collect(),
             pieces,
-            cycles: step.cycles(),
         }))
     }
 

@@ -39,7 +39,7 @@ impl Model {
     pub fn load_with(path: impl AsRef<Path>, catalog: &Catalog) -> Result<Model> {
         let path = path.as_ref();
         let unreadable = |cause| Error::Read { path: path.into(), cause };
-        let bytes = std::fs::read(path).map_err(unreadable)?;
+        let bytes = rlx_ir::read_model_file(path).map_err(unreadable)?;
         let folder = file::Folder::of(path).map_err(unreadable)?;
         file::read(bytes.into(), Some(&folder), catalog).map_err(|error| match error {
             Error::Invalid(problem) => Error::Invalid(format!("{}: {problem}", path.display())),

@@ -66,13 +66,12 @@ impl Input {
         Ok(Input { name: info.name.as_str().into(), dtype, dims: dims(ty), has_default })
     }
 
-    /// Whether the type, the rank and the fixed extents are as declared.
-    fn admits(&self, tensor: &Tensor) -> bool {
+    /// Whether the rank and the fixed extents are as declared.
+    pub fn admits(&self, shape: &[usize]) -> bool {
         let fits = |(dim, &extent): (&Dim, &usize)| !matches!(*dim, Dim::Fixed(n) if n != extent);
-        let shape = tensor.shape();
         let all_fit =
             |dims: &Vec<Dim>| dims.len() == shape.len() && dims.iter().zip(shape).all(fits);
-        self.dtype == tensor.dtype() && self.dims.as_ref().is_none_or(all_fit)
+        self.dims.as_ref().is_none_or(all_fit)
     }
 }
 
@@ -127,7 +126,7 @@ pub(crate) fn match_inputs(
         let name = &input.name;
         let Some(tensor) = tensors[&**name] else { continue };
         let found = tensor.ty();
-        if !input.admits(tensor) {
+        if input.dtype != found.dtype || !input.admits(&found.shape) {
             return refusal(name, format!("expected {input}, found {found}"));
         }
         for (dim, &extent) in input.dims.iter().flatten().zip(tensor.shape()) {

@@ -139,14 +139,14 @@ impl Builder {
         build: impl FnOnce(&mut Builder, &[Value]) -> Result<Vec<Value>, E>,
     ) -> Result<Frame, E> {
         self.placed(op, check_nesting(self.depth + 1))?;
-        let (first_node, outer_name) = (self.nodes.len(), self.name.clone());
+        let (first_node, outer_size, outer_name) = (self.nodes.len(), self.size, self.name.clone());
         let inputs: Vec<Value> =
             types.into_iter().map(|ty| self.define(ty, Origin::Input)).collect();
 
         self.depth += 1;
         let built = build(self, &inputs);
         self.depth -= 1;
-        self.name = outer_name;
+        (self.size, self.name) = (outer_size, outer_name);
 
         let outputs = built.and_then(|outputs| {
             self.operand_types(op, &outputs)?;

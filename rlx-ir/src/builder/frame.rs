@@ -65,6 +65,6 @@ impl Frame {
         for used in operands.chain(outputs.iter_mut().map(|port| &mut port.value)) {
             *used = renumbered[used];
         }
-        Graph { values, inputs, nodes, outputs }
+        Graph::new(values, inputs, nodes, outputs)
     }
 }

@@ -7,6 +7,7 @@ mod layout;
 mod reduction;
 
 use crate::error::ensure;
+use crate::limits::check_node_count;
 use crate::{DType, Error, Graph, Name, Node, Op, Port, Result, Tensor, TensorType, Value};
 pub use elementwise::common_shape;
 use frame::Frame;
@@ -24,6 +25,8 @@ pub struct Builder {
     inputs: Vec<Port>,
     /// How many nested frames are open.
     depth: usize,
+    /// The inputs and nodes of the open frames, as [`Graph::size`] counts them.
+    size: usize,
     name: Name,
 }
 
@@ -51,7 +54,9 @@ impl Builder {
     /// Adds an input to the outermost graph.
     pub fn input(&mut self, name: &str, ty: TensorType) -> Result<Value> {
         let name = Name::from(name);
-        ty.check().map_err(|error| error.at_node("input", &name))?;
+        let checked = ty.check().and_then(|()| check_node_count(self.size + 1));
+        checked.map_err(|error| error.at_node("input", &name))?;
+        self.size += 1;
         let value = self.define(ty, Origin::Input);
         self.inputs.push(Port { name, value });
         Ok(value)
@@ -136,6 +141,7 @@ impl Builder {
     pub fn inline(&mut self, graph: &Graph, arguments: &[Value]) -> Result<Vec<Value>> {
         let types = self.operand_types("inline", arguments)?;
         graph.check_input_types(&types)?;
+        self.placed("inline", check_node_count(self.size + graph.size() - arguments.len()))?;
         let outer_name = self.name.clone();
         let mut values = arguments.to_vec();
         for node in graph.nodes() {
@@ -154,6 +160,7 @@ impl Builder {
         outputs: impl IntoIterator<Item = (impl Into<Name>, Value)>,
     ) -> Result<Graph> {
         ensure!(self.depth == 0, "a builder cannot finish inside the body of a loop or branch");
+        check_node_count(self.size)?;
         let port = |(name, value): (_, Value)| Port { name: Into::into(name), value };
         let outputs: Vec<Port> = outputs.into_iter().map(port).collect();
         for port in &outputs {
@@ -171,6 +178,7 @@ impl Builder {
     }
 
     fn add_node(&mut self, op: Op, operands: &[Value], types: Vec<TensorType>) -> Vec<Value> {
+        self.size += op.size();
         let origin = Origin::Node(self.nodes.len());
         let results: Vec<Value> = types.into_iter().map(|ty| self.define(ty, origin)).collect();
         let name = self.name.clone();
@@ -188,6 +196,7 @@ impl Builder {
     }
 
     fn infer(&self, op: &Op, operands: &[Value]) -> Result<Vec<TensorType>> {
+        self.placed(op.name(), check_node_count(self.size + op.size()))?;
         let types = self.operand_types(op.name(), operands)?;
         self.placed(op.name(), op.result_types(&types))
     }

@@ -11,7 +11,7 @@ use crate::{
 
 pub fn scan(scan: &Scan, operands: &[&TensorType]) -> Result<Vec<TensorType>> {
     let (body, length) = (&*scan.body, scan.length);
-    check_nesting(1 + nesting(body))?;
+    check_nesting(1 + body.nesting())?;
     check_input_count("the body", body, operands)?;
     ensure!(length <= MAX_TENSOR_BYTES, "{length} steps are past the limit of {MAX_TENSOR_BYTES}");
     check_groups(scan, operands.len())?;
@@ -111,12 +111,6 @@ pub fn if_else(branch: &If, operands: &[&TensorType]) -> Result<Vec<TensorType>>
     Ok(results)
 }
 
-/// How many levels of graphs lie below this one. Every graph was checked, so the recursion is short.
-fn nesting(graph: &Graph) -> usize {
-    let nested = graph.nodes().iter().flat_map(|node| node.op.graphs());
-    nested.map(|graph| 1 + nesting(graph)).max().unwrap_or(0)
-}
-
 fn output_types(graph: &Graph) -> Vec<TensorType> {
     graph.outputs().iter().map(|port| graph.ty(port.value).clone()).collect()
 }
@@ -139,7 +133,7 @@ fn check_condition(found: &TensorType) -> Result<()> {
 }
 
 fn check_call(role: &str, graph: &Graph, operands: &[&TensorType]) -> Result<()> {
-    check_nesting(1 + nesting(graph))?;
+    check_nesting(1 + graph.nesting())?;
     check_input_count(role, graph, operands)?;
     let ty = |port: &Port| graph.ty(port.value).clone();
     check_ports(&format!("{role}'s input"), graph.inputs(), ty, operands)

@@ -9,7 +9,7 @@ use super::line::{Line, excerpt};
 use super::{VERSION, custom, is_identifier, literal, ops};
 use crate::custom::Catalog;
 use crate::error::ensure;
-use crate::limits::check_nesting;
+use crate::limits::{check_nesting, check_node_count};
 use crate::tensor::check_count;
 use crate::wording::counted;
 use crate::{
@@ -30,6 +30,7 @@ impl Graph {
     /// As [`FromStr`], for a text that may use these custom ops.
     pub fn parse(text: &str, catalog: &Catalog) -> Result<Graph> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        check_length(text)?;
         let mut source =
             Source { lines: text.lines().enumerate(), last: Line::new(1, ""), catalog };
         source
@@ -37,6 +38,21 @@ impl Graph {
             .and_then(|()| source.outermost())
             .map_err(|error| source.last.locate(error))
     }
+}
+
+/// Refuses a text with too many nodes before any is built.
+fn check_length(text: &str) -> Result<()> {
+    let mut count = 0;
+    for (index, text) in text.lines().enumerate() {
+        let statement = text.trim_start();
+        let without_nodes = ["#", "}", "output ", "rlx ", "yield "];
+        count += usize::from(
+            !statement.is_empty()
+                && !without_nodes.iter().any(|start| statement.starts_with(start)),
+        );
+        check_node_count(count).map_err(|error| Line::new(index + 1, text).locate(error))?;
+    }
+    Ok(())
 }
 
 struct Source<'a> {

@@ -7,7 +7,6 @@
 mod custom;
 mod draft;
 mod formula;
-mod layout;
 mod library;
 mod policy;
 mod updates;
@@ -20,7 +19,6 @@ use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
 use crate::nest::{Affine, Term, TermId, TermKind};
 use crate::step::Step;
-use crate::target::Machine;
 
 /// A value up to this size may live in registers.
 pub(crate) const REGISTER_ELEMENTS: usize = 64;
@@ -35,12 +33,8 @@ impl Lowering<'_> {
         scope: Scope,
     ) -> Result<Vec<Step>> {
         let demands = graph.values().map(|_| Demand::default()).collect();
-        let innermost = match self.machine {
-            Machine::Cpu(_) if scope.is_launches() => layout::innermost_axes(graph),
-            _ => vec![None; graph.value_count()],
-        };
-        let entries = Vec::new();
-        let mut fuser = Fuser { lowering: self, graph, inputs, scope, innermost, demands, entries };
+        let mut fuser =
+            Fuser { lowering: self, graph, inputs, scope, demands, entries: Vec::new() };
         for (port, place) in graph.outputs().iter().zip(outputs) {
             fuser.demands[port.value.index()].destinations.extend(place.clone());
         }
@@ -66,8 +60,6 @@ struct Fuser<'a, 'l> {
     graph: &'a Graph,
     inputs: &'a [Place],
     scope: Scope,
-    /// For each value, the axis that is innermost where it is stored, unless that is its last.
-    innermost: Vec<Option<usize>>,
     demands: Vec<Demand>,
     /// The work so far, in the reverse of the order in which it runs.
     entries: Vec<Entry>,
@@ -192,11 +184,7 @@ impl Fuser<'_, '_> {
     fn home(&mut self, value: Value) -> Place {
         let destinations = &mut self.demands[value.index()].destinations;
         if destinations.is_empty() {
-            let (ty, memory) = (self.graph.ty(value), &mut self.lowering.memory);
-            destinations.push(match self.innermost[value.index()] {
-                Some(axis) => memory.temporary_with_innermost(ty, axis),
-                None => memory.temporary(ty),
-            });
+            destinations.push(self.lowering.memory.temporary(self.graph.ty(value)));
         }
         destinations[0].clone()
     }

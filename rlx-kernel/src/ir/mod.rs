@@ -35,7 +35,7 @@ pub use index::Index;
 use rlx_ir::DType;
 pub use types::{Scalar, Type, Val};
 pub use verify::{Form, VerifyError};
-pub use word::Word;
+pub(crate) use word::Word;
 
 /// The code that runs for one piece of a launch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -58,8 +58,8 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The largest team on any GPU. See [`GpuTarget::largest_team`](crate::GpuTarget::largest_team).
-    pub const MAX_TEAM: usize = 1024;
+    /// The largest team, which every GPU can run.
+    pub const MAX_TEAM: usize = 256;
 
     /// On a GPU, each argument and each shared array starts at a multiple of so many bytes.
     pub const GPU_ALIGNMENT: usize = 16;

@@ -28,7 +28,6 @@ pub enum Scalar {
 
 impl Scalar {
     /// The register type that holds an element of this type.
-    #[inline]
     pub fn holding(dtype: DType) -> Scalar {
         match dtype {
             DType::Bool => Scalar::Bool,
@@ -42,7 +41,6 @@ impl Scalar {
     }
 
     /// The element type with the same values.
-    #[inline]
     pub fn dtype(self) -> DType {
         match self {
             Scalar::Bool => DType::Bool,
@@ -61,7 +59,6 @@ impl Scalar {
     }
 
     /// Whether this is `F32` or `F64`.
-    #[inline]
     pub fn is_float(self) -> bool {
         self.dtype().is_float()
     }

@@ -1,21 +1,37 @@
 //! Reads the tensors that a model keeps in files beside it.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
-use rlx_ir::TensorType;
+use rlx_ir::{DType, Tensor, TensorType};
 
 use super::proto::StringEntry;
 use crate::error::{ensure, invalid};
 use crate::{Error, Result};
 
+/// How many times over a file may be read. Without a bound, a small model could fill the memory
+/// with overlapping ranges.
+const MAX_READS: u64 = 2;
+
 /// The folder of a model: the only place from which its external data is read.
 pub struct Folder {
-    /// Where the model was named to be.
+    /// Where the model was named to be. A location is relative to this.
     named: PathBuf,
-    /// Where it really is, if it is a link. Download caches link a model and its data alike.
+    /// Where it really is, if it is a link. A Hugging Face cache links a model and its data alike
+    /// into one flat folder, so a link may also lead to a file directly in here.
     linked: PathBuf,
+    files: RefCell<HashMap<PathBuf, DataFile>>,
+}
+
+/// What has been read from one file.
+#[derive(Default)]
+struct DataFile {
+    /// By offset and type. Tied weights share their memory.
+    tensors: HashMap<(u64, TensorType), Tensor>,
+    bytes_read: u64,
 }
 
 impl Folder {
@@ -25,11 +41,11 @@ impl Folder {
         let mut linked = model.canonicalize()?;
         named.pop();
         linked.pop();
-        Ok(Folder { named: named.canonicalize()?, linked })
+        Ok(Folder { named: named.canonicalize()?, linked, files: RefCell::default() })
     }
 
-    /// The bytes of a tensor of type `ty`, at the location and offset that `entries` give.
-    pub fn read(&self, entries: &[StringEntry], ty: &TensorType) -> Result<Vec<u8>> {
+    /// The tensor of type `ty` at the location and offset that `entries` give.
+    pub fn read(&self, entries: &[StringEntry], ty: TensorType) -> Result<Tensor> {
         let location = entry(entries, "location")
             .ok_or_else(|| invalid!("expected a location for its external data, found none"))?;
         let offset = number(entries, "offset")?.unwrap_or(0);
@@ -46,7 +62,24 @@ impl Folder {
             offset.checked_add(length).is_some_and(|end| end <= size),
             "expected {length} bytes at offset {offset} of {location:?}, found {size} in all"
         );
-        read_range(&path, offset, length).map_err(unreadable)
+
+        let mut files = self.files.borrow_mut();
+        let (file, key) = (files.entry(path.clone()).or_default(), (offset, ty.clone()));
+        if let Some(tied) = file.tensors.get(&key) {
+            return Ok(tied.clone());
+        }
+        file.bytes_read += length;
+        ensure!(
+            file.bytes_read / MAX_READS <= size,
+            "tensors overlap in {location:?}: they take over {MAX_READS} times its {size} bytes"
+        );
+        let mut tensor = Tensor::zeros(ty.clone())?;
+        read_at(&path, offset, tensor.bytes_mut()).map_err(unreadable)?;
+        if ty.dtype == DType::Bool {
+            tensor = Tensor::from_bytes(ty, tensor.bytes())?;
+        }
+        file.tensors.insert(key, tensor.clone());
+        Ok(tensor)
     }
 
     fn resolve(&self, location: &str) -> Result<PathBuf> {
@@ -58,17 +91,15 @@ impl Folder {
         }
         let path = self.named.join(location);
         let real = path.canonicalize().map_err(|cause| Error::Read { path, cause })?;
-        let is_inside = real.starts_with(&self.named) || real.starts_with(&self.linked);
+        let is_inside = real.starts_with(&self.named) || real.parent() == Some(&self.linked);
         if is_inside { Ok(real) } else { Err(outside()) }
     }
 }
 
-fn read_range(path: &Path, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+fn read_at(path: &Path, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
     let mut file = File::open(path)?;
     file.seek(SeekFrom::Start(offset))?;
-    let mut bytes = Vec::new();
-    file.take(length).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    file.read_exact(bytes)
 }
 
 fn entry<'a>(entries: &'a [StringEntry], key: &str) -> Option<&'a str> {

@@ -1,5 +1,6 @@
 //! What an ONNX file holds, once its tensors are decoded and its ops are looked up.
 
+mod census;
 mod external;
 pub mod proto;
 mod reader;

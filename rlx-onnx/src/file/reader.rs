@@ -9,7 +9,7 @@ use rlx_ir::custom::Catalog;
 use rlx_ir::{MAX_NESTING, Name};
 
 use super::proto::{AttributeKind, AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto};
-use super::{Attribute, Folder, Graph, Node, tensor};
+use super::{Attribute, Folder, Graph, Node, census, tensor};
 use crate::error::{ensure, invalid};
 use crate::{Error, Input, Model, Output, Result, UnknownOp, ops};
 
@@ -18,6 +18,7 @@ const OPSETS: RangeInclusive<i64> = 7..=29;
 
 /// Reads a model. Without a `folder`, one that has external data is refused.
 pub fn read(bytes: Bytes, folder: Option<&Folder>, catalog: &Catalog) -> Result<Model> {
+    census::check(&bytes)?;
     let model: ModelProto = decode(bytes)?;
     let graph = model.graph.ok_or_else(|| damaged("expected a graph, found none"))?;
     let opset = model.opset_import.iter().find(|opset| is_default_domain(&opset.domain));

@@ -50,8 +50,7 @@ pub fn decode(proto: &TensorProto, folder: Option<&Folder>) -> Result<Tensor> {
         let folder = folder.ok_or_else(|| {
             invalid!("its data is in another file\n  help: load the model by its path")
         })?;
-        let bytes = folder.read(&proto.external_data, &ty)?;
-        return Ok(Tensor::from_bytes(ty, &bytes)?);
+        return folder.read(&proto.external_data, ty);
     }
     if !proto.raw_data.is_empty() {
         return Ok(Tensor::from_bytes(ty, &proto.raw_data)?);

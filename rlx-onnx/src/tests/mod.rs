@@ -6,6 +6,7 @@ mod custom;
 mod files;
 mod gradients;
 mod inputs;
+mod limits;
 mod loops;
 mod losses;
 mod models;

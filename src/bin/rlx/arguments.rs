@@ -8,7 +8,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use rlx::{Device, Emitter, Model, ModelFile, Options, Registry, Tensor};
 
-use crate::{environment, files, hash};
+use crate::{arrays, environment, hash};
 
 const INPUTS_HELP: &str = "one array is given as --input NAME=FILE.npy";
 const OUTPUT_HELP: &str = "the outputs are stored together, each under its name";
@@ -33,8 +33,8 @@ pub enum Command {
 pub struct Run {
     #[command(flatten)]
     pub job: Job,
-    /// Store each output under its name, and print nothing
-    #[arg(long, value_name = "FILE.npz", value_parser = archive(OUTPUT_HELP))]
+    /// Store each output under its name in an .npz or .safetensors file, and print nothing
+    #[arg(long, value_name = "FILE", value_parser = archive(OUTPUT_HELP))]
     pub output: Option<PathBuf>,
 }
 
@@ -77,8 +77,8 @@ pub struct Devices {
 pub struct Job {
     /// An .onnx or .rlx file
     pub model: PathBuf,
-    /// Inputs, each under its name in the model. May be repeated
-    #[arg(long, value_name = "FILE.npz", value_parser = archive(INPUTS_HELP))]
+    /// An .npz or .safetensors file of inputs, each under its name in the model. May be repeated
+    #[arg(long, value_name = "FILE", value_parser = archive(INPUTS_HELP))]
     inputs: Vec<PathBuf>,
     /// One input, which replaces any of that name in --inputs. May be repeated
     #[arg(long, value_name = "NAME=FILE.npy", value_parser = named_file)]
@@ -123,11 +123,11 @@ pub fn positive(text: &str) -> Result<NonZeroUsize, &'static str> {
 
 /// Any path but that of an `.npy` file, which is refused with `help`.
 fn archive(help: &'static str) -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(move |path| {
-        match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
-            true => Err(format!("expected an .npz archive, found an .npy file\n  help: {help}")),
-            false => Ok(path),
-        }
+    PathBufValueParser::new().try_map(move |path| match arrays::has_extension(&path, "npy") {
+        true => Err(format!(
+            "expected an .npz or .safetensors file, found an .npy file\n  help: {help}"
+        )),
+        false => Ok(path),
     })
 }
 
@@ -180,14 +180,15 @@ impl Job {
         Ok(ModelFile::read_with(&self.model, &registry()?)?.with_gradients(&names)?)
     }
 
-    pub fn read_inputs(&self) -> Result<Inputs> {
-        let mut tensors = Vec::new();
+    /// The arrays, converted to the types that `file` takes.
+    pub fn read_inputs(&self, file: &ModelFile) -> Result<Inputs> {
+        let (signature, mut tensors) = (file.signature(), Vec::new());
+        let is_wanted = |name: &str| self.input.iter().all(|(replaced, _)| replaced != name);
         for path in &self.inputs {
-            tensors.extend(files::read_npz(path)?);
+            tensors.extend(arrays::read_all(path, &is_wanted, &signature)?);
         }
-        tensors.retain(|(name, _)| self.input.iter().all(|(replaced, _)| replaced != name));
         for (name, path) in &self.input {
-            tensors.push((name.clone(), files::read_npy(name, path)?));
+            tensors.push((name.clone(), arrays::read_one(path, name, &signature)?));
         }
         Ok(Inputs(tensors))
     }

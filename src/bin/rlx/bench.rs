@@ -19,7 +19,7 @@ const FEWEST_RUNS: usize = 3;
 
 pub fn bench(arguments: &Bench) -> Result<String> {
     let model = arguments.job.open_model()?;
-    let inputs = arguments.job.read_inputs()?;
+    let inputs = arguments.job.read_inputs(model.file())?;
     let start = Instant::now();
     let (program, inputs) = model.prepare(&inputs.named())?;
     let compile_ms = milliseconds(start.elapsed());

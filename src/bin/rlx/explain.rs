@@ -12,7 +12,8 @@ use crate::arguments::Explain;
 pub fn explain(arguments: &Explain) -> Result<String> {
     let job = &arguments.job;
     let options = job.options()?;
-    let graph = job.read_file()?.graph(&job.read_inputs()?.named())?;
+    let file = job.read_file()?;
+    let graph = file.graph(&job.read_inputs(&file)?.named())?;
     let plan = rlx::plan(&graph, &options)?;
     let optimized = arguments.graph.then(|| rlx::optimize(&graph)).transpose()?;
     let optimized = optimized.map(|graph| format!("{graph:#}"));

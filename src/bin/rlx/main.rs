@@ -1,13 +1,12 @@
 //! The `rlx` command. Status 0 is success, 1 is a refusal or a failure, and 2 is wrong usage.
 
 mod arguments;
+mod arrays;
 mod bench;
 mod devices;
 mod environment;
 mod explain;
-mod files;
 mod hash;
-mod npy;
 mod run;
 
 use std::io::{self, ErrorKind, Write};

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rlx::{DType, Tensor, TensorType};
 
 use crate::arguments::Run;
-use crate::files;
+use crate::arrays;
 
 /// An output with at most this many elements is printed in full.
 const FULL_ELEMENTS: usize = 64;
@@ -14,9 +14,9 @@ const CHUNK_ELEMENTS: usize = 1 << 16;
 
 pub fn run(arguments: &Run) -> Result<String> {
     let model = arguments.job.open_model()?;
-    let outputs = model.run(&arguments.job.read_inputs()?.named())?;
+    let outputs = model.run(&arguments.job.read_inputs(model.file())?.named())?;
     if let Some(path) = &arguments.output {
-        files::write_npz(path, &outputs)?;
+        arrays::write_all(path, &outputs)?;
         return Ok(String::new());
     }
     let mut report = String::new();

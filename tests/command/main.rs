@@ -1,14 +1,17 @@
 //! The `rlx` command as its users see it: exit statuses, messages and files.
 
+mod arrays;
+mod names;
+mod text;
+
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Read;
 use std::process::{Command, Output};
 
 use rlx::{Builder, DType, ScanOutputs, TensorType};
 use serde_json::Value;
 use tempfile::TempDir;
-use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, ZipArchive, ZipWriter};
+use zip::ZipArchive;
 
 /// A folder that holds `sums.rlx`, the running sums of `x: f32[4]`, and `x.npy` for it.
 struct Folder(TempDir);
@@ -104,87 +107,6 @@ fn run_summarises_a_large_output() {
 }
 
 #[test]
-fn every_type_and_shape_survives_a_round_trip() {
-    let folder = Folder::new();
-    let codes =
-        ["|b1", "|i1", "<i2", "<i4", "<i8", "|u1", "<u2", "<u4", "<u8", "<f2", "<V2", "<f4", "<f8"];
-    let shapes: [(&[usize], &str); 3] = [(&[], "()"), (&[0, 2], "(0, 2)"), (&[3], "(3,)")];
-    for ((dtype, code), (shape, tuple)) in
-        DType::ALL.into_iter().zip(codes).zip(shapes.iter().cycle())
-    {
-        let ty = TensorType::new(dtype, *shape);
-        let data = vec![1; ty.bytes()];
-        folder.write_identity("x", ty);
-        folder.write("x.npy", npy(&format!("'{code}'"), tuple, &data));
-        assert_eq!(folder.stdout("run same.rlx --input x=x.npy --output out.npz"), "");
-        let stored = folder.member("out.npz", "x.npy");
-        let mut rest = &stored[..];
-        let header = npyz::NpyHeader::from_reader(&mut rest).unwrap();
-        assert!(header.dtype().descr().contains(&code[1..]), "{code}");
-        assert!(header.shape().iter().map(|&extent| extent as usize).eq(shape.iter().copied()));
-        assert_eq!(rest, data, "{code}");
-    }
-}
-
-#[test]
-fn fortran_order_and_big_endian_are_converted() {
-    let folder = Folder::new();
-    folder.write_identity("x", TensorType::new(DType::I16, [2, 3]));
-    let data: Vec<u8> = [1_i16, 4, 2, 5, 3, -6].iter().flat_map(|n| n.to_be_bytes()).collect();
-    folder
-        .write("x.npy", npy_with("'descr': '>i2', 'fortran_order': True, 'shape': (2, 3)", &data));
-    assert_eq!(
-        folder.stdout("run same.rlx --input x=x.npy"),
-        "x: i16[2,3] [[1, 2, 3], [4, 5, -6]]\n"
-    );
-}
-
-#[test]
-fn a_compressed_zip64_archive_may_have_slashes_in_its_names() {
-    let folder = Folder::new();
-    folder.write_identity("/layer/x", TensorType::new(DType::U8, [2]));
-    let mut archive = ZipWriter::new(File::create(folder.0.path().join("in.npz")).unwrap());
-    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
-    archive.start_file("/layer/x.npy", options.large_file(true)).unwrap();
-    archive.write_all(&npy("'|u1'", "(2,)", &[7, 9])).unwrap();
-    archive.finish().unwrap();
-    folder.stdout("run same.rlx --inputs in.npz --output out.npz");
-    assert!(folder.member("out.npz", "/layer/x.npy").ends_with(&[7, 9]));
-}
-
-#[test]
-fn a_wrong_input_is_named_with_what_was_expected_and_found() {
-    let folder = Folder::new();
-    folder.write("short.npy", npy("'<f4'", "(3,)", &[0; 12]));
-    folder.write("wide.npy", npy("'<f8'", "(4,)", &[0; 32]));
-    folder.fails("run sums.rlx", 1, "input \"x\": it is missing: expected f32[4]");
-    folder.fails("run sums.rlx --input x=short.npy", 1, "\"x\": expected f32[4], found f32[3]");
-    folder.fails("bench sums.rlx --input x=wide.npy", 1, "\"x\": expected f32[4], found f64[4]");
-    folder.fails("run sums.rlx --input z=x.npy", 1, "input \"z\": the model has no such input");
-    folder.fails("run sums.rlx --input x=x.npy --input x=x.npy", 1, "supplied twice");
-}
-
-#[test]
-fn a_file_that_is_not_a_plain_array_is_refused() {
-    let folder = Folder::new();
-    let refusals = [
-        (npy("'|O'", "(4,)", b"pickle"), "it holds pickled Python objects"),
-        (npy("'<c8'", "(4,)", &[0; 32]), "expected bools, integers or real floats, found"),
-        (npy("[('a', '<f4')]", "(4,)", &[0; 16]), "expected an array of numbers or bools"),
-        (npy("'<f4'", "(4,)", &[0; 15]), "it is truncated: f32[4] needs 16 bytes"),
-        (npy("'<f4'", "(4294967296, 4294967296)", &[]), "f32[4294967296,4294967296] is too large"),
-        (npy("'<f4'", "(4,)", &[])[..40].to_vec(), "its header is damaged"),
-        (Vec::new(), "expected an array in NumPy's .npy format"),
-    ];
-    for (contents, message) in refusals {
-        folder.write("bad.npy", contents);
-        folder.fails("run sums.rlx --input x=bad.npy", 1, &format!("\"x\": bad.npy: {message}"));
-    }
-    folder.fails("run sums.rlx --inputs sums.rlx", 1, "sums.rlx: expected an .npz archive");
-    folder.fails("run sums.rlx --inputs absent.npz", 1, "absent.npz: ");
-}
-
-#[test]
 fn a_model_that_cannot_be_read_is_refused() {
     let folder = Folder::new();
     let text = fs::read(folder.0.path().join("sums.rlx")).unwrap();
@@ -233,7 +155,7 @@ fn wrong_usage_has_status_2() {
     folder.fails("run sums.rlx --device tpu", 2, "unknown device \"tpu\"");
     folder.fails("run sums.rlx --threads 0", 2, "expected a whole number of at least 1");
     folder.fails("run sums.rlx --inputs x.npy", 2, "--input NAME=FILE.npy");
-    folder.fails("run sums.rlx --input x=x.npy --output y.npy", 2, "expected an .npz archive");
+    folder.fails("run sums.rlx --input x=x.npy --output y.npy", 2, "expected an .npz or");
     folder.fails("run sums.rlx --input x.npy", 2, "expected NAME=FILE.npy");
     folder.fails("run sums.rlx --emitter sse", 2, "unknown emitter \"sse\"");
     folder.fails("bench sums.rlx --runs 0", 2, "expected a whole number of at least 1");

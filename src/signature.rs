@@ -1,0 +1,76 @@
+//! Fits arrays, as users have saved them, to the inputs that a model declares.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use rlx_ir::{DType, Graph, Name, Tensor, TensorType};
+
+use crate::{Error, Result};
+
+/// The inputs of a model, from [`ModelFile::signature`](crate::ModelFile::signature).
+///
+/// [`Model::run`](crate::Model::run) takes exactly the declared types. This converts to them.
+#[derive(Debug)]
+pub struct Signature<'a> {
+    declared: HashMap<&'a str, Declared<'a>>,
+    /// Those that have no default, in order.
+    required: Vec<&'a Name>,
+}
+
+#[derive(Debug)]
+enum Declared<'a> {
+    Text(&'a TensorType),
+    #[cfg(feature = "onnx")]
+    Onnx(&'a rlx_onnx::Input),
+}
+
+impl<'a> Signature<'a> {
+    pub(crate) fn of_graph(graph: &'a Graph) -> Signature<'a> {
+        let ports = graph.inputs().iter();
+        Signature {
+            required: ports.clone().map(|port| &port.name).collect(),
+            declared: ports
+                .map(|port| (&*port.name, Declared::Text(graph.ty(port.value))))
+                .collect(),
+        }
+    }
+
+    #[cfg(feature = "onnx")]
+    pub(crate) fn of_onnx(model: &'a rlx_onnx::Model) -> Signature<'a> {
+        let inputs = model.inputs().iter();
+        let required = inputs.clone().filter(|input| !input.has_default);
+        Signature {
+            required: required.map(|input| &input.name).collect(),
+            declared: inputs.map(|input| (&*input.name, Declared::Onnx(input))).collect(),
+        }
+    }
+
+    /// The element type of the input `name`, unless there is none or `found` has the wrong shape.
+    /// A reader can ask this before it allocates for an array.
+    pub fn check(&self, name: &str, found: &TensorType) -> Result<DType> {
+        let problem = match self.declared.get(name) {
+            None => format!("the model has no such input; it needs {:?}", self.required),
+            Some(Declared::Text(ty)) if ty.shape == found.shape => return Ok(ty.dtype),
+            #[cfg(feature = "onnx")]
+            Some(Declared::Onnx(input)) if input.admits(&found.shape) => return Ok(input.dtype),
+            Some(declared) => format!("expected {declared}, found {found}"),
+        };
+        Err(Error::Input { name: name.into(), problem })
+    }
+
+    /// `tensor` as the element type of the input `name`, by [`Tensor::convert_checked`].
+    pub fn convert(&self, name: &str, tensor: &Tensor) -> Result<Tensor> {
+        let converted = tensor.convert_checked(self.check(name, tensor.ty())?);
+        converted.map_err(|error| Error::Input { name: name.into(), problem: error.to_string() })
+    }
+}
+
+impl fmt::Display for Declared<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Declared::Text(ty) => ty.fmt(f),
+            #[cfg(feature = "onnx")]
+            Declared::Onnx(input) => input.fmt(f),
+        }
+    }
+}
