@@ -36,6 +36,9 @@ pub fn target(name: &str, cores: usize, library: Option<ProductLibrary>) -> Targ
         machine: Machine::Gpu(GpuTarget {
             // A few milliseconds, which is far below the limit of a GPU that drives a display.
             thread_iterations: 1 << 20,
+            has_watchdog: false,
+            largest_team: 1024,
+            core_registers: 64 << 10,
             // Of the 48 KiB that every device has, team folds take a little.
             shared_bytes: 40 << 10,
             access_bytes: 16,

@@ -118,6 +118,7 @@ impl Launcher<'_> {
                 .collect::<Result<_>>()?,
             params: emitted.counters.into_iter().map(|counter| self.counter(counter)).collect(),
             pieces,
+            cycles: step.cycles(),
         }))
     }
 

@@ -118,4 +118,6 @@ pub struct Launch {
     /// order or all at once. Pieces may store equal bits to one element, and may load an element
     /// that another is storing if they discard it.
     pub pieces: usize,
+    /// The estimated time of all its pieces, in cycles of the device, less that of starting it.
+    pub cycles: f64,
 }

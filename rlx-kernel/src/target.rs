@@ -51,6 +51,14 @@ pub struct CpuTarget {
 pub struct GpuTarget {
     /// The loop iterations, in all, that one thread can be relied on to finish.
     pub thread_iterations: usize,
+    /// Whether the system ends a launch that takes long, so that a long scan must be cut into several.
+    /// If not, a scan may exceed `thread_iterations`.
+    pub has_watchdog: bool,
+    /// The most threads in a team: a power of two from 256 to
+    /// [`Kernel::MAX_TEAM`](crate::ir::Kernel::MAX_TEAM).
+    pub largest_team: usize,
+    /// The 32-bit registers of one core, which the members of a team divide among them.
+    pub core_registers: usize,
     /// The bytes of scratch that one team may share: at least 16,000.
     pub shared_bytes: usize,
     /// The widest load or store of one thread: 16 bytes with
@@ -77,6 +85,9 @@ impl GpuTarget {
     /// What every WebGPU adapter can do, with the cores of a small desktop card.
     pub const PORTABLE: GpuTarget = GpuTarget {
         thread_iterations: 1 << 14,
+        has_watchdog: true,
+        largest_team: 256,
+        core_registers: 32 << 10,
         shared_bytes: 16 << 10,
         access_bytes: 4,
         cores: 32,

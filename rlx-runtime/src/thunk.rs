@@ -48,6 +48,8 @@ pub struct Launch {
     /// store the same bits to it, as they do for a carry that has no lane. And one may load it while
     /// another writes it, and discard what it loaded.
     pub pieces: usize,
+    /// The estimated time of all its pieces, in cycles of the device, less that of starting it.
+    pub cycles: f64,
 }
 
 /// A product with its slots, which need not differ.

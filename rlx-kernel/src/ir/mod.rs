@@ -58,8 +58,8 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The largest team, which every GPU can run.
-    pub const MAX_TEAM: usize = 256;
+    /// The largest team on any GPU. See [`GpuTarget::largest_team`](crate::GpuTarget::largest_team).
+    pub const MAX_TEAM: usize = 1024;
 
     /// On a GPU, each argument and each shared array starts at a multiple of so many bytes.
     pub const GPU_ALIGNMENT: usize = 16;

@@ -11,6 +11,9 @@ use rlx_testing::{Case, random_case, table};
 
 const H100: GpuTarget = GpuTarget {
     thread_iterations: 1 << 30,
+    has_watchdog: false,
+    largest_team: 1024,
+    core_registers: 64 << 10,
     shared_bytes: 48 << 10,
     access_bytes: 16,
     cores: 132,

@@ -84,6 +84,7 @@ impl Assembler<'_> {
                 slots: self.slots(&launch.buffers),
                 params: launch.params.clone(),
                 pieces: launch.pieces,
+                cycles: launch.cycles,
             }),
             Task::Library(call) => {
                 let [left, right, result] = call.buffers.map(|buffer| self.slot(buffer));

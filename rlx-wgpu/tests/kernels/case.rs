@@ -116,6 +116,7 @@ impl Case {
             slots.push(Slot { id, name: Name::default(), ty, location });
         }
         let launch = Launch {
+            cycles: 0.0,
             kernel: self.kernel.clone(),
             label: String::new(),
             slots: slots.clone(),

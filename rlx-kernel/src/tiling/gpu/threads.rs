@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 
 use super::strides::{self, SECTOR_BYTES, Walk, traffic};
 use super::{FEWEST_STEPS, Grid, Planner, Spread, Sums, longest_loop, power_within};
-use crate::ir::Kernel;
 use crate::nest::{Nest, Var, points};
 
 /// The independent loads that a thread should have in flight, and the side of a register tile.
@@ -16,6 +15,8 @@ const WARP: usize = 32;
 const LINE_OF_RUNS: usize = 8;
 /// Narrower than this, a reduction is one thread's: its elements share a few cache lines anyway.
 const NARROWEST_TOGETHER: usize = 4;
+/// A wider reduction is taken in parts, which spread over the cores.
+const WIDEST_TOGETHER: usize = 256;
 /// A thread takes several points only while this share of enough threads remains.
 const SCARCE: usize = 4;
 
@@ -60,7 +61,7 @@ impl Planner<'_> {
         let to_fill = self.enough_threads().div_ceil(points(&nest.axes)).next_power_of_two();
         let runs = longest / run;
         let width = power_within((runs / UNROLL).max(runs.min(LINE_OF_RUNS)));
-        let width = width.min(to_fill.clamp(WARP, Kernel::MAX_TEAM));
+        let width = width.min(to_fill.clamp(WARP, WIDEST_TOGETHER));
         // A small nest waits for latency, so it wants threads more than it wants whole sectors.
         let is_small =
             work <= self.enough_threads() * FEWEST_STEPS && to_fill >= NARROWEST_TOGETHER;
