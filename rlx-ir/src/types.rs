@@ -30,6 +30,7 @@ impl DType {
     };
 
     /// The bytes that one element takes in memory.
+    #[inline]
     pub fn size(self) -> usize {
         use DType::*;
         match self {
@@ -41,6 +42,7 @@ impl DType {
     }
 
     /// Whether this is a floating-point type.
+    #[inline]
     pub fn is_float(self) -> bool {
         matches!(self, DType::F16 | DType::BF16 | DType::F32 | DType::F64)
     }

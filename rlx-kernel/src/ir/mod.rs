@@ -35,7 +35,7 @@ pub use index::Index;
 use rlx_ir::DType;
 pub use types::{Scalar, Type, Val};
 pub use verify::{Form, VerifyError};
-pub(crate) use word::Word;
+pub use word::Word;
 
 /// The code that runs for one piece of a launch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -28,6 +28,7 @@ pub enum Scalar {
 
 impl Scalar {
     /// The register type that holds an element of this type.
+    #[inline]
     pub fn holding(dtype: DType) -> Scalar {
         match dtype {
             DType::Bool => Scalar::Bool,
@@ -41,6 +42,7 @@ impl Scalar {
     }
 
     /// The element type with the same values.
+    #[inline]
     pub fn dtype(self) -> DType {
         match self {
             Scalar::Bool => DType::Bool,
@@ -59,6 +61,7 @@ impl Scalar {
     }
 
     /// Whether this is `F32` or `F64`.
+    #[inline]
     pub fn is_float(self) -> bool {
         self.dtype().is_float()
     }

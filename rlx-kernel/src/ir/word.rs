@@ -1,4 +1,6 @@
-//! The reference evaluator's arithmetic on one lane.
+//! What each expression means for one lane, for the reference evaluator and the simulator.
+//!
+//! The simulator calls these with a constant op and type, so they are inlined to fold to one case.
 
 use std::cmp::Ordering;
 
@@ -11,23 +13,29 @@ use super::{Binary, Scalar, Unary};
 const GARBAGE: u64 = 0xDEAD_BEEF_DEAD_BEEF;
 
 /// One scalar, as its zero-extended bits.
-#[derive(Clone, Copy)]
-pub(crate) struct Word {
+#[derive(Clone, Copy, Debug)]
+pub struct Word {
+    /// Its type.
     pub scalar: Scalar,
+    /// Its value.
     pub bits: u64,
 }
 
 impl Word {
     /// Keeps the low bits that the type has.
+    #[inline(always)]
     pub fn new(scalar: Scalar, bits: u64) -> Word {
         Word { scalar, bits: bits & (u64::MAX >> (64 - width(scalar))) }
     }
 
+    /// The value of an expression outside its domain.
+    #[inline(always)]
     pub fn unspecified(scalar: Scalar) -> Word {
         Word::new(scalar, GARBAGE)
     }
 
     /// Rounding twice is harmless here: f64 has over twice the digits of f32.
+    #[inline(always)]
     fn from_float(scalar: Scalar, value: f64) -> Word {
         if scalar == Scalar::F32 {
             (value as f32).into()
@@ -36,10 +44,14 @@ impl Word {
         }
     }
 
+    /// The value of a bool.
+    #[inline(always)]
     pub fn is_true(self) -> bool {
         self.bits != 0
     }
 
+    /// The value of an integer.
+    #[inline(always)]
     pub fn integer(self) -> i128 {
         match self.scalar {
             Scalar::I32 => (self.bits as i32).into(),
@@ -48,15 +60,18 @@ impl Word {
         }
     }
 
+    #[inline(always)]
     fn single(self) -> f32 {
         f32::from_bits(self.bits as u32)
     }
 
+    #[inline(always)]
     fn float(self) -> f64 {
         if self.scalar == Scalar::F32 { self.single().into() } else { f64::from_bits(self.bits) }
     }
 
     /// Widens the little-endian bytes of an element.
+    #[inline(always)]
     pub fn load(dtype: DType, element: &[u8]) -> Word {
         let bits = element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
         match dtype {
@@ -69,6 +84,8 @@ impl Word {
         }
     }
 
+    /// Narrows to the little-endian bytes of an element.
+    #[inline(always)]
     pub fn store(self, dtype: DType, element: &mut [u8]) {
         let bits = match dtype {
             DType::F16 => f16::from_f32(self.single()).to_bits().into(),
@@ -78,12 +95,16 @@ impl Word {
         element.copy_from_slice(&bits.to_le_bytes()[..dtype.size()]);
     }
 
+    /// See [`Expr::Narrow`](super::Expr::Narrow).
+    #[inline(always)]
     pub fn narrow(self, dtype: DType) -> Word {
         let mut element = [0; 2];
         self.store(dtype, &mut element);
         Word::load(dtype, &element)
     }
 
+    /// See [`Unary`].
+    #[inline(always)]
     pub fn unary(self, op: Unary) -> Word {
         let scalar = self.scalar;
         let sign = 1 << (width(scalar) - 1);
@@ -102,6 +123,7 @@ impl Word {
     }
 
     /// `None` for an integer divisor that could trap.
+    #[inline(always)]
     pub fn binary(self, op: Binary, other: Word) -> Option<Word> {
         use Binary::*;
         let scalar = self.scalar;
@@ -133,6 +155,8 @@ impl Word {
         })
     }
 
+    /// See [`Expr::Compare`](super::Expr::Compare).
+    #[inline(always)]
     pub fn compare(self, op: CompareOp, other: Word) -> bool {
         let order = if self.scalar.is_float() {
             self.float().partial_cmp(&other.float())
@@ -149,6 +173,8 @@ impl Word {
         }
     }
 
+    /// `self * factor + addend`, rounded once.
+    #[inline(always)]
     pub fn fma(self, factor: Word, addend: Word) -> Word {
         match self.scalar {
             Scalar::F32 => self.single().mul_add(factor.single(), addend.single()).into(),
@@ -158,6 +184,8 @@ impl Word {
         }
     }
 
+    /// See [`Expr::Scale`](super::Expr::Scale).
+    #[inline(always)]
     pub fn scale(self, exponent: Word) -> Word {
         let (x, exponent) = (self.float(), exponent.float().floor());
         let scaled = if exponent.is_finite() {
@@ -168,6 +196,8 @@ impl Word {
         Word::from_float(self.scalar, scaled)
     }
 
+    /// See [`Expr::Convert`](super::Expr::Convert).
+    #[inline(always)]
     pub fn convert(self, to: Scalar) -> Word {
         match (self.scalar.is_float(), to) {
             (true, Scalar::F32 | Scalar::F64) => Word::from_float(to, self.float()),
@@ -185,17 +215,20 @@ impl Word {
 }
 
 impl From<bool> for Word {
+    #[inline(always)]
     fn from(value: bool) -> Word {
         Word::new(Scalar::Bool, value.into())
     }
 }
 
 impl From<f32> for Word {
+    #[inline(always)]
     fn from(value: f32) -> Word {
         Word::new(Scalar::F32, value.to_bits().into())
     }
 }
 
+#[inline(always)]
 fn width(scalar: Scalar) -> u64 {
     match scalar {
         Scalar::Bool => 1,
