@@ -23,7 +23,7 @@ pub(crate) const DOT_BLOCK: usize = 4096;
 pub fn schedule(graph: &Graph, target: &Target, tuning: &Tuning) -> Result<Schedule> {
     let graph = match target.machine {
         Machine::Cpu(_) => {
-            let graph = rlx_opt::prepare_loops(graph)?;
+            let graph = rlx_opt::pad_in_place(&rlx_opt::prepare_loops(graph)?)?;
             Cow::Owned(rlx_opt::block_reductions(&graph, REDUCE_BLOCK, DOT_BLOCK)?)
         }
         // Its tiling splits long sums, since it knows how many threads they would have.

@@ -46,6 +46,15 @@ impl Memory {
         self.add(Name::default(), ty.clone(), Origin::Temporary)
     }
 
+    /// Room for a value whose elements are side by side along `axis`.
+    pub fn temporary_with_innermost(&mut self, ty: &TensorType, axis: usize) -> Place {
+        let mut stored = ty.clone();
+        stored.shape[axis..].rotate_left(1);
+        let mut place = self.temporary(&stored);
+        place.strides[axis..].rotate_right(1);
+        place
+    }
+
     pub fn constant(&mut self, tensor: &Tensor) -> Place {
         if let Some(&buffer) = self.constants.get(tensor) {
             return Place::whole(buffer, tensor.shape());

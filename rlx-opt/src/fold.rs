@@ -49,10 +49,16 @@ fn simplify(site: &Site<'_>, out: &mut Builder) -> Result<Option<Value>> {
     }
     let number = |x: Value| splat(out, x).map(|tensor| tensor.to_f64()[0]);
     let is_empty_sum = |x: Value| number(x).is_some_and(|n| n.to_bits() == EMPTY_SUM.to_bits());
+    // Two roundings are within the accuracy of a power, but for types whose every bit counts.
+    let is_wide = |x: Value| out.dtype(x).accumulator() == out.dtype(x);
     Ok(match (site.op, site.operands) {
         (Op::Binary(BinaryOp::Pow), &[x, power]) if number(power) == Some(1.0) => Some(x),
         (Op::Binary(BinaryOp::Pow), &[x, power]) if number(power) == Some(2.0) => {
             Some(out.mul(x, x)?)
+        }
+        (Op::Binary(BinaryOp::Pow), &[x, power]) if number(power) == Some(3.0) && is_wide(x) => {
+            let square = out.mul(x, x)?;
+            Some(out.mul(square, x)?)
         }
         (Op::Binary(BinaryOp::Add), &[a, b]) if is_empty_sum(a) => Some(b),
         (Op::Binary(BinaryOp::Add), &[a, b]) if is_empty_sum(b) => Some(a),

@@ -19,7 +19,7 @@ mod signature;
 pub use autodiff::{grad, jvp, value_and_grad, vjp};
 pub use batch::vmap;
 pub use checkpoint::{checkpoint_choices, choose_checkpoints, count_sweeps};
-pub use expand::block_reductions;
+pub use expand::{block_reductions, pad_in_place};
 pub use lanes::{Lane, Lanes};
 pub use loops::narrow_operands;
 use rlx_ir::{Graph, Result};

@@ -79,7 +79,7 @@ impl Emitter<'_> {
             .for_each(|(buffer, index, value, guard)| self.write(buffer, &index, value, guard));
     }
 
-    fn position(&mut self, formula: &mut Formula<'_>, index: &Affine) -> Affine {
+    pub(super) fn position(&mut self, formula: &mut Formula<'_>, index: &Affine) -> Affine {
         for atom in index.atoms() {
             if let Atom::Data { term, .. } = atom {
                 self.term(formula, *term);

@@ -135,6 +135,7 @@ impl Emitter<'_> {
         totals: Totals,
     ) -> Totals {
         let Some(&var) = walk.vars.get(level) else {
+            self.prefetch(formula, walk.vars);
             return self.accumulate(formula, sums, &totals);
         };
         let is_innermost = level + 1 == walk.vars.len();
@@ -160,6 +161,16 @@ impl Emitter<'_> {
                 .collect()
         });
         last.into_iter().map(Some).collect()
+    }
+
+    /// Writes the prefetches of the loop over `vars`.
+    fn prefetch(&mut self, formula: &mut Formula<'_>, vars: &[Var]) {
+        let nest = formula.nest;
+        for prefetch in nest.prefetches.iter().filter(|ahead| nest.loops[ahead.over] == vars) {
+            let index = self.position(formula, &prefetch.index);
+            let access = self.access(prefetch.buffer, &index, None);
+            self.builder.prefetch(access.array, access.index);
+        }
     }
 
     /// The totals, with the identity for each that has no value yet.

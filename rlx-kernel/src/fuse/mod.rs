@@ -7,6 +7,7 @@
 mod custom;
 mod draft;
 mod formula;
+mod layout;
 mod library;
 mod policy;
 mod updates;
@@ -19,6 +20,7 @@ use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
 use crate::nest::{Affine, Term, TermId, TermKind};
 use crate::step::Step;
+use crate::target::Machine;
 
 /// A value up to this size may live in registers.
 pub(crate) const REGISTER_ELEMENTS: usize = 64;
@@ -33,8 +35,12 @@ impl Lowering<'_> {
         scope: Scope,
     ) -> Result<Vec<Step>> {
         let demands = graph.values().map(|_| Demand::default()).collect();
-        let mut fuser =
-            Fuser { lowering: self, graph, inputs, scope, demands, entries: Vec::new() };
+        let innermost = match self.machine {
+            Machine::Cpu(_) if scope.is_launches() => layout::innermost_axes(graph),
+            _ => vec![None; graph.value_count()],
+        };
+        let entries = Vec::new();
+        let mut fuser = Fuser { lowering: self, graph, inputs, scope, innermost, demands, entries };
         for (port, place) in graph.outputs().iter().zip(outputs) {
             fuser.demands[port.value.index()].destinations.extend(place.clone());
         }
@@ -60,6 +66,8 @@ struct Fuser<'a, 'l> {
     graph: &'a Graph,
     inputs: &'a [Place],
     scope: Scope,
+    /// For each value, the axis that is innermost where it is stored, unless that is its last.
+    innermost: Vec<Option<usize>>,
     demands: Vec<Demand>,
     /// The work so far, in the reverse of the order in which it runs.
     entries: Vec<Entry>,
@@ -184,7 +192,11 @@ impl Fuser<'_, '_> {
     fn home(&mut self, value: Value) -> Place {
         let destinations = &mut self.demands[value.index()].destinations;
         if destinations.is_empty() {
-            destinations.push(self.lowering.memory.temporary(self.graph.ty(value)));
+            let (ty, memory) = (self.graph.ty(value), &mut self.lowering.memory);
+            destinations.push(match self.innermost[value.index()] {
+                Some(axis) => memory.temporary_with_innermost(ty, axis),
+                None => memory.temporary(ty),
+            });
         }
         destinations[0].clone()
     }

@@ -25,6 +25,8 @@ pub(crate) struct Nest {
     pub terms: Vec<Term>,
     /// At each point, every value is computed before any is written.
     pub writes: Vec<Write>,
+    /// What the reduction loops fetch for later tiles. Only tiling adds these.
+    pub prefetches: Vec<Prefetch>,
     /// The names of the fused ops, in order.
     pub ops: Vec<&'static str>,
 }
@@ -59,6 +61,15 @@ pub(crate) struct Write {
     pub index: Affine,
     pub value: TermId,
     pub guard: Option<TermId>,
+}
+
+/// An element that each step of the reduction loop at position `over` brings into the cache.
+#[derive(Clone, Debug)]
+pub(crate) struct Prefetch {
+    pub over: usize,
+    pub buffer: BufferId,
+    /// It may be out of range.
+    pub index: Affine,
 }
 
 /// Which of a nest's own variables something depends on.

@@ -3,16 +3,47 @@
 //!     for i in 0..1000, j in 0..3 { y[3i + j] = x[3i + j] }   =>   for n in 0..3000 { y[n] = x[n] }
 //!     for n in 0..60 { y[n] = x[n % 5] }                      =>   for i in 0..12, j in 0..5 { y[5i + j] = x[j] }
 
+use std::cmp::Reverse;
+
 use super::{Affine, Atom, Nest, Var, Vars};
+use crate::schedule::BufferId;
 
 impl Nest {
     /// Splits axes to be rid of quotients and remainders, then merges those that move together.
     pub fn choose_axes(&mut self, vars: &mut Vars) {
+        self.split_axes(vars);
+        self.merge_axes(vars);
+    }
+
+    pub fn split_axes(&mut self, vars: &mut Vars) {
         while let Some((var, inner)) = self.find_split() {
             let parts = [vars.fresh(var.extent / inner), vars.fresh(inner)];
             let whole = Affine::from(parts[0]) * inner as i64 + Affine::from(parts[1]);
             self.replace(var, &parts, &whole);
         }
+    }
+
+    /// Orders the axes as the first write lies in memory, and each loop as its first read of all
+    /// its variables does. A buffer that `is_packable` can follow any order.
+    pub fn order_by_stride(&mut self, is_packable: impl Fn(BufferId) -> bool) {
+        let follow = |vars: &mut Vec<Var>, index: &Affine| {
+            let is_complete = vars.iter().all(|&var| index.factor(var) != 0);
+            if is_complete {
+                vars.sort_by_key(|&var| Reverse(index.factor(var).abs()));
+            }
+            is_complete
+        };
+        if let Some(write) = self.writes.first().filter(|_| self.ordered.is_empty()) {
+            follow(&mut self.axes, &write.index);
+        }
+        let mut loops = std::mem::take(&mut self.loops);
+        for vars in &mut loops {
+            self.reads().any(|(buffer, index)| !is_packable(buffer) && follow(vars, index));
+        }
+        self.loops = loops;
+    }
+
+    pub fn merge_axes(&mut self, vars: &mut Vars) {
         while let Some((outer, inner)) = self.find_merge() {
             let merged = vars.fresh(outer.extent * inner.extent);
             self.replace(outer, &[], &Affine::default());

@@ -1,10 +1,11 @@
 //! Lists the tilings of a nest for a CPU, and takes the cheapest.
 
+use super::prefetch::next_panel;
 use super::profile::{Along, L1_BYTES, Profile, Shape, Stride, stride};
 use super::{Style, Sweep, Tile, Tiling, over_tiles};
 use crate::ir::LaneKind;
 use crate::lowering::{Lowering, Scope};
-use crate::nest::{Dependence, Nest, TermKind, points};
+use crate::nest::{Dependence, Nest, Prefetch, TermKind, points};
 use crate::pack::{Order, When};
 
 /// Bounds the code of an unrolled nest.
@@ -126,11 +127,17 @@ impl Lowering<'_> {
             bytes.sum()
         };
         let (columns, rows) = (reread_along(copied), reread_along(vector));
-        if columns + rows > 0 {
-            let columns_stay = columns > rows
-                && (columns > L2_BYTES / 2 || (columns > L1_BYTES && rows < L1_BYTES));
-            order.retain(|&bit| bit != vector && bit != copied);
-            order.extend(if columns_stay { [vector, copied] } else { [copied, vector] });
+        if columns > L2_BYTES / 2 || (columns > L1_BYTES && rows < L1_BYTES) {
+            let moves_columns = |bit: &usize| {
+                let reads = nest.terms.iter().zip(dependences).filter(|(term, dependence)| {
+                    matches!(term.kind, TermKind::Read(..)) && dependence.inside.is_some()
+                });
+                let mut columns = reads.filter(|(_, read)| read.axes & (1 << copied) == 0);
+                *bit != copied && columns.any(|(_, read)| read.axes & (1 << bit) != 0)
+            };
+            order.sort_by_key(|bit| (*bit == copied, !moves_columns(bit), *bit == vector));
+        } else if columns + rows > 0 {
+            order.sort_by_key(|&bit| (bit == vector, bit == copied));
         }
         order
     }
@@ -189,7 +196,13 @@ impl Lowering<'_> {
             };
             if gains && nest.writes.iter().all(|write| write.buffer != *buffer) {
                 let order = Order { outer: &outer, vector: vector.axis, tile: vector.size, inner };
+                let is_cold = self.invariants.is_none() && self.memory.literal(*buffer).is_some();
                 packs.extend(self.pack(buffer, index, &order, when));
+                if let Some(over) = dependence.inside.filter(|_| is_cold) {
+                    let ahead = next_panel(index, sweep, inner, term.dtype.size());
+                    let buffer = *buffer;
+                    nest.prefetches.extend(ahead.map(|index| Prefetch { over, buffer, index }));
+                }
             }
         }
         packs

@@ -3,6 +3,7 @@
 
 mod cpu;
 mod gpu;
+mod prefetch;
 mod profile;
 mod share;
 
@@ -97,7 +98,11 @@ impl Lowering<'_> {
         if let Machine::Gpu(gpu) = self.machine {
             return self.tile_for_gpu(nest, gpu);
         }
-        nest.choose_axes(&mut self.vars);
+        nest.split_axes(&mut self.vars);
+        if scope.is_launches() {
+            nest.order_by_stride(|buffer| self.memory.literal(buffer).is_some());
+        }
+        nest.merge_axes(&mut self.vars);
         nest.chain_sums();
         let (tiling, packs) = self.tile_for_cpu(&mut nest, scope);
         let mut steps: Vec<Step> =

@@ -1,7 +1,7 @@
 //! Cases for dot products and convolutions.
 
 use rlx_ir::DType::{self, *};
-use rlx_ir::{AxisPair, Op, Padding, Result};
+use rlx_ir::{AxisPair, Direction, Op, Padding, ReduceOp, Result, Value};
 
 use super::draft::{Draft, Weights};
 use super::reductions::steps;
@@ -20,6 +20,8 @@ pub fn add_cases(table: &mut Table) {
     table.add("attention", attention);
     table.add("convolutions", convolutions);
     table.add("padded_convolution_with_constant_weights", padded_convolution);
+    table.add("residual_block_of_convolutions", residual_block);
+    table.add("views_of_convolutions", views_of_convolutions);
 }
 
 fn pairs(axes: &[(usize, usize)]) -> Vec<AxisPair> {
@@ -154,4 +156,44 @@ fn padded_convolution(d: &mut Draft) -> Result<()> {
         d.apply(Op::Convolution { groups: 1, steps: steps(&[(1, 1); 2]) }, &[padded, weights])?;
     let biased = d.add(features, bias)?;
     d.emit(|b| b.max(biased, zero))
+}
+
+/// A convolution over a border of one element, and its rectifier.
+fn layer(d: &mut Draft, x: Value, weights: &[usize], groups: usize) -> Result<Value> {
+    let (weights, zero) = (d.weights(Weights::Constants, weights)?, d.scalar(F32, 0.0));
+    let (none, one) = (Padding::default(), Padding { before: 1, after: 1, between: 0 });
+    let padded = d.pad(x, zero, &[none, none, one, one])?;
+    let op = Op::Convolution { groups, steps: steps(&[(1, 1); 2]) };
+    let features = d.apply(op, &[padded, weights])?;
+    d.max(features, zero)
+}
+
+/// Wide and large enough for a CPU to store channels side by side, and to pad in place.
+fn residual_block(d: &mut Draft) -> Result<()> {
+    let x = d.floats(&[1, 2, 15, 17])?;
+    let stem = layer(d, x, &[17, 2, 3, 3], 1)?;
+    let depthwise = layer(d, stem, &[17, 1, 3, 3], 17)?;
+    let sum = d.add(stem, depthwise)?;
+    let (none, after) = (Padding::default(), Padding { before: 0, after: 2, between: 0 });
+    let lowest = d.scalar(F32, f64::NEG_INFINITY);
+    let padded = d.pad(sum, lowest, &[none, none, after, after])?;
+    let (window, steps) = (vec![1, 1, 3, 3], steps(&[(1, 1), (1, 1), (2, 1), (2, 1)]));
+    d.emit_op(Op::WindowReduce { op: ReduceOp::Max, window, steps }, &[padded])?;
+    d.outputs(&[depthwise])
+}
+
+fn views_of_convolutions(d: &mut Draft) -> Result<()> {
+    let x = d.floats(&[2, 2, 3, 5])?;
+    let (first, second) = (layer(d, x, &[16, 2, 3, 3], 1)?, layer(d, x, &[32, 1, 3, 3], 2)?);
+    let joined = d.concat(&[first, second], 1)?;
+    let groups = d.reshape(joined, &[2, 4, 180])?;
+    d.emit(|b| b.softmax(groups, 2))?;
+    let pixels = d.reshape(joined, &[2, 48, 15])?;
+    let tokens = d.transpose(pixels, &[0, 2, 1])?;
+    d.emit(|b| b.softmax(tokens, 2))?;
+    d.emit(|b| b.matmul(pixels, tokens))?;
+    d.emit_op(
+        Op::Cumulative { op: ReduceOp::Sum, axis: 1, direction: Direction::Forward },
+        &[first],
+    )
 }
