@@ -33,6 +33,8 @@ pub struct Importer {
     pub unlike_branches: HashSet<*const Node>,
     /// The number of loops and run-time branches around the node that is being imported.
     pub nesting: usize,
+    /// How many random nodes without a seed have been imported. Each gets other numbers.
+    pub unseeded_nodes: u64,
     /// The named values of each open graph, outermost first.
     scopes: Vec<HashMap<Name, Item>>,
 }
@@ -49,8 +51,16 @@ pub fn specialize(model: &Model, inputs: Vec<(Name, Tensor)>) -> Result<Speciali
         arguments.push((name, Item::Tensor(value)));
     }
     let (windows, unlike_branches, scopes) = Default::default();
-    let mut importer =
-        Importer { opset, pins_trip_counts, known, windows, unlike_branches, nesting: 0, scopes };
+    let mut importer = Importer {
+        opset,
+        pins_trip_counts,
+        known,
+        windows,
+        unlike_branches,
+        nesting: 0,
+        unseeded_nodes: 0,
+        scopes,
+    };
     let outputs = importer.graph(&mut b, graph, arguments)?;
     let outputs = tensor_outputs(&graph.outputs, &outputs)?;
     importer.windows.check()?;

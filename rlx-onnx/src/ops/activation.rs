@@ -7,7 +7,8 @@ use rlx_ir::CompareOp::{Gt, Lt};
 use rlx_ir::UnaryOp::{Abs, Erf, Expm1, Log1p};
 use rlx_ir::{Builder, Value};
 
-use super::numbers::{Numbers, of_floats};
+use super::axes::check_shape;
+use super::numbers::{Numbers, of_floats, widen};
 use crate::Result;
 use crate::error::invalid;
 use crate::import::Call;
@@ -78,9 +79,11 @@ impl Activation {
                 let passes = b.test(Gt, x, alpha)?;
                 b.zero_unless(passes, x)
             }),
-            Activation::Affine { alpha, beta } => of_floats(b, x, |b, x| affine(b, x, alpha, beta)),
+            Activation::Affine { alpha, beta } => {
+                of_floats(b, x, |b, x| b.polynomial(x, &[beta, alpha]))
+            }
             Activation::HardSigmoid { alpha, beta } => of_floats(b, x, |b, x| {
-                let line = affine(b, x, alpha, beta)?;
+                let line = b.polynomial(x, &[beta, alpha])?;
                 b.clamp(line, 0.0, 1.0)
             }),
             Activation::ScaledTanh { alpha, beta } => of_floats(b, x, |b, x| {
@@ -135,7 +138,7 @@ pub fn shrink(b: &mut Builder, call: &mut Call) -> Result<Value> {
 
 pub fn hard_swish(b: &mut Builder, call: &mut Call) -> Result<Value> {
     // Scaling comes last, so that the kinks are at exactly -3 and 3.
-    gated(b, call, |b, x| {
+    gated(b, call.input(0)?, |b, x| {
         let shifted = b.with(Add, x, 3.0)?;
         let sixths = b.clamp(shifted, 0.0, 6.0)?;
         b.scale(sixths, 1.0 / 6.0)
@@ -143,52 +146,83 @@ pub fn hard_swish(b: &mut Builder, call: &mut Call) -> Result<Value> {
 }
 
 pub fn swish(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    let alpha = call.attribute("alpha", 1.0)?;
-    gated(b, call, |b, x| {
+    swish_of(b, call.input(0)?, call.attribute("alpha", 1.0)?)
+}
+
+/// `x * sigmoid(alpha * x)`
+pub fn swish_of(b: &mut Builder, x: Value, alpha: f64) -> Result<Value> {
+    gated(b, x, |b, x| {
         let stretched = b.scale(x, alpha)?;
         Ok(b.logistic(stretched)?)
     })
 }
 
+pub fn swiglu(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let alpha = call.attribute("alpha", 1.0)?;
+    linear_unit(b, call, |b, gate| swish_of(b, gate, alpha))
+}
+
+pub fn geglu(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let approximate = is_approximate(call)?;
+    linear_unit(b, call, |b, gate| gelu_of(b, gate, approximate))
+}
+
+/// The activation of the first input, times the second.
+fn linear_unit(
+    b: &mut Builder,
+    call: &mut Call,
+    activate: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+) -> Result<Value> {
+    let [gate, value] = call.inputs()?;
+    check_shape(b, value, b.shape(gate), "a value")?;
+    of_floats(b, gate, |b, gate| {
+        let (activated, value) = (activate(b, gate)?, widen(b, value)?);
+        Ok(b.mul(activated, value)?)
+    })
+}
+
 pub fn mish(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    gated(b, call, |b, x| {
+    gated(b, call.input(0)?, |b, x| {
         let soft = softplus(b, x)?;
         Ok(b.tanh(soft)?)
     })
 }
 
 pub fn gelu(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    let approximate = call.choice("approximate", &[("none", false), ("tanh", true)])?;
-    gated(b, call, |b, x| {
+    gelu_of(b, call.input(0)?, is_approximate(call)?)
+}
+
+fn is_approximate(call: &mut Call) -> Result<bool> {
+    call.choice("approximate", &[("none", false), ("tanh", true)])
+}
+
+/// `x` times the normal distribution at `x`, or its approximation by tanh.
+pub fn gelu_of(b: &mut Builder, x: Value, approximate: bool) -> Result<Value> {
+    gated(b, x, |b, x| {
         let signed = if approximate {
             let square = b.mul(x, x)?;
             let slope = (2.0 / PI).sqrt();
-            let factor = affine(b, square, slope * 0.044715, slope)?;
+            let factor = b.polynomial(square, &[slope, slope * 0.044715])?;
             let cubic = b.mul(x, factor)?;
             b.tanh(cubic)?
         } else {
             let scaled = b.scale(x, FRAC_1_SQRT_2)?;
             b.unary(Erf, scaled)?
         };
-        affine(b, signed, 0.5, 0.5)
+        b.polynomial(signed, &[0.5, 0.5])
     })
 }
 
 /// `x * gate(x)`
 fn gated(
     b: &mut Builder,
-    call: &mut Call,
+    x: Value,
     gate: impl FnOnce(&mut Builder, Value) -> Result<Value>,
 ) -> Result<Value> {
-    of_floats(b, call.input(0)?, |b, x| {
+    of_floats(b, x, |b, x| {
         let share = gate(b, x)?;
         Ok(b.mul(x, share)?)
     })
-}
-
-fn affine(b: &mut Builder, x: Value, slope: f64, offset: f64) -> Result<Value> {
-    let scaled = b.scale(x, slope)?;
-    b.with(Add, scaled, offset)
 }
 
 /// `x` where it is positive, and `replacement` elsewhere.

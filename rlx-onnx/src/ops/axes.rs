@@ -1,6 +1,6 @@
 //! Axes and indices as ONNX writes them, where a negative one counts from the end.
 
-use rlx_ir::{Builder, DType, TensorType, Value};
+use rlx_ir::{AxisPair, Builder, DType, Padding, TensorType, Value};
 
 use crate::Result;
 use crate::error::{ensure, invalid};
@@ -57,8 +57,79 @@ pub fn at_index(b: &mut Builder, x: Value, axis: usize, index: usize) -> Result<
     Ok(b.reshape(part, &shape)?)
 }
 
-/// Each element's own index along `axis`: as i32 where that is enough, since some devices lack i64.
+/// The type of an index into this extent: i32 where that is enough, since some devices lack i64.
+pub fn index_type(extent: usize) -> DType {
+    if i32::try_from(extent).is_ok() { DType::I32 } else { DType::I64 }
+}
+
+/// Each element's own index along `axis`.
 pub fn positions(b: &mut Builder, shape: &[usize], axis: usize) -> Result<Value> {
-    let dtype = if i32::try_from(shape[axis]).is_ok() { DType::I32 } else { DType::I64 };
-    Ok(b.iota(TensorType::new(dtype, shape), axis)?)
+    Ok(b.iota(TensorType::new(index_type(shape[axis]), shape), axis)?)
+}
+
+/// The extents of `x`, which must have `N` axes. `what` names it in the error.
+pub fn dims<const N: usize>(b: &Builder, x: Value, what: &str) -> Result<[usize; N]> {
+    let wrong_rank = |_| invalid!("expected {what} with {N} axes, found {}", b.ty(x));
+    b.shape(x).try_into().map_err(wrong_rank)
+}
+
+/// Refuses an `x` of any other shape. `what` names it in the error.
+pub fn check_shape(b: &Builder, x: Value, shape: &[usize], what: &str) -> Result<()> {
+    ensure!(b.shape(x) == shape, "expected {what} of shape {shape:?}, found {}", b.ty(x));
+    Ok(())
+}
+
+/// `x` with `axis` cut into `count` equal parts, which a new axis before it counts.
+pub fn split_axis(b: &mut Builder, x: Value, axis: usize, count: usize) -> Result<Value> {
+    let mut shape = b.shape(x).to_vec();
+    ensure!(
+        count > 0 && shape[axis].is_multiple_of(count),
+        "expected a multiple of {count} in axis {axis}, found {}",
+        b.ty(x)
+    );
+    shape[axis] /= count;
+    shape.insert(axis, count);
+    Ok(b.reshape(x, &shape)?)
+}
+
+/// The elements of `list` along one axis of a tensor of this rank, whose other extents are 1.
+pub fn along(b: &mut Builder, list: Value, axis: usize, rank: usize) -> Result<Value> {
+    let shape = with_extent(&vec![1; rank], axis, b.ty(list).elements());
+    Ok(b.reshape(list, &shape)?)
+}
+
+/// `x` with one axis padded by a number.
+pub fn pad_axis(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    padding: Padding,
+    fill: f64,
+) -> Result<Value> {
+    let mut all = vec![Padding::default(); b.ty(x).rank()];
+    all[axis] = padding;
+    let fill = b.scalar(b.dtype(x), fill);
+    Ok(b.pad(x, fill, &all)?)
+}
+
+/// `x` with `axis` cut short, or lengthened by `fill`, to this extent.
+pub fn fit_axis(b: &mut Builder, x: Value, axis: usize, extent: usize, fill: f64) -> Result<Value> {
+    let kept = extent.min(b.shape(x)[axis]);
+    let part = b.slice_axis(x, axis, 0..kept)?;
+    pad_axis(b, part, axis, Padding { after: extent - kept, ..Padding::default() }, fill)
+}
+
+/// The `extent` elements of `axis` from `start` on, with zeros where that is outside `x`.
+pub fn reframe(b: &mut Builder, x: Value, axis: usize, start: i64, extent: usize) -> Result<Value> {
+    let (old, distance) = (b.shape(x)[axis], start.unsigned_abs() as usize);
+    let moved = match start < 0 {
+        true => pad_axis(b, x, axis, Padding { before: distance, ..Padding::default() }, 0.0)?,
+        false => b.slice_axis(x, axis, distance.min(old)..old)?,
+    };
+    fit_axis(b, moved, axis, extent, 0.0)
+}
+
+/// The first `count` axes of both operands of a product, as its batch.
+pub fn leading_pairs(count: usize) -> Vec<AxisPair> {
+    (0..count).map(|axis| AxisPair { left: axis, right: axis }).collect()
 }

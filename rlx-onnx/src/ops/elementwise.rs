@@ -9,7 +9,6 @@ use rlx_ir::{Builder, DType, Op, TensorType, Value};
 
 use super::numbers::{Numbers, as_scalar, check_float, of_floats};
 use crate::Result;
-use crate::error::ensure;
 use crate::import::Call;
 
 /// From here on `exp(-x)` is lost beside `exp(x)`, even in f64.
@@ -36,7 +35,11 @@ fn convert(b: &mut Builder, call: &mut Call, dtype: DType) -> Result<Value> {
 }
 
 pub fn bit_cast(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    Ok(b.apply(Op::Bitcast(call.dtype("to", None)?), &[call.input(0)?])?)
+    let (x, dtype) = (call.input(0)?, call.dtype("to", None)?);
+    if b.dtype(x) == dtype || b.dtype(x) == DType::Bool && dtype.size() == 1 {
+        return Ok(b.convert(x, dtype)?);
+    }
+    Ok(b.apply(Op::Bitcast(dtype), &[x])?)
 }
 
 pub fn bit_shift(b: &mut Builder, call: &mut Call) -> Result<Value> {
@@ -140,20 +143,6 @@ pub fn is_inf(b: &mut Builder, call: &mut Call) -> Result<Value> {
     }
 }
 
-/// Outside training, it keeps every element.
-pub fn dropout(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
-    let x = call.input(0)?;
-    call.optional_input(1);
-    call.irrelevant("ratio");
-    call.irrelevant("seed");
-    if call.optional_input(2).is_some() {
-        let is_training = call.known_int(b, 2, "the training mode")? != 0;
-        ensure!(!is_training, "expected inference, found that training_mode is true");
-    }
-    let dtype = if call.opset() < 10 { b.dtype(x) } else { DType::Bool };
-    Ok(vec![x, b.full(TensorType::new(dtype, b.shape(x)), 1.0)?])
-}
-
 pub fn tan(b: &mut Builder, call: &mut Call) -> Result<Value> {
     of_floats(b, call.input(0)?, |b, x| {
         let (sine, cosine) = (b.sin(x)?, b.cos(x)?);
@@ -219,7 +208,7 @@ pub fn atanh(b: &mut Builder, call: &mut Call) -> Result<Value> {
 }
 
 /// Extends `formula` from the magnitudes to all floats by `f(-x) = -f(x)`.
-fn odd(
+pub fn odd(
     b: &mut Builder,
     call: &mut Call,
     formula: fn(&mut Builder, Value) -> Result<Value>,

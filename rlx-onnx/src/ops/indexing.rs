@@ -5,7 +5,7 @@ use rlx_ir::{BinaryOp, Builder, DType, Op, ReduceOp, TensorType, Value};
 
 use super::axes::{self, at_index, axis_of, insert_axis, positions};
 use super::constant::diagonals;
-use super::numbers::{Numbers, as_scalar};
+use super::numbers::{Numbers, as_scalar, working_type};
 use super::slice::window;
 use crate::Result;
 use crate::error::{ensure, invalid};
@@ -64,6 +64,10 @@ pub fn scatter_nd(b: &mut Builder, call: &mut Call) -> Result<Value> {
 }
 
 fn scatter(b: &mut Builder, call: &mut Call, indices: &[Value]) -> Result<Value> {
+    let (x, updates) = (call.input(0)?, call.input(2)?);
+    if call.optional("reduction")? == Some("mean") {
+        return scatter_mean(b, x, updates, indices);
+    }
     let reductions = [
         ("none", None),
         ("add", Some(ReduceOp::Sum)),
@@ -72,7 +76,33 @@ fn scatter(b: &mut Builder, call: &mut Call, indices: &[Value]) -> Result<Value>
         ("min", Some(ReduceOp::Min)),
     ];
     let op = Op::Scatter { batch: 0, combine: call.choice("reduction", &reductions)? };
-    Ok(b.apply(op, &[&[call.input(0)?, call.input(2)?], indices].concat())?)
+    Ok(b.apply(op, &[&[x, updates], indices].concat())?)
+}
+
+/// The mean of each element and its updates. Integers are summed in 64 bits, and round down.
+fn scatter_mean(b: &mut Builder, x: Value, updates: Value, indices: &[Value]) -> Result<Value> {
+    let dtype = b.dtype(x);
+    ensure!(dtype != DType::Bool, "expected numbers to take the mean of, found {}", b.ty(x));
+    let wide = match dtype {
+        _ if dtype.is_float() => working_type(dtype),
+        _ if dtype.is_signed() => DType::I64,
+        _ => DType::U64,
+    };
+    let add_up = |b: &mut Builder, terms: [Value; 2]| {
+        let op = Op::Scatter { batch: 0, combine: Some(ReduceOp::Sum) };
+        b.apply(op, &[&terms, indices].concat())
+    };
+    let terms = [b.convert(x, wide)?, b.convert(updates, wide)?];
+    let ones = [b.full(b.ty(terms[0]).clone(), 1.0)?, b.full(b.ty(terms[1]).clone(), 1.0)?];
+    let (sums, counts) = (add_up(b, terms)?, add_up(b, ones)?);
+    let mut means = b.div(sums, counts)?;
+    if dtype.is_signed() {
+        let remainders = b.binary(BinaryOp::Rem, sums, counts)?;
+        let was_rounded_up = b.test(Lt, remainders, 0.0)?;
+        let excess = b.convert(was_rounded_up, wide)?;
+        means = b.sub(means, excess)?;
+    }
+    Ok(b.convert(means, dtype)?)
 }
 
 /// An index for each axis of the data: the given one along `axis`, and its own position elsewhere.

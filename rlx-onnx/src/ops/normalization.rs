@@ -1,11 +1,14 @@
 //! Softmax and the normalisation layers.
 
-use rlx_ir::{BinaryOp, Builder, DType, ReduceOp, Value};
+use rlx_ir::{
+    BinaryOp, Builder, CompareOp, DType, Op, Padding, ReduceOp, TensorType, Value, WindowStep,
+};
 
-use super::axes::{axis_of, insert_axis, with_extent};
+use super::attributes::count;
+use super::axes::{axis_of, distinct, insert_axis, pad_axis, split_axis, with_extent};
 use super::layout::as_matrix;
-use super::numbers::{Numbers, check_float, of_floats, stash_type, working_type};
-use super::reduction::{keep_axes, log_of_sum_of_exps, mean_over};
+use super::numbers::{Numbers, check_float, of_floats, stash_type, widen, working_type};
+use super::reduction::{keep_axes, log_of_sum_of_exps, mean_over, norm, root};
 use crate::Result;
 use crate::error::ensure;
 use crate::import::Call;
@@ -18,6 +21,16 @@ pub fn softmax(b: &mut Builder, call: &mut Call) -> Result<Value> {
 
 pub fn log_softmax(b: &mut Builder, call: &mut Call) -> Result<Value> {
     along_axis(b, call, log_probabilities)
+}
+
+pub fn hardmax(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    along_axis(b, call, |b, x, axis| {
+        let winners = b.argmax(x, axis)?;
+        let winners = insert_axis(b, winners, axis)?;
+        let indices = b.iota(TensorType::new(DType::I64, b.shape(x)), axis)?;
+        let wins = b.compare(CompareOp::Eq, indices, winners)?;
+        Ok(b.convert(wins, b.dtype(x))?)
+    })
 }
 
 /// The logarithm of the softmax along `axis`.
@@ -81,18 +94,104 @@ pub fn instance(b: &mut Builder, call: &mut Call) -> Result<Value> {
     })
 }
 
-pub fn batch(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    ensure!(!call.flag("training_mode", false)?, "expected inference, found training_mode = 1");
+pub fn group(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let (x, groups) = (call.input(0)?, count(call, "num_groups", None)?);
+    check_float(b, x)?;
+    let (ty, stash) = (b.ty(x).clone(), stash_type(call)?);
+    let wide = b.convert(x, at_least(stash, ty.dtype))?;
+    let grouped = split_axis(b, wide, axis_of(b, x, 1)?, groups)?;
+    let mut scores = standardize(b, call, grouped, &(2..=ty.rank()).collect::<Vec<_>>())?.scores;
+    // Before opset 21 the parameters are for each group, and not for each channel.
+    if call.opset() >= 21 {
+        scores = b.reshape(scores, &ty.shape)?;
+    }
+    let (scale, bias) = (per_channel(b, call, scores, 1)?, per_channel(b, call, scores, 2)?);
+    let scaled = b.mul(scores, scale)?;
+    let y = b.add(scaled, bias)?;
+    let y = b.reshape(y, &ty.shape)?;
+    Ok(b.convert(y, ty.dtype)?)
+}
+
+/// In training it uses the batch's own statistics, and also gives the updated running ones.
+pub fn batch(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
     ensure!(call.flag("spatial", true)?, "expected statistics for each channel, found spatial = 0");
-    call.irrelevant("momentum");
+    let momentum = call.attribute("momentum", f64::from(0.9f32))?;
+    let dtype = b.dtype(call.input(0)?);
+    let x = widen(b, call.input(0)?)?;
+    let (scale, bias) = (per_channel(b, call, x, 1)?, per_channel(b, call, x, 2)?);
+    let mut statistics = [per_channel(b, call, x, 3)?, per_channel(b, call, x, 4)?];
+    let mut updated = Vec::new();
+    if call.flag("training_mode", false)? {
+        let axes: Vec<usize> = (0..b.ty(x).rank()).filter(|&axis| axis != 1).collect();
+        let own = moments(b, x, &axes)?;
+        for (entry, position) in [3, 4].into_iter().enumerate() {
+            let old = b.scale(statistics[entry], momentum)?;
+            let new = b.scale(own[entry], 1.0 - momentum)?;
+            let (running, ty) = (b.add(old, new)?, b.ty(call.input(position)?).clone());
+            let running = b.reshape(running, &ty.shape)?;
+            updated.push(b.convert(running, ty.dtype)?);
+        }
+        statistics = own;
+    }
+    let [mean, variance] = statistics;
+    let inverse_deviation = inverse_root(b, call, variance)?;
+    let (centred, factor) = (b.sub(x, mean)?, b.mul(scale, inverse_deviation)?);
+    let scaled = b.mul(centred, factor)?;
+    let y = b.add(scaled, bias)?;
+    Ok([vec![b.convert(y, dtype)?], updated].concat())
+}
+
+pub fn mean_variance(b: &mut Builder, call: &mut Call) -> Result<Value> {
     of_floats(b, call.input(0)?, |b, x| {
-        let (scale, bias) = (per_channel(b, call, x, 1)?, per_channel(b, call, x, 2)?);
-        let (mean, variance) = (per_channel(b, call, x, 3)?, per_channel(b, call, x, 4)?);
-        let inverse_deviation = inverse_root(b, call, variance)?;
-        let (centred, factor) = (b.sub(x, mean)?, b.mul(scale, inverse_deviation)?);
-        let scaled = b.mul(centred, factor)?;
-        Ok(b.add(scaled, bias)?)
+        let rank = b.ty(x).rank();
+        let mut axes = distinct(call.attribute("axes", &[0i64, 2, 3][..])?, rank)?;
+        axes.sort_unstable();
+        if axes.is_empty() {
+            axes.extend(0..rank);
+        }
+        let [mean, variance] = moments(b, x, &axes)?;
+        let (centred, deviation) = (b.sub(x, mean)?, root(b, variance, 2)?);
+        let divisor = b.with(BinaryOp::Add, deviation, call.attribute("epsilon", 1e-9)?)?;
+        Ok(b.div(centred, divisor)?)
     })
+}
+
+pub fn by_norm(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    of_floats(b, call.input(0)?, |b, x| {
+        let (axis, order) =
+            (axis_of(b, x, call.attribute("axis", -1)?)?, count(call, "p", Some(2))?);
+        let norms = norm(b, x, order, |b, powers| Ok(b.reduce(ReduceOp::Sum, powers, &[axis])?))?;
+        let norms = insert_axis(b, norms, axis)?;
+        let (is_zero, one) = (b.test(CompareOp::Eq, norms, 0.0)?, b.like(x, 1.0));
+        let divisor = b.select(is_zero, one, norms)?;
+        Ok(b.div(x, divisor)?)
+    })
+}
+
+pub fn local_response(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    of_floats(b, call.input(0)?, |b, x| {
+        let (axis, size, rank) = (axis_of(b, x, 1)?, count(call, "size", None)?, b.ty(x).rank());
+        let padding = Padding { before: (size - 1) / 2, after: size / 2, between: 0 };
+        let squares = b.mul(x, x)?;
+        let squares = pad_axis(b, squares, axis, padding, 0.0)?;
+        let window = with_extent(&vec![1; rank], axis, size);
+        let steps = vec![WindowStep { stride: 1, dilation: 1 }; rank];
+        let sums = b.apply(Op::WindowReduce { op: ReduceOp::Sum, window, steps }, &[squares])?;
+        let slope = call.attribute("alpha", f64::from(1e-4f32))? / size as f64;
+        let base = b.polynomial(sums, &[call.attribute("bias", 1.0)?, slope])?;
+        let divisor = b.with(BinaryOp::Pow, base, call.attribute("beta", 0.75)?)?;
+        Ok(b.div(x, divisor)?)
+    })
+}
+
+/// The mean and the variance over `axes`, which stay with extent 1.
+fn moments(b: &mut Builder, x: Value, axes: &[usize]) -> Result<[Value; 2]> {
+    let mean = mean_over(b, x, axes)?;
+    let mean = keep_axes(b, mean, axes)?;
+    let centred = b.sub(x, mean)?;
+    let squares = b.mul(centred, centred)?;
+    let variance = mean_over(b, squares, axes)?;
+    Ok([mean, keep_axes(b, variance, axes)?])
 }
 
 /// A tensor with mean 0 and variance 1 over some axes, and the statistics that made it so.
@@ -103,10 +202,8 @@ struct Standardized {
 }
 
 fn standardize(b: &mut Builder, call: &mut Call, x: Value, axes: &[usize]) -> Result<Standardized> {
-    let mean = mean_over(b, x, axes)?;
-    let mean = keep_axes(b, mean, axes)?;
-    let centred = b.sub(x, mean)?;
-    let inverse_deviation = inverse_root_mean_square(b, call, centred, axes)?;
+    let [mean, variance] = moments(b, x, axes)?;
+    let (centred, inverse_deviation) = (b.sub(x, mean)?, inverse_root(b, call, variance)?);
     Ok(Standardized { scores: b.mul(centred, inverse_deviation)?, mean, inverse_deviation })
 }
 

@@ -3,7 +3,7 @@
 //! A formula is differentiated as it is written. So at a kink it selects the side whose slope
 //! PyTorch gives, and the side that is not selected must keep a finite slope.
 
-use rlx_ir::{BinaryOp, Builder, CompareOp, DType, UnaryOp, Value};
+use rlx_ir::{BinaryOp, Builder, CompareOp, DType, Tensor, TensorType, UnaryOp, Value};
 
 use crate::Result;
 use crate::error::ensure;
@@ -19,6 +19,9 @@ pub trait Numbers {
 
     /// `x * factor`, which adds no node for a factor of 1.
     fn scale(&mut self, x: Value, factor: f64) -> Result<Value>;
+
+    /// The polynomial in `x` with these coefficients, from the constant one up.
+    fn polynomial(&mut self, x: Value, coefficients: &[f64]) -> Result<Value>;
 
     /// `x op number`, as bools.
     fn test(&mut self, op: CompareOp, x: Value, number: f64) -> Result<Value>;
@@ -58,6 +61,18 @@ impl Numbers for Builder {
         let is_exact = dtype.is_float() || factor.fract() == 0.0;
         ensure!(is_exact, "expected a whole factor for {dtype}, found {factor}");
         if factor == 1.0 { Ok(x) } else { self.with(BinaryOp::Mul, x, factor) }
+    }
+
+    fn polynomial(&mut self, x: Value, coefficients: &[f64]) -> Result<Value> {
+        let [constant, middle @ .., leading] = coefficients else {
+            unreachable!("a polynomial has at least two coefficients")
+        };
+        let mut sum = self.scale(x, *leading)?;
+        for &coefficient in middle.iter().rev() {
+            let shifted = self.with(BinaryOp::Add, sum, coefficient)?;
+            sum = self.mul(shifted, x)?;
+        }
+        self.with(BinaryOp::Add, sum, *constant)
     }
 
     fn test(&mut self, op: CompareOp, x: Value, number: f64) -> Result<Value> {
@@ -138,4 +153,42 @@ pub fn of_floats(
 pub fn as_scalar(b: &mut Builder, x: Value, what: &str) -> Result<Value> {
     ensure!(b.ty(x).elements() == 1, "expected one element as {what}, found {}", b.ty(x));
     Ok(b.reshape(x, &[])?)
+}
+
+/// `x` in the type in which formulas over it are computed. It must be a float.
+pub fn widen(b: &mut Builder, x: Value) -> Result<Value> {
+    check_float(b, x)?;
+    Ok(b.convert(x, working_type(b.dtype(x)))?)
+}
+
+/// The most elements of a table that is computed during the import: under a second's work.
+const LARGEST_TABLE: usize = 1 << 25;
+
+/// Refuses a table that would take too long to compute during the import.
+pub fn check_table(shape: &[usize]) -> Result<()> {
+    let elements = shape.iter().map(|&extent| extent.max(1)).fold(1, usize::saturating_mul);
+    ensure!(
+        elements <= LARGEST_TABLE,
+        "expected sizes that need a table of at most {LARGEST_TABLE} elements, found {shape:?}"
+    );
+    Ok(())
+}
+
+/// A literal of what `element` gives for each position in row-major order.
+pub fn table(
+    b: &mut Builder,
+    dtype: DType,
+    shape: &[usize],
+    element: impl FnMut(usize) -> f64,
+) -> Result<Value> {
+    check_table(shape)?;
+    let elements: Vec<f64> = (0..shape.iter().product()).map(element).collect();
+    Ok(b.constant(Tensor::from_f64(dtype, shape, &elements)?))
+}
+
+/// The numbers `first`, `first + step` and so on: `count` of them.
+pub fn ramp(b: &mut Builder, dtype: DType, count: usize, first: f64, step: f64) -> Result<Value> {
+    let counting = b.iota(TensorType::new(dtype, [count]), 0)?;
+    let scaled = b.scale(counting, step)?;
+    if first == 0.0 { Ok(scaled) } else { b.with(BinaryOp::Add, scaled, first) }
 }

@@ -1,13 +1,13 @@
-//! The ops that combine or rank the elements along axes.
+//! The ops that combine the elements along axes.
 
 use rlx_ir::{
-    BinaryOp, Builder, CompareOp, DType, Direction, Op, Padding, ReduceOp, UnaryOp, Value,
+    BinaryOp, Builder, CompareOp, DType, Direction, Op, Padding, ReduceOp, ScanOutputs, TensorType,
+    UnaryOp, Value,
 };
 
-use super::axes::{self, axis_of, insert_axis, positions};
-use super::numbers::Numbers;
+use super::axes::{self, axis_of, insert_axis};
+use super::numbers::{Numbers, of_floats};
 use crate::Result;
-use crate::error::ensure;
 use crate::import::Call;
 
 /// ReduceSum, ReduceProd, ReduceMax and ReduceMin.
@@ -32,13 +32,36 @@ pub fn l1(b: &mut Builder, call: &mut Call) -> Result<Value> {
 
 pub fn l2(b: &mut Builder, call: &mut Call) -> Result<Value> {
     in_floats(b, call, |b, x, axes| {
-        let sum = sum_of_squares(b, x, axes)?;
-        // The norm of zeros has no slope, where the root has an infinite one.
-        let (has_length, one) = (b.test(CompareOp::Ne, sum, 0.0)?, b.like(sum, 1.0));
-        let radicand = b.select(has_length, sum, one)?;
-        let root = b.sqrt(radicand)?;
-        b.zero_unless(has_length, root)
+        norm(b, x, 2, |b, squares| Ok(b.reduce(ReduceOp::Sum, squares, axes)?))
     })
+}
+
+/// The norms of this order, of the groups of elements that `add_up` sums.
+pub fn norm(
+    b: &mut Builder,
+    x: Value,
+    order: usize,
+    add_up: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+) -> Result<Value> {
+    let magnitudes = b.magnitude(x)?;
+    let powers = match order {
+        1 => return add_up(b, magnitudes),
+        2 => b.mul(x, x)?,
+        _ => b.with(BinaryOp::Pow, magnitudes, order as f64)?,
+    };
+    let sum = add_up(b, powers)?;
+    root(b, sum, order)
+}
+
+/// The root of this order. At 0 it has no slope, in place of an infinite one.
+pub fn root(b: &mut Builder, x: Value, order: usize) -> Result<Value> {
+    let (has_length, one) = (b.test(CompareOp::Ne, x, 0.0)?, b.like(x, 1.0));
+    let radicand = b.select(has_length, x, one)?;
+    let root = match order {
+        2 => b.sqrt(radicand)?,
+        _ => b.with(BinaryOp::Pow, radicand, (order as f64).recip())?,
+    };
+    b.zero_unless(has_length, root)
 }
 
 pub fn log_sum(b: &mut Builder, call: &mut Call) -> Result<Value> {
@@ -160,20 +183,27 @@ pub fn cumulative(b: &mut Builder, call: &mut Call, op: ReduceOp) -> Result<Valu
     Ok(b.apply(Op::Cumulative { op, axis, direction }, &[x])?)
 }
 
-pub fn top_k(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
-    let x = call.input(0)?;
-    let axis = axis_of(b, x, call.attribute("axis", -1)?)?;
-    let count = if call.opset() < 10 { call.required("k")? } else { call.known_int(b, 1, "k")? };
-    let shape = b.shape(x).to_vec();
-    let extent = shape[axis];
-    ensure!((0..=extent as i64).contains(&count), "expected k from 0 to {extent}, found {count}");
-    // Sorted results are also valid where any order is allowed.
-    call.irrelevant("sorted");
-
-    let sort = Op::Sort { axis, descending: call.flag("largest", true)? };
-    let indices = positions(b, &shape, axis)?;
-    let sorted = b.push(sort, &[x, indices])?;
-    let values = b.slice_axis(sorted[0], axis, 0..count as usize)?;
-    let indices = b.slice_axis(sorted[1], axis, 0..count as usize)?;
-    Ok(vec![values, b.convert(indices, DType::I64)?])
+/// A scan that carries the greatest element so far, and the sum of exponentials relative to it.
+pub fn log_cumulative_sum_exp(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    of_floats(b, call.input(0)?, |b, x| {
+        let axis = axis_of(b, x, call.attribute("axis", 0)?)?;
+        let rows = b.move_axis(x, axis, 0)?;
+        let (length, ty) = (b.shape(rows)[0], TensorType::new(b.dtype(x), &b.shape(rows)[1..]));
+        // The shift stays finite, so that an infinite element makes no NaN.
+        let largest = if ty.dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
+        let first = [b.full(ty.clone(), -largest)?, b.full(ty, 0.0)?];
+        let scanned =
+            b.try_scan(length, Direction::Forward, &first, &[rows], |b, carries, row| {
+                let finite = b.with(BinaryOp::Min, row[0], largest)?;
+                let shift = b.max(carries[0], finite)?;
+                let (drop, excess) = (b.sub(carries[0], shift)?, b.sub(row[0], shift)?);
+                let (decay, term) = (b.exp(drop)?, b.exp(excess)?);
+                let earlier = b.mul(carries[1], decay)?;
+                let sum = b.add(earlier, term)?;
+                let logarithm = b.log(sum)?;
+                let per_step = vec![b.add(shift, logarithm)?];
+                Ok::<_, crate::Error>(ScanOutputs { carries: vec![shift, sum], per_step })
+            })?;
+        Ok(b.move_axis(scanned.per_step[0], 0, axis)?)
+    })
 }

@@ -77,6 +77,18 @@ pub fn insert(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
     of_blocks(b, sequence.dtype, &[before, vec![block], after].concat())
 }
 
+pub fn erase(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
+    let sequence = call.sequence(0)?;
+    let named = match call.optional_input(1) {
+        Some(_) => call.known_int(b, 1, "the position")?,
+        None => -1,
+    };
+    let length = sequence.length()?;
+    let position = position(named, length)?;
+    let (before, after) = (sequence.part(b, 0..position)?, sequence.part(b, position + 1..length)?);
+    of_blocks(b, sequence.dtype, &[before, after].concat())
+}
+
 pub fn length(b: &mut Builder, call: &mut Call) -> Result<Value> {
     Ok(b.constant(Tensor::scalar(call.sequence(0)?.length()? as i64)))
 }

@@ -108,11 +108,11 @@ fn opsets_outside_the_known_range_are_refused() {
 #[test]
 fn one_message_lists_every_unknown_op() {
     let custom = NodeProto { domain: "com.example".into(), name: "mine".into(), ..node("c = Add") };
-    let body = graph("-> b", [node("b = Det")]);
-    let nodes = [node("a = Det"), node("y = Loop").graph("body", body), custom];
+    let body = graph("-> b", [node("b = Hunch")]);
+    let nodes = [node("a = Hunch"), node("y = Loop").graph("body", body), custom];
     assert_refused(
         Model::from_bytes(&file(21, graph("-> y", nodes))),
-        &["Det (2 nodes, such as \"a\")", "com.example.Add (1 node, \"mine\")"],
+        &["Hunch (2 nodes, such as \"a\")", "com.example.Add (1 node, \"mine\")"],
     );
 }
 

@@ -8,7 +8,7 @@ use crate::ops::RULES;
 #[test]
 fn the_manual_lists_every_op() {
     let manual = include_str!("../../../docs/onnx.md");
-    let words: Vec<&str> = manual.split(|c: char| !c.is_ascii_alphanumeric()).collect();
+    let words: Vec<&str> = manual.split(|c: char| !c.is_ascii_alphanumeric() && c != '.').collect();
     let missing: Vec<_> =
         RULES.iter().map(|rule| rule.0).filter(|op| !words.contains(op)).collect();
     assert_eq!(missing, [""; 0]);
@@ -230,7 +230,7 @@ fn what_a_rule_does_not_implement_is_refused_and_not_ignored() {
         (node("y = Relu x").float("alpha", 1.0), "attribute \"alpha\" is not supported"),
         (node("y = Relu x extra"), "no input at position 1, found \"extra\""),
         (node("y = Add x"), "expected an input at position 1"),
-        (node("y i = MaxPool x").ints("kernel_shape", &[1]), "output \"i\" is not supported"),
+        (node("y i = Relu x"), "output \"i\" is not supported"),
         (node("y = Softmax x").float("axis", 1.0), "expected an integer, found a float"),
         (node("y = Softmax x").int("axis", 3), "expected an axis of f32[1,1,2], found 3"),
         (node("y = Concat x"), "\"axis\": expected an integer, found nothing"),
@@ -242,6 +242,4 @@ fn what_a_rule_does_not_implement_is_refused_and_not_ignored() {
         let place = format!("{} node \"y\"", node.op_type);
         assert_refused(try_node(21, node, &[&x, &x]), &[&place, problem]);
     }
-    let training = try_node(21, node("y = Dropout x _ t"), &[&x, &Tensor::scalar(true)]);
-    assert_refused(training, &["expected inference"]);
 }

@@ -1,0 +1,128 @@
+//! Products and convolutions of 8-bit codes, whose sums are exact 32-bit integers.
+
+use rlx_ir::{BinaryOp, Builder, DType, Value};
+
+use super::{centred, encode};
+use crate::Result;
+use crate::error::ensure;
+use crate::import::Call;
+use crate::ops::axes::{along, axis_of, check_shape, insert_axis};
+use crate::ops::normalization::combine;
+use crate::ops::numbers::{as_scalar, widen};
+use crate::ops::window::convolution::{convolve, with_bias};
+
+/// The most products of two centred codes whose sum f32 holds exactly: `2^24 / 255^2`.
+const EXACT_TERMS: usize = 258;
+
+/// Codes, and their zero point in a shape that broadcasts to them.
+#[derive(Clone, Copy)]
+pub struct Codes {
+    pub codes: Value,
+    pub zero_point: Option<Value>,
+}
+
+impl Codes {
+    /// The codes less their zero point, in the fastest type that can sum `terms` products of them.
+    fn centred(self, b: &mut Builder, terms: usize) -> Result<Value> {
+        for part in [self.codes].into_iter().chain(self.zero_point) {
+            let is_byte = matches!(b.dtype(part), DType::I8 | DType::U8);
+            let is_alike = b.dtype(part) == b.dtype(self.codes);
+            ensure!(is_byte && is_alike, "expected codes of one 8-bit type, found {}", b.ty(part));
+        }
+        let dtype = if terms <= EXACT_TERMS { DType::F32 } else { DType::I32 };
+        centred(b, self.codes, self.zero_point, dtype)
+    }
+}
+
+pub fn matmul_integer(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    matmul_of_inputs(b, call, [0, 2], [1, 3])
+}
+
+pub fn linear_matmul(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let sums = matmul_of_inputs(b, call, [0, 2], [3, 5])?;
+    let (left, right) = (for_rows(b, call.input(1)?)?, call.input(4)?);
+    requantize(b, call, sums, [left, right])
+}
+
+pub fn conv_integer(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    conv_of_inputs(b, call, [0, 2], [1, 3])
+}
+
+pub fn linear_conv(b: &mut Builder, call: &mut Call) -> Result<Value> {
+    let sums = conv_of_inputs(b, call, [0, 2], [3, 5])?;
+    let sums = with_bias(b, call, sums, 8)?;
+    let input_scale = as_scalar(b, call.input(1)?, "the input's scale")?;
+    let filter_scales = for_filters(b, call.input(4)?, sums, 1)?;
+    requantize(b, call, sums, [input_scale, filter_scales])
+}
+
+/// The product of two operands, each given by the positions of its codes and of its zero point.
+pub fn matmul_of_inputs(
+    b: &mut Builder,
+    call: &mut Call,
+    left: [usize; 2],
+    right: [usize; 2],
+) -> Result<Value> {
+    let zero_point = call.optional_input(left[1]).map(|given| for_rows(b, given)).transpose()?;
+    let left = Codes { codes: call.input(left[0])?, zero_point };
+    let right = Codes { codes: call.input(right[0])?, zero_point: call.optional_input(right[1]) };
+    matmul(b, left, right)
+}
+
+/// The matrix product, as i32.
+pub fn matmul(b: &mut Builder, left: Codes, right: Codes) -> Result<Value> {
+    let terms = b.shape(left.codes)[axis_of(b, left.codes, -1)?];
+    let (left, right) = (left.centred(b, terms)?, right.centred(b, terms)?);
+    let sums = b.matmul(left, right)?;
+    Ok(b.convert(sums, DType::I32)?)
+}
+
+/// As [`matmul_of_inputs`], for a convolution.
+fn conv_of_inputs(
+    b: &mut Builder,
+    call: &mut Call,
+    image: [usize; 2],
+    filters: [usize; 2],
+) -> Result<Value> {
+    let (x, weights) = (call.input(image[0])?, call.input(filters[0])?);
+    let terms = b.shape(weights).iter().skip(1).product();
+    let zero_point =
+        call.optional_input(image[1]).map(|given| as_scalar(b, given, "the zero point"));
+    let x = Codes { codes: x, zero_point: zero_point.transpose()? }.centred(b, terms)?;
+    let zero_point = call.optional_input(filters[1]).map(|given| for_filters(b, given, weights, 0));
+    let weights =
+        Codes { codes: weights, zero_point: zero_point.transpose()? }.centred(b, terms)?;
+    let sums = convolve(b, call, x, weights)?;
+    Ok(b.convert(sums, DType::I32)?)
+}
+
+/// `sums * scales[0] * scales[1]`, as codes of the scale and zero point in inputs 6 and 7.
+fn requantize(b: &mut Builder, call: &mut Call, sums: Value, scales: [Value; 2]) -> Result<Value> {
+    let (left, right) = (widen(b, scales[0])?, widen(b, scales[1])?);
+    let (unit, result_scale) = (b.mul(left, right)?, for_rows(b, call.input(6)?)?);
+    let result_scale = widen(b, result_scale)?;
+    let (factor, zero_point) = (b.div(unit, result_scale)?, for_rows(b, call.input(7)?)?);
+    let sums = b.convert(sums, b.dtype(factor))?;
+    let steps = combine(b, BinaryOp::Mul, sums, factor)?;
+    let shape = b.shape(steps).to_vec();
+    let zero_point = b.broadcast_to(zero_point, &shape)?;
+    encode(b, steps, Some(zero_point), b.dtype(zero_point))
+}
+
+/// A parameter of a product's left operand, in which a list has a number for each row.
+pub fn for_rows(b: &mut Builder, parameter: Value) -> Result<Value> {
+    match b.shape(parameter) {
+        [1] => Ok(b.reshape(parameter, &[])?),
+        [_] => insert_axis(b, parameter, 1),
+        _ => Ok(parameter),
+    }
+}
+
+/// One number, or one for each filter along `axis` of `x`.
+fn for_filters(b: &mut Builder, parameter: Value, x: Value, axis: usize) -> Result<Value> {
+    let axis = axis_of(b, x, axis as i64)?;
+    if b.ty(parameter).elements() != 1 {
+        check_shape(b, parameter, &[b.shape(x)[axis]], "the filters' scales and zero points")?;
+    }
+    along(b, parameter, axis, b.ty(x).rank())
+}
