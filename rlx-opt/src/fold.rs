@@ -2,10 +2,12 @@
 //!
 //!     a = exp(1); b = x * a; c = x * a; pow(b + c, 2)   =>   b = x * 2.718; s = b + b; s * s
 
-use rlx_ir::{BinaryOp, Builder, Graph, Op, Result, Tensor, Value, evaluate};
+use rlx_ir::{
+    BinaryOp, Budget, Builder, Error, Graph, Op, Result, Tensor, Value, evaluate, evaluate_within,
+};
 use rustc_hash::FxHashMap;
 
-use crate::rewrite::{EMPTY_SUM, Site, shallow, splat};
+use crate::rewrite::{EMPTY_SUM, MAX_VIEWS, Site, shallow, splat};
 
 /// The interpreter folds a node only up to this many elements of input and output. Beyond that, a
 /// kernel at each run costs less than users would wait here.
@@ -13,10 +15,21 @@ const MAX_ELEMENTS: usize = 1 << 20;
 /// The same for ops whose work grows faster than their data.
 const MAX_PRODUCT_ELEMENTS: usize = 1 << 12;
 
-pub(crate) fn fold(graph: &Graph) -> Result<Graph> {
+/// The interpreter's operations for all the folding of one graph: under a second's. What is left
+/// over is computed at run time, so that a short file cannot demand hours or gigabytes here.
+const OPERATIONS: usize = 1 << 25;
+/// The operations that each node adds, so that small constants fold in a graph of any size.
+const OPERATIONS_PER_NODE: usize = 256;
+
+/// The work that folding may spend on a graph, over all rounds.
+pub(crate) fn budget_for(graph: &Graph) -> Budget {
+    Budget::new(OPERATIONS + OPERATIONS_PER_NODE * graph.size())
+}
+
+pub(crate) fn fold(graph: &Graph, budget: &mut Budget) -> Result<Graph> {
     let mut known: FxHashMap<(Op, Vec<Value>), Vec<Value>> = FxHashMap::default();
     shallow(graph, &mut |site, out| {
-        let mut key = (site.op.map_graphs(fold)?, site.operands.to_vec());
+        let mut key = (site.op.map_graphs(|nested| fold(nested, budget))?, site.operands.to_vec());
         if key.0 == Op::Binary(BinaryOp::Mul) {
             // As one node, `a * b - b * a` is 0. As two, one might be fused and the other rounded.
             key.1.sort();
@@ -29,7 +42,7 @@ pub(crate) fn fold(graph: &Graph) -> Result<Graph> {
             Some(result) => vec![result],
             None => {
                 let results = out.push(key.0.clone(), site.operands)?;
-                evaluate_constants(&site, results, out)?
+                evaluate_constants(&site, results, budget, out)?
             }
         };
         known.insert(key, results.clone());
@@ -77,6 +90,7 @@ fn simplify(site: &Site<'_>, out: &mut Builder) -> Result<Option<Value>> {
 fn evaluate_constants(
     site: &Site<'_>,
     results: Vec<Value>,
+    budget: &mut Budget,
     out: &mut Builder,
 ) -> Result<Vec<Value>> {
     let limit = match site.op {
@@ -92,27 +106,41 @@ fn evaluate_constants(
     if is_free || elements(site.operands) + elements(&results) > limit {
         return Ok(results);
     }
-    let Some(chains) = site.operands.iter().map(|&x| literal(out, x)).collect::<Option<Vec<_>>>()
+    let Some(literals) = site.operands.iter().map(|&x| literal(out, x)).collect::<Option<Vec<_>>>()
     else {
         return Ok(results);
     };
-    let apply = |tensor: Tensor, view: &Op| evaluate(view, &[tensor]).map(|mut r| r.remove(0));
-    let operands =
-        chains.into_iter().map(|(tensor, views)| views.into_iter().rev().try_fold(tensor, apply));
-    let tensors = evaluate(site.op, &operands.collect::<Result<Vec<_>>>()?)?;
-    Ok(tensors.into_iter().map(|tensor| out.constant(tensor)).collect())
+    let operands: Result<Vec<Tensor>> = literals.into_iter().map(|x| x.evaluate(budget)).collect();
+    match operands.and_then(|operands| evaluate_within(site.op, &operands, budget)) {
+        Err(Error::OverBudget) => Ok(results),
+        tensors => Ok(tensors?.into_iter().map(|tensor| out.constant(tensor)).collect()),
+    }
 }
 
-/// The constant that a value is a view of, with the views from the outermost in.
-fn literal(out: &Builder, mut value: Value) -> Option<(Tensor, Vec<&Op>)> {
+/// A constant, seen through views.
+struct Literal<'a> {
+    tensor: Tensor,
+    /// From the outermost in.
+    views: Vec<&'a Op>,
+}
+
+impl Literal<'_> {
+    fn evaluate(self, budget: &mut Budget) -> Result<Tensor> {
+        let apply = |tensor, view| Ok(evaluate_within(view, &[tensor], budget)?.remove(0));
+        self.views.into_iter().rev().try_fold(self.tensor, apply)
+    }
+}
+
+fn literal(out: &Builder, mut value: Value) -> Option<Literal<'_>> {
     let mut views = Vec::new();
-    loop {
+    while views.len() < MAX_VIEWS {
         let node = out.producer(value).filter(|_| out.ty(value).elements() <= MAX_ELEMENTS)?;
         match &node.op {
-            Op::Constant(tensor) => return Some((tensor.clone(), views)),
+            Op::Constant(tensor) => return Some(Literal { tensor: tensor.clone(), views }),
             op if op.is_view() => views.push(op),
             _ => return None,
         }
         value = node.operands[0];
     }
+    None
 }

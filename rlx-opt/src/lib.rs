@@ -34,7 +34,8 @@ pub fn optimize(graph: &Graph) -> Result<Graph> {
 }
 
 fn optimize_with(graph: &Graph, branch_rule: &mut rewrite::Rule<'_>) -> Result<Graph> {
-    let mut graph = fold::fold(graph)?;
+    let mut budget = fold::budget_for(graph);
+    let mut graph = fold::fold(graph, &mut budget)?;
     for _ in 0..MAX_ROUNDS {
         let mut next = rewrite::everywhere(&graph, branch_rule)?;
         next = rewrite::everywhere(&next, &mut loops::inline_short)?;
@@ -43,7 +44,7 @@ fn optimize_with(graph: &Graph, branch_rule: &mut rewrite::Rule<'_>) -> Result<G
         if next == graph {
             break;
         }
-        graph = fold::fold(&next)?;
+        graph = fold::fold(&next, &mut budget)?;
     }
     Ok(graph)
 }

@@ -4,6 +4,9 @@ use rlx_ir::{BinaryOp, Builder, Graph, Node, Op, Result, Tensor, UnaryOp, Value}
 
 use crate::signature::copy_inputs;
 
+/// How far a rule looks through views. Every node of a longer chain could ask, in quadratic time.
+pub(crate) const MAX_VIEWS: usize = 16;
+
 /// A node that a rule may replace.
 pub(crate) struct Site<'a> {
     /// The op, with its nested graphs already rewritten.
@@ -174,7 +177,7 @@ pub(crate) fn upstream(graph: &Graph, seeds: impl IntoIterator<Item = Value>) ->
 
 /// The one number that fills a value, if it is a constant with one element or a view of one.
 pub(crate) fn splat(out: &Builder, mut value: Value) -> Option<Tensor> {
-    loop {
+    for _ in 0..MAX_VIEWS {
         let node = out.producer(value)?;
         match &node.op {
             Op::Constant(tensor) if tensor.ty().elements() == 1 => return tensor.reshaped([]).ok(),
@@ -182,6 +185,7 @@ pub(crate) fn splat(out: &Builder, mut value: Value) -> Option<Tensor> {
             _ => return None,
         }
     }
+    None
 }
 
 /// Whether an op may fail or run for ever, so that it must not run where the user's graph skips it.

@@ -5,6 +5,7 @@
 
 mod case;
 mod compare;
+mod large;
 mod random;
 mod sample;
 mod smooth;
@@ -12,6 +13,7 @@ mod table;
 
 pub use case::Case;
 pub use compare::compare;
+pub use large::{LARGE_GRAPHS, LargeGraph};
 pub use random::random_case;
 pub use smooth::{smooth_gradient, smooth_graph};
 pub use table::table;

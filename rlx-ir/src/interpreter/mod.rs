@@ -16,8 +16,17 @@ pub use budget::Budget;
 
 /// Runs a graph on one tensor for each input, and gives one for each output.
 pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    interpret_within(graph, inputs, &mut Budget::unlimited())
+}
+
+/// As [`interpret`], within a budget as for [`evaluate_within`].
+pub fn interpret_within(
+    graph: &Graph,
+    inputs: &[Tensor],
+    budget: &mut Budget,
+) -> Result<Vec<Tensor>> {
     graph.check_inputs(inputs)?;
-    run_graph(graph, inputs.to_vec(), &mut Budget::unlimited())
+    run_graph(graph, inputs.to_vec(), budget)
 }
 
 /// Runs one op.

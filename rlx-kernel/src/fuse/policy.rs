@@ -5,6 +5,7 @@ use rlx_ir::{BinaryOp, Node, Op, Value};
 use super::Fuser;
 use super::draft::{Draft, Request};
 use super::formula::reduced_extents;
+use super::views::MAX_VIEWS;
 use crate::element;
 use crate::nest::{Affine, points};
 use crate::target::Machine;
@@ -15,6 +16,8 @@ const MAX_DEPTH: usize = 160;
 const MAX_TERMS: usize = 1500;
 /// Views of views can double the size of an index at each level.
 const MAX_INDEX_ATOMS: usize = 48;
+/// Every request is passed down a whole chain of views, so many of them cut a long one.
+const MAX_CHAIN_REQUESTS: usize = 32;
 /// More streams than this defeat a prefetcher, and want more pointers than there are registers.
 const MAX_WRITES: usize = 12;
 /// Each element that a nest wants of a reduction takes a set of accumulators.
@@ -41,7 +44,11 @@ impl Fuser<'_, '_> {
         if !demand.destinations.is_empty() || !requests.iter().all(is_small) {
             return false;
         }
-        if node.op.is_view() || matches!(node.op, Op::Iota { .. }) {
+        if node.op.is_view() {
+            return requests.len() <= MAX_CHAIN_REQUESTS
+                || self.view_chain(value).1.len() < MAX_VIEWS;
+        }
+        if matches!(node.op, Op::Iota { .. }) {
             return true;
         }
         if !requests.iter().all(|request| has_room(self.draft_of(request), Some(request))) {

@@ -6,6 +6,9 @@ use super::Fuser;
 use crate::memory::Place;
 use crate::nest::{Affine, row_major};
 
+/// A longer chain is cut, and its inner part stored.
+pub(super) const MAX_VIEWS: usize = 8;
+
 /// The index of the operand's element that a view has at `index`.
 pub(super) fn operand_index(graph: &Graph, view: &Node, index: &[Affine]) -> Vec<Affine> {
     let from = graph.shape(view.operands[0]);
@@ -63,8 +66,6 @@ fn reshape(index: &[Affine], from: &[usize], to: &[usize]) -> Vec<Affine> {
 impl<'a> Fuser<'a, '_> {
     /// What a value is a view of, and the views on the way there.
     pub(super) fn view_chain(&self, mut value: Value) -> (Value, Vec<&'a Node>) {
-        /// A longer chain is cut, and its inner part stored.
-        const MAX_VIEWS: usize = 8;
         let mut views = Vec::new();
         while let Some(node) = self.graph.producer(value).filter(|node| node.op.is_view())
             && views.len() < MAX_VIEWS

@@ -3,12 +3,17 @@
 //! Each value has two vertices, "needed" and "computed". A value that is needed and not computed is
 //! saved, at the price of its bytes. One that is computed has the price of its op, and needs its
 //! operands. The source needs the outputs, and the sink forbids computing the old residuals.
+//!
+//! A maximum flow takes quadratic time, so a very large step is cut a window of values at a time,
+//! last first. A window takes an earlier value to cost what saving it would.
+
+use std::collections::BTreeSet;
 
 use petgraph::algo::maximum_flow::dinics;
-use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::graph::DiGraph;
 use petgraph::visit::{Bfs, EdgeRef, Walker};
 use rlx_ir::{CompareOp, Graph, Node, Op, ReduceOp, ScanBackward, Value};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::twin::Twin;
 use crate::rewrite::{ValueSet, downstream, is_dear, is_product};
@@ -17,8 +22,24 @@ use crate::rewrite::{ValueSet, downstream, is_dear, is_product};
 const SCALE: f64 = 16.0;
 const FORBIDDEN: u64 = 1 << 52;
 const VECTOR_BYTES: usize = 64;
+const WINDOW_VALUES: usize = 1024;
 
-type Network = DiGraph<(), u64>;
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Vertex {
+    Source,
+    Sink,
+    Needed(Value),
+    Computed(Value),
+}
+
+/// From, to, and the capacity.
+type Edge = (Vertex, Vertex, u64);
+
+/// The two ways to have a value.
+struct Prices {
+    saving: u64,
+    computing: u64,
+}
 
 /// What a step back is given, and its cost.
 pub(super) struct Cut {
@@ -42,6 +63,7 @@ pub(super) fn cheapest(
         downstream(graph, [inputs.per_step, inputs.residuals.clone(), inputs.cotangents].concat());
     let recurrent = downstream(graph, inputs.residuals.clone());
     let (residuals, exact) = (ValueSet::new(graph, inputs.residuals), compared_extremes(graph));
+    let stored_anyway: FxHashSet<&Value> = stored_anyway.iter().collect();
     let bytes = |value: Value| {
         let is_free = twin.same(value).is_some_and(|same| stored_anyway.contains(&same));
         if is_free { 0 } else { graph.ty(value).bytes() }
@@ -54,51 +76,77 @@ pub(super) fn cheapest(
     };
     let scaled = |cycles: f64| ((cycles * SCALE) as u64).min(FORBIDDEN >> 16);
 
-    let (source, sink) = (NodeIndex::new(0), NodeIndex::new(1));
-    let needed = |value: Value| NodeIndex::new(2 * value.index() + 2);
-    let computed = |value: Value| NodeIndex::new(2 * value.index() + 3);
-    let mut edges: Vec<_> =
-        graph.output_values().into_iter().map(|y| (source, needed(y), FORBIDDEN)).collect();
-    for value in graph.values().filter(|&value| varying[value]) {
+    let prices = |value: Value| Prices {
         // The 1 breaks ties in favour of fewer values.
-        let saving =
-            if can_save(value) { scaled(bytes(value) as f64 * price) + 1 } else { FORBIDDEN };
-        edges.push((needed(value), computed(value), saving));
-        if let Some(node) = graph.producer(value) {
-            edges.push((
-                computed(value),
-                sink,
-                scaled(cycles(graph, node) / node.results.len() as f64),
-            ));
-            edges.extend(node.operands.iter().map(|&x| (computed(value), needed(x), FORBIDDEN)));
-        } else if residuals[value] {
-            edges.push((computed(value), sink, FORBIDDEN));
+        saving: if can_save(value) { scaled(bytes(value) as f64 * price) + 1 } else { FORBIDDEN },
+        computing: match graph.producer(value) {
+            Some(node) => scaled(cycles(graph, node) / node.results.len() as f64),
+            None if residuals[value] => FORBIDDEN,
+            None => 0,
+        },
+    };
+
+    let candidates: Vec<Value> = graph.values().filter(|&value| varying[value]).collect();
+    let mut needed = ValueSet::new(graph, graph.output_values());
+    let (mut saved, mut total) = (Vec::new(), 0.0);
+    for window in candidates.rchunks(WINDOW_VALUES) {
+        let near_side = near_side(&network(graph, window, &needed, &varying, prices));
+        for &value in window.iter().rev().filter(|&&v| near_side.contains(&Vertex::Needed(v))) {
+            if near_side.contains(&Vertex::Computed(value)) {
+                needed.extend(operands(graph, value));
+                total += prices(value).computing as f64;
+            } else {
+                saved.push(value);
+                total += prices(value).saving as f64;
+            }
         }
     }
-    // This one makes sure that both ends exist.
-    edges.push((source, sink, 0));
-
-    let (total, near_side) = minimum_cut(&Network::from_edges(edges), source, sink);
-    let is_saved = |&value: &Value| {
-        varying[value]
-            && near_side.contains(&needed(value))
-            && !near_side.contains(&computed(value))
-    };
-    let saved: Vec<Value> = graph.values().filter(is_saved).collect();
-    Cut {
-        bytes: saved.iter().map(|&value| bytes(value)).sum(),
-        saved,
-        cycles: total as f64 / SCALE,
-    }
+    saved.reverse();
+    Cut { bytes: saved.iter().map(|&value| bytes(value)).sum(), saved, cycles: total / SCALE }
 }
 
-/// The capacity of the cut, and the vertices on the source's side of it.
-fn minimum_cut(
-    network: &Network,
-    source: NodeIndex,
-    sink: NodeIndex,
-) -> (u64, FxHashSet<NodeIndex>) {
-    let (total, flows) = dinics(network, source, sink);
+fn operands(graph: &Graph, value: Value) -> impl Iterator<Item = Value> {
+    graph.producer(value).into_iter().flat_map(|node| node.operands.iter().copied())
+}
+
+/// The edges for a window of varying values, of which later ones need those that are `needed`.
+fn network(
+    graph: &Graph,
+    window: &[Value],
+    needed: &ValueSet,
+    varying: &ValueSet,
+    prices: impl Fn(Value) -> Prices,
+) -> Vec<Edge> {
+    use Vertex::*;
+    let (mut edges, mut earlier) = (Vec::new(), BTreeSet::new());
+    for &value in window {
+        let Prices { saving, computing } = prices(value);
+        edges.extend(needed[value].then_some((Source, Needed(value), FORBIDDEN)));
+        edges
+            .extend([(Needed(value), Computed(value), saving), (Computed(value), Sink, computing)]);
+        for operand in operands(graph, value).filter(|&operand| varying[operand]) {
+            edges.push((Computed(value), Needed(operand), FORBIDDEN));
+            earlier.extend((operand < window[0] && !needed[operand]).then_some(operand));
+        }
+    }
+    let savings = earlier.into_iter().map(|value| (Needed(value), Sink, prices(value).saving));
+    edges.extend(savings.filter(|&(_, _, saving)| saving < FORBIDDEN));
+    edges
+}
+
+/// The vertices on the source's side of a minimum cut.
+fn near_side(edges: &[Edge]) -> FxHashSet<Vertex> {
+    let (mut network, mut numbers) = (DiGraph::new(), FxHashMap::default());
+    let mut number = |network: &mut DiGraph<Vertex, u64>, vertex| {
+        *numbers.entry(vertex).or_insert_with(|| network.add_node(vertex))
+    };
+    let [source, sink] = [Vertex::Source, Vertex::Sink].map(|end| number(&mut network, end));
+    for &(from, to, capacity) in edges {
+        let (from, to) = (number(&mut network, from), number(&mut network, to));
+        network.add_edge(from, to, capacity);
+    }
+
+    let (_, flows) = dinics(&network, source, sink);
     let mut slack = network.filter_map(|_, _| Some(()), |_, _| None::<()>);
     for edge in network.edge_references() {
         let flow = flows[edge.id().index()];
@@ -109,7 +157,7 @@ fn minimum_cut(
             slack.add_edge(edge.target(), edge.source(), ());
         }
     }
-    (total, Bfs::new(&slack, source).iter(&slack).collect())
+    Bfs::new(&slack, source).iter(&slack).map(|number| network[number]).collect()
 }
 
 /// The maxima and minima that are compared for equality, to find where they came from. Such a value
