@@ -148,17 +148,22 @@ fn pieces(nest: &Nest, tiling: &Tiling) -> usize {
     if let Style::Threads(grid) = tiling.style { grid.pieces(nest) } else { tiling.sweep.pieces() }
 }
 
-fn label(nest: &Nest, tiling: &Tiling) -> String {
+/// The first few distinct ops, and the last.
+pub(crate) fn ops_label<'a>(all: impl IntoIterator<Item = &'a str>) -> String {
     let mut ops: Vec<&str> = Vec::new();
-    for op in &nest.ops {
-        if !ops.contains(op) {
+    for op in all {
+        if !ops.contains(&op) {
             ops.push(op);
         }
     }
     if ops.len() > MAX_LABEL_OPS {
         ops.splice(MAX_LABEL_OPS - 1..ops.len() - 1, [".."]);
     }
-    let mut parts = vec![if ops.is_empty() { "copy".to_string() } else { ops.join("+") }];
+    if ops.is_empty() { "copy".to_string() } else { ops.join("+") }
+}
+
+fn label(nest: &Nest, tiling: &Tiling) -> String {
+    let mut parts = vec![ops_label(nest.ops.iter().copied())];
     parts.extend(tiling.sweep.describe().map(|tiles| format!("tiles {tiles}")));
     if let Style::Loops { kind: LaneKind::Vector, partials } = tiling.style {
         parts.push(format!("{partials} at a time"));

@@ -1,6 +1,7 @@
 //! From graphs to kernels: fusion, schedules, the kernel IR and math functions.
 
 mod arithmetic;
+mod bands;
 pub mod custom;
 mod element;
 mod emit;

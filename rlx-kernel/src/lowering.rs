@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use rlx_ir::{DType, Graph, Port, Result};
 
 use crate::memory::{Memory, Place};
-use crate::nest::Vars;
+use crate::nest::{Var, Vars};
 use crate::schedule::{BufferId, Origin, Schedule};
 use crate::target::{CpuTarget, Machine, Target};
 use crate::tuning::Tuning;
@@ -38,6 +38,7 @@ pub fn schedule(graph: &Graph, target: &Target, tuning: &Tuning) -> Result<Sched
         memory: Memory::default(),
         vars: Vars::default(),
         invariants: None,
+        band_axes: Vec::new(),
     };
     let inputs = lowering.ports(&graph, graph.inputs(), Origin::Input);
     let outputs = lowering.ports(&graph, graph.outputs(), Origin::Output);
@@ -57,8 +58,10 @@ pub(crate) struct Lowering<'a> {
     pub dice: Dice,
     pub memory: Memory,
     pub vars: Vars,
-    /// Inside a loop, the buffers of the outermost loop's constants.
+    /// Inside a loop, the buffers of the outermost loop's constants. Likewise inside bands.
     pub invariants: Option<Vec<BufferId>>,
+    /// Inside bands, the outer axes, along which an invariant may differ.
+    pub band_axes: Vec<Var>,
 }
 
 /// What the steps that are being made will run in, and so what parallelism is left to them.

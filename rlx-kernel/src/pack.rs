@@ -57,24 +57,29 @@ impl Lowering<'_> {
     ) -> Option<When> {
         /// A copy made for one nest alone must be read this often to pay.
         const MIN_REUSE: usize = 16;
-        let moving: Vec<Var> = own.iter().copied().filter(|&var| index.factor(var) != 0).collect();
-        let (start, elements) = (index.without(own), self.memory.elements(buffer));
+        let elements = self.memory.elements(buffer);
+        let moving = |vars: &[Var]| {
+            points(&vars.iter().copied().filter(|&var| index.factor(var) != 0).collect::<Vec<_>>())
+        };
+        let start = index.without(own);
         let is_fixed = |atom: &&Atom| match atom {
             Atom::Var(var) => !own.contains(var),
             other => !matches!(other, Atom::Data { .. }),
         };
         if !start.atoms().iter().all(is_fixed)
             || !index.is_within(elements)
-            || points(&moving) > elements
+            || moving(own) > elements
         {
             return None;
         }
         let is_invariant = self.invariants.as_ref().is_some_and(|all| all.contains(&buffer));
-        if start.as_constant().is_some() && (is_invariant || self.memory.literal(buffer).is_some())
+        if start.without(&self.band_axes).as_constant().is_some()
+            && moving(own).saturating_mul(moving(&self.band_axes)) <= elements
+            && (is_invariant || self.memory.literal(buffer).is_some())
         {
             return Some(When::Early);
         }
-        (visits >= MIN_REUSE * points(&moving)).then_some(When::JustBefore)
+        (visits >= MIN_REUSE * moving(own)).then_some(When::JustBefore)
     }
 
     /// Redirects a read to a copy that has its elements in the given order. Gives the nest that
@@ -93,10 +98,12 @@ impl Lowering<'_> {
                 .collect()
         };
         let axis = |&var: &Var| Axis { extent: var.extent, stride: index.factor(var) };
-        let (outer, inner) = (moving(order.outer), moving(order.inner));
+        let around = if when == When::Early { &self.band_axes[..] } else { &[] };
+        let all_outer = [around, order.outer].concat();
+        let (outer, inner) = (moving(&all_outer), moving(order.inner));
         let packing = Packing {
             source: *buffer,
-            start: index.without(&[order.outer, order.inner].concat()),
+            start: index.without(&[&all_outer, order.inner].concat()),
             outer: outer.iter().map(axis).collect(),
             vector: axis(&order.vector),
             tile: order.tile,

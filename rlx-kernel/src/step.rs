@@ -52,7 +52,7 @@ pub(crate) struct Region {
     /// The loops over the tiles.
     pub sweep: Sweep,
     pub body: Vec<Step>,
-    /// What runs in place of `body` for the last tile of the only axis, if that tile is smaller.
+    /// What runs in place of `body` for the last tile of the innermost axis, if that tile is smaller.
     pub last: Option<Vec<Step>>,
     /// The numbers of the buffers of which each tile has its own.
     pub private: Range<usize>,
@@ -101,6 +101,16 @@ impl Step {
             Step::Nest(nest, _) => nest.written().map(|write| write.0).collect(),
             Step::Custom(custom) => custom.results.iter().map(|result| result.0).collect(),
             _ => self.children().flat_map(Step::written).collect(),
+        }
+    }
+
+    /// The buffers that its kernels and calls use, perhaps with repeats.
+    pub fn buffers(&self) -> Vec<BufferId> {
+        match self {
+            Step::Nest(..) | Step::Custom(_) => [self.reads(), self.written()].concat(),
+            Step::Function(call) => [&call.operands[..], &call.results].concat(),
+            Step::Library(call) => call.buffers.into(),
+            _ => self.children().flat_map(Step::buffers).collect(),
         }
     }
 

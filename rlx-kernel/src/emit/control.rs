@@ -54,12 +54,12 @@ impl Emitter<'_> {
     }
 
     fn region(&mut self, region: &Region) {
-        let tiles = &region.sweep.tiles;
+        let uneven = region.last.as_ref().and(region.sweep.tiles.last()).map(|tile| tile.axis);
         let last_tile =
-            |axis: Var| if region.last.is_some() { vec![axis.extent - 1] } else { Vec::new() };
+            |axis: Var| if Some(axis) == uneven { vec![axis.extent - 1] } else { Vec::new() };
         self.sweep(&region.sweep, &last_tile, &mut |e, lane| {
             let is_last = || {
-                e.bindings[&tiles[0].axis].as_constant() == Some(tiles[0].axis.extent as i64 - 1)
+                uneven.is_some_and(|at| e.bindings[&at].as_constant() == Some(at.extent as i64 - 1))
             };
             let steps = region.last.as_ref().filter(|_| is_last()).unwrap_or(&region.body);
             e.enter(region, steps, lane);

@@ -16,6 +16,7 @@ mod views;
 use draft::{Draft, Request};
 use rlx_ir::{Graph, Node, Op, Result, Value};
 
+use crate::bands::Work;
 use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
 use crate::nest::{Affine, Term, TermId, TermKind};
@@ -39,7 +40,7 @@ impl Lowering<'_> {
             Machine::Cpu(_) if scope.is_launches() => layout::innermost_axes(graph),
             _ => vec![None; graph.value_count()],
         };
-        let entries = Vec::new();
+        let (first_own, entries) = (self.memory.count(), Vec::new());
         let mut fuser = Fuser { lowering: self, graph, inputs, scope, innermost, demands, entries };
         for (port, place) in graph.outputs().iter().zip(outputs) {
             fuser.demands[port.value.index()].destinations.extend(place.clone());
@@ -50,14 +51,15 @@ impl Lowering<'_> {
         for (port, place) in graph.inputs().iter().zip(inputs) {
             fuser.supply(port.value, place);
         }
-        let mut steps = Vec::new();
-        for entry in fuser.entries.into_iter().rev() {
-            match entry {
-                Entry::Nest(draft) => steps.extend(self.tile(draft.finish(), scope)),
-                Entry::Done(done) => steps.extend(done),
-            }
-        }
-        Ok(steps)
+        let work = fuser.entries.into_iter().rev().map(|entry| match entry {
+            Entry::Nest(draft) => Work::Nest(Box::new(draft.finish())),
+            Entry::Done(done) => Work::Done(done),
+        });
+        let work: Vec<Work> = work.collect();
+        Ok(match (self.machine, scope) {
+            (Machine::Cpu(_), Scope::Launches) => self.in_bands(work, first_own),
+            _ => work.into_iter().flat_map(|work| self.tile_work(work, scope)).collect(),
+        })
     }
 }
 

@@ -43,7 +43,7 @@ impl Nest {
         self.loops = loops;
     }
 
-    pub fn merge_axes(&mut self, vars: &mut Vars) {
+    fn merge_axes(&mut self, vars: &mut Vars) {
         while let Some((outer, inner)) = self.find_merge() {
             let merged = vars.fresh(outer.extent * inner.extent);
             self.replace(outer, &[], &Affine::default());

@@ -98,17 +98,22 @@ impl Lowering<'_> {
         if let Machine::Gpu(gpu) = self.machine {
             return self.tile_for_gpu(nest, gpu);
         }
-        nest.split_axes(&mut self.vars);
         if scope.is_launches() {
-            nest.order_by_stride(|buffer| self.memory.literal(buffer).is_some());
+            self.order_axes(&mut nest);
         }
-        nest.merge_axes(&mut self.vars);
+        nest.choose_axes(&mut self.vars);
         nest.chain_sums();
         let (tiling, packs) = self.tile_for_cpu(&mut nest, scope);
         let mut steps: Vec<Step> =
             packs.into_iter().flat_map(|pack| self.tile(pack, scope)).collect();
         steps.push(Step::Nest(Box::new(nest), tiling));
         steps
+    }
+
+    /// Gives a nest an axis for each stride of its indices, in the order of memory.
+    pub fn order_axes(&mut self, nest: &mut Nest) {
+        nest.split_axes(&mut self.vars);
+        nest.order_by_stride(|buffer| self.memory.literal(buffer).is_some());
     }
 }
 

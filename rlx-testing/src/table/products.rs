@@ -18,6 +18,7 @@ pub fn add_cases(table: &mut Table) {
     table.add("products_spread_nan", spread_nan);
     table.add("perceptron", perceptron);
     table.add("attention", attention);
+    table.add("attention_with_uneven_bands_of_rows", long_attention);
     table.add("convolutions", convolutions);
     table.add("padded_convolution_with_constant_weights", padded_convolution);
     table.add("residual_block_of_convolutions", residual_block);
@@ -129,6 +130,19 @@ fn attention(d: &mut Draft) -> Result<()> {
     let scores = d.matmul(queries, keys)?;
     let weights = d.softmax(scores, 2)?;
     d.emit(|b| b.matmul(weights, values))
+}
+
+/// Its scores are too many for a CPU to keep them all, and one layer's result is read twice.
+fn long_attention(d: &mut Draft) -> Result<()> {
+    let (queries, keys) = (d.floats(&[2, 67, 2])?, d.floats(&[2, 2, 131])?);
+    let scores = d.matmul(queries, keys)?;
+    let rows = d.reshape(scores, &[134, 131])?;
+    let weights = d.softmax(rows, 1)?;
+    let weights = d.reshape(weights, &[2, 67, 131])?;
+    let values = d.transpose(keys, &[0, 2, 1])?;
+    let mixed = d.matmul(weights, values)?;
+    d.emit(|b| b.softmax(mixed, 2))?;
+    d.emit(|b| b.softmax(mixed, 1))
 }
 
 fn convolutions(d: &mut Draft) -> Result<()> {
