@@ -5,6 +5,7 @@ use std::fmt;
 use rlx_cpu::Cpu;
 use rlx_ir::Graph;
 use rlx_kernel::Target;
+use rlx_runtime::gpu::Statistics;
 use rlx_runtime::{Device, Plan, Program};
 
 use crate::budget::plan_within_budget;
@@ -53,6 +54,11 @@ impl Compiler {
     pub fn compile(&self, graph: &Graph) -> Result<Program> {
         let plan = plan_for(graph, self.device().target(), &self.options)?;
         Ok(Program::load(plan, self.device(), &self.cpu)?)
+    }
+
+    /// The counters of its GPU, over all the programs and arrays on it. A CPU has none.
+    pub fn statistics(&self) -> Option<Statistics> {
+        self.device().memory().map(|memory| memory.statistics())
     }
 
     fn device(&self) -> &dyn Device {

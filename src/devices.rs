@@ -63,6 +63,15 @@ pub(crate) struct Gpu {
     is_software: bool,
 }
 
+impl Gpu {
+    #[cfg(any(feature = "cuda", feature = "rocm", feature = "wgpu"))]
+    fn new(backend: impl rlx_runtime::gpu::Backend + fmt::Display, options: &Options) -> Gpu {
+        let description = backend.to_string();
+        let device = rlx_runtime::gpu::GpuDevice::new(backend, &options.device_limits);
+        Gpu { device: Box::new(device), description, is_software: false }
+    }
+}
+
 impl Device {
     /// Opens the GPU that it stands for. The CPU has none.
     #[cfg_attr(not(feature = "rocm"), allow(clippy::only_used_in_recursion))]
@@ -77,23 +86,26 @@ impl Device {
             #[cfg(feature = "wgpu")]
             Device::Wgpu => {
                 let device = rlx_wgpu::Device::open().map_err(rlx_runtime::Error::from)?;
-                let (description, is_software) = (device.to_string(), device.is_software());
-                Ok(Some(Gpu { device: Box::new(device), description, is_software }))
+                let is_software = device.is_software();
+                Ok(Some(Gpu { is_software, ..Gpu::new(device, options) }))
             }
             #[cfg(feature = "cuda")]
-            Device::Cuda(number) => self.opened(rlx_cuda::open(number, &options.gpu())),
+            Device::Cuda(number) => self.opened(rlx_cuda::open(number, &options.gpu()), options),
             #[cfg(feature = "rocm")]
-            Device::Rocm(number) => self.opened(rlx_rocm::open(number, &options.gpu())),
+            Device::Rocm(number) => self.opened(rlx_rocm::open(number, &options.gpu()), options),
             #[allow(unreachable_patterns)]
             _ => Err(Error::NotBuilt(self.backend().into())),
         }
     }
 
     #[cfg(any(feature = "cuda", feature = "rocm"))]
-    fn opened(self, device: rlx_gpu::Result<rlx_gpu::Device>) -> Result<Option<Gpu>> {
+    fn opened(
+        self,
+        device: rlx_gpu::Result<rlx_gpu::Device>,
+        options: &Options,
+    ) -> Result<Option<Gpu>> {
         let device = device.map_err(|error| error.on(self.backend()))?;
-        let description = device.to_string();
-        Ok(Some(Gpu { device: Box::new(device), description, is_software: false }))
+        Ok(Some(Gpu::new(device, options)))
     }
 
     /// The limits of the GPU that it stands for, or typical ones if that is not present.
@@ -101,11 +113,11 @@ impl Device {
         match (self.open_gpu(options), self) {
             (Ok(gpu), _) => Ok(gpu.map(|gpu| gpu.device.target().clone())),
             #[cfg(feature = "wgpu")]
-            (Err(_), Device::Wgpu) => Ok(Some(rlx_wgpu::target())),
+            (Err(_), Device::Wgpu) => Ok(Some(options.device_limits.target(rlx_wgpu::target()))),
             #[cfg(feature = "cuda")]
-            (Err(_), Device::Cuda(_)) => Ok(Some(rlx_cuda::target())),
+            (Err(_), Device::Cuda(_)) => Ok(Some(options.device_limits.target(rlx_cuda::target()))),
             #[cfg(feature = "rocm")]
-            (Err(_), Device::Rocm(_)) => Ok(Some(rlx_rocm::target())),
+            (Err(_), Device::Rocm(_)) => Ok(Some(options.device_limits.target(rlx_rocm::target()))),
             (Err(error), _) => Err(error),
         }
     }

@@ -35,7 +35,8 @@ pub use rlx_kernel::Target;
 pub use rlx_opt::{grad, jvp, value_and_grad, vjp, vmap};
 /// Plans and programs in full: thunks, slots and host ops.
 pub use rlx_runtime as runtime;
-pub use rlx_runtime::{Counts, DeviceArray, Placement, Plan, Program, Registry};
+pub use rlx_runtime::gpu::{LimitOverrides, Statistics, WhenFull};
+pub use rlx_runtime::{Cancel, Counts, DeviceArray, Placement, Plan, Program, Registry};
 pub use signature::Signature;
 
 #[cfg(doctest)]

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use rlx_cpu::{Cpu, Emitter};
 use rlx_kernel::Tuning;
+use rlx_runtime::gpu::LimitOverrides;
 use rlx_runtime::{Placement, Registry};
 
 use crate::{Device, Result};
@@ -24,6 +25,8 @@ pub struct Options {
     /// loops recompute more to stay within it, and a budget that cannot be met is an error. By
     /// default there is none, and gradients keep at most a quarter of the machine's memory.
     pub memory_budget: Option<usize>,
+    /// Changes to a GPU's own limits on its queues, its memory and its segments.
+    pub device_limits: LimitOverrides,
     /// Where CUDA and ROCm look for their libraries, before they ask the system's loader. Each is a
     /// folder of libraries, or the root of a toolkit or of a Python or conda environment.
     pub library_path: Vec<PathBuf>,

@@ -2,15 +2,14 @@
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rlx_cpu::{Cpu, Emitter};
-use rlx_ir::{DType, Tensor};
+use rlx_ir::DType;
 use rlx_kernel::{GpuTarget, Machine, Target};
-use rlx_runtime::{
-    Address, Arena, Device, Executable, HostOpSpan, Launch, Options, Plan, Program, Result, Slot,
-    Thunk, lower,
-};
+use rlx_runtime::gpu::{Backend, Binding, GpuDevice, Limits, Queue, Region, Waited};
+use rlx_runtime::{Device, Launch, Options, Plan, Program, Result, Slot, lower};
 use rlx_testing::{Case, random_case};
 
 /// Fills new memory, so that a slot that was never written does not pass for zeros.
@@ -18,70 +17,97 @@ const GARBAGE: u8 = 0xA5;
 
 struct Evaluator(Target);
 
-#[derive(Clone)]
-struct Memory {
-    plan: Arc<Plan>,
-    segments: Vec<Vec<u8>>,
+type Bytes = Arc<Mutex<Vec<u8>>>;
+
+/// Runs each command at once.
+#[derive(Default)]
+struct Immediate {
+    launches: Vec<Launch>,
+    segments: Vec<Bytes>,
+    downloaded: Vec<Vec<u8>>,
 }
 
-impl Device for Evaluator {
+impl Backend for Evaluator {
+    type Buffer = Bytes;
+    type Kernels = Vec<Launch>;
+    type Queue = Immediate;
+
     fn target(&self) -> &Target {
         &self.0
     }
 
-    fn load(&self, plan: &Arc<Plan>) -> Result<Box<dyn Executable>> {
-        let segments = plan.segments.iter().map(|&bytes| vec![GARBAGE; bytes]).collect();
-        Ok(Box::new(Memory { plan: plan.clone(), segments }))
+    fn limits(&self) -> Limits {
+        Limits::HARDWARE
+    }
+
+    fn compile(&self, plan: &Arc<Plan>) -> Result<Vec<Launch>> {
+        Ok(plan.launches().into_iter().cloned().collect())
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Bytes> {
+        Ok(Arc::new(Mutex::new(vec![GARBAGE; bytes])))
+    }
+
+    fn queue(&self, arena: Option<Binding<'_, Self>>) -> Result<Immediate> {
+        Ok(arena.map_or_else(Immediate::default, |arena| Immediate {
+            launches: arena.kernels.clone(),
+            segments: arena.segments.iter().copied().cloned().collect(),
+            downloaded: Vec::new(),
+        }))
     }
 }
 
-impl Executable for Memory {
-    fn allocate(&self) -> Result<Box<dyn Arena>> {
-        Ok(Box::new(self.clone()))
-    }
+fn get(from: &Region<'_, Bytes>) -> Vec<u8> {
+    from.buffer.lock().unwrap()[from.offset..][..from.bytes].to_vec()
 }
 
-impl Memory {
-    fn launch(&mut self, launch: &Launch) -> Result<()> {
-        let copy = |slot: &Slot| {
+fn put(to: &Region<'_, Bytes>, bytes: &[u8]) -> Result<()> {
+    to.buffer.lock().unwrap()[to.offset..][..to.bytes].copy_from_slice(bytes);
+    Ok(())
+}
+
+impl Queue<Bytes> for Immediate {
+    fn launch(&mut self, call: usize, pieces: Range<usize>, counters: &[usize]) -> Result<()> {
+        let Launch { kernel, slots, params, .. } = &self.launches[call];
+        let region = |slot: &Slot| {
             let at = slot.address().expect("a GPU's launches name only the arena");
-            self.segments[at.segment.0][at.offset.0..][..slot.ty.bytes()].to_vec()
+            Region {
+                buffer: &self.segments[at.segment.0],
+                offset: at.offset.0,
+                bytes: slot.ty.bytes(),
+            }
         };
-        let mut copies: Vec<Vec<u8>> = launch.slots.iter().map(copy).collect();
+        let params: Vec<i64> = params.iter().map(|counter| counters[counter.0] as i64).collect();
+        let mut copies: Vec<Vec<u8>> = slots.iter().map(|slot| get(&region(slot))).collect();
         let mut arguments: Vec<&mut [u8]> = copies.iter_mut().map(Vec::as_mut_slice).collect();
-        for piece in 0..launch.pieces {
-            launch.kernel.evaluate(&mut arguments, &[], piece).unwrap();
-        }
-        let mut pairs = launch.slots.iter().zip(&copies);
-        pairs.try_for_each(|(slot, bytes)| self.write(slot.address().unwrap(), bytes))
-    }
-}
-
-impl Arena for Memory {
-    fn run(&mut self, thunks: Range<usize>, _: &[Tensor], _: &mut [Tensor]) -> Result<usize> {
-        for thunk in &self.plan.clone().thunks[thunks.clone()] {
-            let Thunk::Launch(launch) = thunk else { panic!("a GPU is given {thunk}") };
-            self.launch(launch)?;
-        }
-        Ok(thunks.len())
+        pieces.for_each(|piece| kernel.evaluate(&mut arguments, &params, piece).unwrap());
+        slots.iter().zip(&copies).try_for_each(|(slot, bytes)| put(&region(slot), bytes))
     }
 
-    fn write(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
-        self.segments[to.segment.0][to.offset.0..][..bytes.len()].copy_from_slice(bytes);
+    fn upload(&mut self, to: Region<'_, Bytes>, bytes: &[u8]) -> Result<()> {
+        put(&to, bytes)
+    }
+
+    fn copy(&mut self, to: Region<'_, Bytes>, from: Region<'_, Bytes>) -> Result<()> {
+        put(&to, &get(&from))
+    }
+
+    fn download(&mut self, regions: &[Region<'_, Bytes>]) -> Result<()> {
+        self.downloaded = regions.iter().map(get).collect();
         Ok(())
     }
 
-    fn read(
-        &mut self,
-        spans: &[HostOpSpan],
-        receive: &mut dyn FnMut(&HostOpSpan, &[u8]),
-    ) -> Result<()> {
-        spans.iter().for_each(|span| receive(span, &self.segments[span.segment.0][span.lo.0..]));
+    fn receive(&mut self, each: &mut dyn FnMut(usize, &[u8])) -> Result<()> {
+        self.downloaded.iter().enumerate().for_each(|(position, bytes)| each(position, bytes));
         Ok(())
     }
 
-    fn wait(&mut self) -> Result<()> {
+    fn submit(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    fn wait(&mut self, _: Duration) -> Result<Waited> {
+        Ok(Waited::Finished)
     }
 }
 
@@ -90,6 +116,7 @@ fn check(seeds: Range<u64>, dtypes: &[DType], largest_buffer: usize) {
     let machine = Machine::Gpu(GpuTarget { thread_iterations: 60_000, ..GpuTarget::PORTABLE });
     let gpu =
         Evaluator(Target { name: "gpu".into(), dtypes: dtypes.into(), largest_buffer, machine });
+    let gpu = GpuDevice::new(gpu, &Default::default());
     let host = Cpu::new(NonZeroUsize::MIN, Emitter::best()).unwrap();
     for case in seeds.map(random_case) {
         let Case { name, graph, inputs } = &case;

@@ -4,9 +4,10 @@
 use std::ffi::{CStr, c_int};
 use std::ptr;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use rlx_gpu::{
-    DevicePointer, Driver, Error, Grid, Handle, Result, Transfer, log_failure, text_in, with_extra,
+    DevicePointer, Driver, Error, Grid, Handle, NOT_READY, Result, Transfer, log_failure, text_in,
+    with_extra,
 };
 
 use crate::Architecture;
@@ -20,7 +21,7 @@ const HELP: &str = "install NVIDIA's driver, version 525 or later; `nvidia-smi` 
 
 /// What is needed to learn the driver's release, and then the rest.
 const FIRST_FUNCTIONS: [&str; 2] = ["cuDriverGetVersion", "cuGetErrorString"];
-const FUNCTIONS: [&str; 23] = [
+const FUNCTIONS: [&str; 33] = [
     "cuInit",
     "cuDeviceGetCount",
     "cuDeviceGet",
@@ -36,7 +37,17 @@ const FUNCTIONS: [&str; 23] = [
     "cuMemFreeHost",
     "cuStreamCreate",
     "cuStreamDestroy_v2",
-    "cuStreamSynchronize",
+    "cuEventCreate",
+    "cuEventDestroy_v2",
+    "cuEventRecord",
+    "cuEventQuery",
+    "cuStreamBeginCapture_v2",
+    "cuStreamEndCapture",
+    "cuGraphInstantiateWithFlags",
+    "cuGraphDestroy",
+    "cuGraphLaunch",
+    "cuGraphExecDestroy",
+    "cuMemsetD32Async",
     "cuMemcpyHtoDAsync_v2",
     "cuMemcpyDtoHAsync_v2",
     "cuMemcpyDtoDAsync_v2",
@@ -146,19 +157,12 @@ impl Drop for Context {
     }
 }
 
-fn allocated(status: CUresult, function: &'static str, bytes: usize) -> Result<()> {
-    match status {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { bytes }),
-        _ => status.check(function),
-    }
-}
-
 impl Driver for Context {
     fn allocate(&self, bytes: usize) -> Result<DevicePointer> {
         self.enter(|| {
             let mut start = 0;
             // SAFETY: the pointer is to an address.
-            allocated(unsafe { sys::cuMemAlloc_v2(&raw mut start, bytes) }, "cuMemAlloc", bytes)?;
+            unsafe { call!(cuMemAlloc_v2(&raw mut start, bytes)) }?;
             Ok(DevicePointer(start))
         })
     }
@@ -170,8 +174,7 @@ impl Driver for Context {
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Handle> {
         // SAFETY: the place is a pointer's. With no flags, the memory is not write-combined.
-        let allocate = |place| unsafe { sys::cuMemHostAlloc(place, bytes, 0) };
-        self.enter(|| Handle::created(|place| allocated(allocate(place), "cuMemHostAlloc", bytes)))
+        self.enter(|| Handle::created(|place| unsafe { call!(cuMemHostAlloc(place, bytes, 0)) }))
     }
 
     unsafe fn free_pinned(&self, memory: Handle) -> Result<()> {
@@ -190,9 +193,61 @@ impl Driver for Context {
         self.enter(|| unsafe { call!(cuStreamDestroy_v2(stream.as_ptr())) })
     }
 
-    unsafe fn wait(&self, stream: Handle) -> Result<()> {
+    fn create_event(&self) -> Result<Handle> {
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the place is a handle's.
+        self.enter(|| Handle::created(|place| unsafe { call!(cuEventCreate(place, flags)) }))
+    }
+
+    unsafe fn destroy_event(&self, event: Handle) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.enter(|| unsafe { call!(cuStreamSynchronize(stream.as_ptr())) })
+        self.enter(|| unsafe { call!(cuEventDestroy_v2(event.as_ptr())) })
+    }
+
+    unsafe fn record_event(&self, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(cuEventRecord(event.as_ptr(), stream.as_ptr())) })
+    }
+
+    unsafe fn has_happened(&self, event: Handle) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        self.enter(|| match unsafe { sys::cuEventQuery(event.as_ptr()) } {
+            status if status as u32 == NOT_READY => Ok(false),
+            status => status.check("cuEventQuery").map(|()| true),
+        })
+    }
+
+    unsafe fn begin_capture(&self, stream: Handle) -> Result<()> {
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(cuStreamBeginCapture_v2(stream.as_ptr(), mode)) })
+    }
+
+    unsafe fn end_capture(&self, stream: Handle) -> Result<Handle> {
+        // SAFETY: the caller's promise. An instance does not need the graph that it was made from.
+        self.enter(|| unsafe {
+            let graph = Handle::created(|place| call!(cuStreamEndCapture(stream.as_ptr(), place)))?;
+            let instance = Handle::created(|place| {
+                call!(cuGraphInstantiateWithFlags(place, graph.as_ptr(), 0))
+            });
+            log_failure(call!(cuGraphDestroy(graph.as_ptr())));
+            instance
+        })
+    }
+
+    unsafe fn launch_graph(&self, stream: Handle, graph: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(cuGraphLaunch(graph.as_ptr(), stream.as_ptr())) })
+    }
+
+    unsafe fn destroy_graph(&self, graph: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(cuGraphExecDestroy(graph.as_ptr())) })
+    }
+
+    unsafe fn set_word(&self, stream: Handle, at: DevicePointer, value: u32) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(cuMemsetD32Async(at.0, value, 1, stream.as_ptr())) })
     }
 
     unsafe fn copy(&self, stream: Handle, transfer: Transfer, bytes: usize) -> Result<()> {

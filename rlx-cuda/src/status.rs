@@ -21,7 +21,7 @@ impl Status for CUresult {
             cuGetErrorString(self, &raw mut start);
             text_at(start)
         };
-        Err(Error::Call { function, reason: format!("{description} (error {})", self as u32) })
+        Err(Error::of_status(function, self as u32, &description))
     }
 }
 

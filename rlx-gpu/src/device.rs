@@ -1,16 +1,22 @@
-//! The device that users open, and load plans onto.
+//! The open GPU, as a backend of the executor.
 
 use std::fmt;
 use std::sync::Arc;
 
 use rlx_ir::DType;
 use rlx_kernel::{GpuTarget, Machine, ProductLibrary, Target};
-use rlx_runtime::{Memory, Plan};
+use rlx_runtime::gpu::{Backend, Binding, Limits, Part};
+use rlx_runtime::{Call, Plan, Result};
 
-use crate::arrays::Arrays;
-use crate::executable::Executable;
+use crate::commands::Kernels;
+use crate::link::Link;
+use crate::memory::DeviceMemory;
 use crate::modules::Modules;
+use crate::queue::Queue;
 use crate::{Blas, Compiler, Driver, source};
+
+/// A few milliseconds, which is far below the limit of a GPU that drives a display.
+pub(crate) const THREAD_ITERATIONS: usize = 1 << 20;
 
 /// What a backend has found and opened.
 pub struct Hardware {
@@ -34,8 +40,7 @@ pub fn target(name: &str, cores: usize, library: Option<ProductLibrary>) -> Targ
         // Kernels index at most 2^30 elements, of at most 8 bytes.
         largest_buffer: (1usize << 30).saturating_mul(8),
         machine: Machine::Gpu(GpuTarget {
-            // A few milliseconds, which is far below the limit of a GPU that drives a display.
-            thread_iterations: 1 << 20,
+            thread_iterations: THREAD_ITERATIONS,
             has_watchdog: false,
             largest_team: 1024,
             core_registers: 64 << 10,
@@ -44,6 +49,7 @@ pub fn target(name: &str, cores: usize, library: Option<ProductLibrary>) -> Targ
             access_bytes: 16,
             cores: cores.max(1),
             bindings: source::MAX_ARGUMENTS,
+            segment_bytes: usize::MAX,
             library,
         }),
     }
@@ -55,10 +61,9 @@ pub fn target(name: &str, cores: usize, library: Option<ProductLibrary>) -> Targ
 pub struct Device {
     description: String,
     target: Target,
-    driver: Arc<dyn Driver>,
+    driver: Link,
     blas: Option<Arc<dyn Blas>>,
     modules: Modules,
-    arrays: Arc<Arrays>,
 }
 
 impl Device {
@@ -68,10 +73,10 @@ impl Device {
             Machine::Gpu(GpuTarget { library: Some(library), .. }) => library.name,
             _ => "no library of products",
         };
+        let driver = Link::new(driver);
         Device {
             description: format!("{description}; {}; {library}", compiler.version()),
             modules: Modules::new(driver.clone(), compiler),
-            arrays: Arc::new(Arrays::new(target.name.clone(), driver.clone())),
             target,
             driver,
             blas,
@@ -85,23 +90,39 @@ impl fmt::Display for Device {
     }
 }
 
-impl rlx_runtime::Device for Device {
+impl Backend for Device {
+    type Buffer = DeviceMemory;
+    type Kernels = Kernels;
+    type Queue = Queue;
+
+    /// Enough that starting a graph is a small part of running it, and few enough that a loop of a
+    /// few hundred steps uses one several times.
+    const BLOCK_COMMANDS: usize = 128;
+
     fn target(&self) -> &Target {
         &self.target
     }
 
-    fn load(&self, plan: &Arc<Plan>) -> rlx_runtime::Result<Box<dyn rlx_runtime::Executable>> {
-        let kernels: Vec<_> = plan.launches().into_iter().map(|launch| &launch.kernel).collect();
-        let functions = self.modules.load(&kernels).map_err(|error| error.on(&self.target.name))?;
-        Ok(Box::new(Executable {
-            plan: plan.clone(),
-            driver: self.driver.clone(),
-            blas: self.blas.clone(),
-            functions,
-        }))
+    fn limits(&self) -> Limits {
+        Limits::HARDWARE
     }
 
-    fn memory(&self) -> Option<Arc<dyn Memory>> {
-        Some(self.arrays.clone())
+    fn compile(&self, plan: &Arc<Plan>) -> Result<Kernels> {
+        let kernels: Vec<_> = plan.launches().into_iter().map(|launch| &launch.kernel).collect();
+        let functions = self.modules.load(&kernels).map_err(|error| error.on(&self.target.name))?;
+        Ok(Kernels { plan: plan.clone(), functions })
+    }
+
+    fn parts(&self, kernels: &Kernels, _: usize, call: Call<'_>) -> Vec<Part> {
+        kernels.parts(call)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<DeviceMemory> {
+        DeviceMemory::new(&self.driver, bytes).map_err(|error| error.on(&self.target.name))
+    }
+
+    fn queue(&self, arena: Option<Binding<'_, Device>>) -> Result<Queue> {
+        let name = &self.target.name;
+        Queue::new(name, &self.driver, self.blas.as_deref(), arena).map_err(|error| error.on(name))
     }
 }

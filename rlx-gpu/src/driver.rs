@@ -20,7 +20,7 @@ impl DevicePointer {
     }
 }
 
-/// A pointer from a driver: to a context, a stream, a module, a function or pinned memory.
+/// A pointer from a driver: to a context, a stream, a module, pinned memory and so on.
 #[derive(Clone, Copy, Debug)]
 pub struct Handle(*mut c_void);
 
@@ -86,8 +86,32 @@ pub trait Driver: Send + Sync {
     /// Releases a stream.
     unsafe fn destroy_stream(&self, stream: Handle) -> Result<()>;
 
-    /// Waits until a stream's work has finished, and reports any fault in it.
-    unsafe fn wait(&self, stream: Handle) -> Result<()>;
+    /// An event that keeps no time.
+    fn create_event(&self) -> Result<Handle>;
+
+    /// Releases an event.
+    unsafe fn destroy_event(&self, event: Handle) -> Result<()>;
+
+    /// Queues an event, in place of any earlier time that it was.
+    unsafe fn record_event(&self, stream: Handle, event: Handle) -> Result<()>;
+
+    /// Whether the work before an event has finished. It reports any fault in that, and never waits.
+    unsafe fn has_happened(&self, event: Handle) -> Result<bool>;
+
+    /// From now on, what is queued on the stream goes into a graph. It restricts no other thread.
+    unsafe fn begin_capture(&self, stream: Handle) -> Result<()>;
+
+    /// Ends this thread's capture, even if that has failed, and gives a graph that is ready to launch.
+    unsafe fn end_capture(&self, stream: Handle) -> Result<Handle>;
+
+    /// Queues the work of a graph.
+    unsafe fn launch_graph(&self, stream: Handle, graph: Handle) -> Result<()>;
+
+    /// Releases a graph.
+    unsafe fn destroy_graph(&self, graph: Handle) -> Result<()>;
+
+    /// Queues a store of an aligned word.
+    unsafe fn set_word(&self, stream: Handle, at: DevicePointer, value: u32) -> Result<()>;
 
     /// Queues a copy. Both ends lie within one allocation.
     unsafe fn copy(&self, stream: Handle, transfer: Transfer, bytes: usize) -> Result<()>;

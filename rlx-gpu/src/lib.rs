@@ -4,19 +4,20 @@
 //! A backend finds its vendor's libraries, implements [`Driver`] and [`Blas`] with them, and hands
 //! those to [`Device::new`].
 
-mod arena;
-mod arrays;
 mod blas;
 mod cache;
+mod commands;
 mod compiler;
 mod device;
 mod driver;
 mod error;
-mod executable;
+mod launcher;
 mod library;
+mod link;
 mod memory;
 mod modules;
 mod options;
+mod queue;
 pub mod source;
 mod stream;
 
@@ -24,6 +25,6 @@ pub use blas::{Blas, BlasQueue, Gemm, GemmOperand};
 pub use compiler::{Compiler, Rtc};
 pub use device::{Device, Hardware, target};
 pub use driver::{DevicePointer, Driver, Grid, Handle, Transfer, with_extra};
-pub use error::{Error, Result, log_failure};
+pub use error::{Error, NOT_READY, Result, log_failure};
 pub use library::{Library, text_at, text_in};
 pub use options::Options;

@@ -5,20 +5,23 @@ use std::ffi::CString;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rlx_kernel::ir::Kernel;
+use rlx_runtime::gpu::Work;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::error::log_failure;
-use crate::{Compiler, Driver, Handle, Result, source};
+use crate::device::THREAD_ITERATIONS;
+use crate::link::Link;
+use crate::{Compiler, Handle, Result, source};
 
 /// A kernel that is ready to launch.
 #[derive(Clone)]
 pub(crate) struct Function {
     pub handle: Handle,
-    _module: Arc<Loaded>,
+    pub work: Work,
+    module: Arc<Loaded>,
 }
 
 struct Loaded {
-    driver: Arc<dyn Driver>,
+    driver: Link,
     handle: Handle,
     /// HIP reads it when a function is first used.
     _image: Vec<u8>,
@@ -27,20 +30,20 @@ struct Loaded {
 impl Drop for Loaded {
     fn drop(&mut self) {
         // SAFETY: each arena holds its functions until its stream has been waited for.
-        log_failure(unsafe { self.driver.unload_module(self.handle) });
+        self.driver.release(|| unsafe { self.driver.unload_module(self.handle) });
     }
 }
 
-type Known = FxHashMap<Arc<Kernel>, (Handle, Weak<Loaded>)>;
+type Known = FxHashMap<Arc<Kernel>, (Handle, Work, Weak<Loaded>)>;
 
 pub(crate) struct Modules {
-    driver: Arc<dyn Driver>,
+    driver: Link,
     compiler: Compiler,
     known: Mutex<Known>,
 }
 
 impl Modules {
-    pub fn new(driver: Arc<dyn Driver>, compiler: Compiler) -> Modules {
+    pub fn new(driver: Link, compiler: Compiler) -> Modules {
         Modules { driver, compiler, known: Mutex::default() }
     }
 
@@ -64,8 +67,10 @@ impl Modules {
                 let name = CString::new(name.as_str()).expect("the printer's names have no zeros");
                 // SAFETY: the module is loaded.
                 let handle = unsafe { self.driver.function(loaded.handle, &name) }?;
-                self.remember(kernel, handle, &loaded);
-                functions.insert(kernel.clone(), Function { handle, _module: loaded.clone() });
+                let work = Work::of(&rlx_kernel::vectorize(kernel, 0), THREAD_ITERATIONS);
+                let function = Function { handle, work, module: loaded.clone() };
+                self.remember(kernel, &function);
+                functions.insert(kernel.clone(), function);
             }
         }
         Ok(functions)
@@ -73,16 +78,16 @@ impl Modules {
 
     fn find(&self, kernel: &Arc<Kernel>) -> Option<Function> {
         let known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        let (handle, module) = known.get(kernel)?;
-        Some(Function { handle: *handle, _module: module.upgrade()? })
+        let (handle, work, module) = known.get(kernel)?;
+        Some(Function { handle: *handle, work: *work, module: module.upgrade()? })
     }
 
-    fn remember(&self, kernel: &Arc<Kernel>, handle: Handle, module: &Arc<Loaded>) {
+    fn remember(&self, kernel: &Arc<Kernel>, Function { handle, work, module }: &Function) {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         // Sweeping only when the table is about to grow keeps the cost constant for each entry.
         if known.len() == known.capacity() {
-            known.retain(|_, (_, module)| module.strong_count() > 0);
+            known.retain(|_, (.., module)| module.strong_count() > 0);
         }
-        known.insert(kernel.clone(), (handle, Arc::downgrade(module)));
+        known.insert(kernel.clone(), (*handle, *work, Arc::downgrade(module)));
     }
 }

@@ -52,7 +52,7 @@ pub enum Origin {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Counter(pub usize);
 
-/// One item of work. Each finishes before the next begins. Only a CPU gets loops and branches.
+/// One item of work. Each finishes before the next begins.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub enum Task {

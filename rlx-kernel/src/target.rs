@@ -68,6 +68,9 @@ pub struct GpuTarget {
     pub cores: usize,
     /// The separate allocations that one launch may use: at least 4.
     pub bindings: usize,
+    /// The size at which an arena is split, if that is below [`Target::largest_buffer`]. A larger
+    /// buffer has a segment to itself.
+    pub segment_bytes: usize,
     /// What takes its large matrix products, if anything does.
     pub library: Option<ProductLibrary>,
 }
@@ -92,6 +95,7 @@ impl GpuTarget {
         access_bytes: 4,
         cores: 32,
         bindings: 8,
+        segment_bytes: usize::MAX,
         library: None,
     };
 

@@ -5,8 +5,8 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 
 use rlx_gpu::{
-    DevicePointer, Driver, Error, Grid, Handle, Options, Result, Transfer, log_failure, text_at,
-    text_in, with_extra,
+    DevicePointer, Driver, Error, Grid, Handle, NOT_READY, Options, Result, Transfer, log_failure,
+    text_at, text_in, with_extra,
 };
 
 use crate::hip::{self, Hip, Status};
@@ -32,7 +32,7 @@ fn check(hip: &Hip, status: Status, function: &'static str) -> Result<()> {
     }
     // SAFETY: it gives a static string for any status.
     let description = unsafe { text_at((hip.hipGetErrorString)(status)) };
-    Err(Error::Call { function, reason: format!("{description} (error {status})") })
+    Err(Error::of_status(function, status, &description))
 }
 
 pub(crate) struct Properties {
@@ -114,21 +114,13 @@ impl Gpu {
         log_failure(select(before));
         outcome
     }
-
-    fn allocated(&self, status: Status, function: &'static str, bytes: usize) -> Result<()> {
-        match status {
-            hip::OUT_OF_MEMORY => Err(Error::OutOfMemory { bytes }),
-            _ => check(&self.hip, status, function),
-        }
-    }
 }
 
 impl Driver for Gpu {
     fn allocate(&self, bytes: usize) -> Result<DevicePointer> {
         // SAFETY: the place is a pointer's.
-        let allocate = |place| unsafe { (self.hip.hipMalloc)(place, bytes) };
-        let checked = |place| self.allocated(allocate(place), "hipMalloc", bytes);
-        let start = self.enter(|| Handle::created(checked))?;
+        let allocate = |place| unsafe { call!(self.hip, hipMalloc(place, bytes)) };
+        let start = self.enter(|| Handle::created(allocate))?;
         Ok(DevicePointer(start.as_ptr::<c_void>().addr() as u64))
     }
 
@@ -139,9 +131,8 @@ impl Driver for Gpu {
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Handle> {
         // SAFETY: the place is a pointer's. With no flags, the memory is not write-combined.
-        let allocate = |place| unsafe { (self.hip.hipHostMalloc)(place, bytes, 0) };
-        let checked = |place| self.allocated(allocate(place), "hipHostMalloc", bytes);
-        self.enter(|| Handle::created(checked))
+        let allocate = |place| unsafe { call!(self.hip, hipHostMalloc(place, bytes, 0)) };
+        self.enter(|| Handle::created(allocate))
     }
 
     unsafe fn free_pinned(&self, memory: Handle) -> Result<()> {
@@ -161,9 +152,70 @@ impl Driver for Gpu {
         self.enter(|| unsafe { call!(self.hip, hipStreamDestroy(stream.as_ptr())) })
     }
 
-    unsafe fn wait(&self, stream: Handle) -> Result<()> {
+    fn create_event(&self) -> Result<Handle> {
+        let flags = hip::EVENT_DISABLE_TIMING;
+        // SAFETY: the place is a handle's.
+        let create = |place| unsafe { call!(self.hip, hipEventCreateWithFlags(place, flags)) };
+        self.enter(|| Handle::created(create))
+    }
+
+    unsafe fn destroy_event(&self, event: Handle) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.enter(|| unsafe { call!(self.hip, hipStreamSynchronize(stream.as_ptr())) })
+        self.enter(|| unsafe { call!(self.hip, hipEventDestroy(event.as_ptr())) })
+    }
+
+    unsafe fn record_event(&self, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(self.hip, hipEventRecord(event.as_ptr(), stream.as_ptr())) })
+    }
+
+    unsafe fn has_happened(&self, event: Handle) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe {
+            match (self.hip.hipEventQuery)(event.as_ptr()) {
+                NOT_READY => {
+                    // Cleared, so that a library in this process does not take it for its own error.
+                    (self.hip.hipGetLastError)();
+                    Ok(false)
+                }
+                status => check(&self.hip, status, "hipEventQuery").map(|()| true),
+            }
+        })
+    }
+
+    unsafe fn begin_capture(&self, stream: Handle) -> Result<()> {
+        let mode = hip::CAPTURE_THREAD_LOCAL;
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(self.hip, hipStreamBeginCapture(stream.as_ptr(), mode)) })
+    }
+
+    unsafe fn end_capture(&self, stream: Handle) -> Result<Handle> {
+        // SAFETY: the caller's promise. An instance does not need the graph that it was made from.
+        self.enter(|| unsafe {
+            let end = |place| call!(self.hip, hipStreamEndCapture(stream.as_ptr(), place));
+            let graph = Handle::created(end)?.as_ptr();
+            let instance = Handle::created(|place| {
+                call!(self.hip, hipGraphInstantiateWithFlags(place, graph, 0))
+            });
+            log_failure(call!(self.hip, hipGraphDestroy(graph)));
+            instance
+        })
+    }
+
+    unsafe fn launch_graph(&self, stream: Handle, graph: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(self.hip, hipGraphLaunch(graph.as_ptr(), stream.as_ptr())) })
+    }
+
+    unsafe fn destroy_graph(&self, graph: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(self.hip, hipGraphExecDestroy(graph.as_ptr())) })
+    }
+
+    unsafe fn set_word(&self, stream: Handle, at: DevicePointer, value: u32) -> Result<()> {
+        let (at, value, stream) = (at.as_ptr(), value.cast_signed(), stream.as_ptr());
+        // SAFETY: the caller's promise.
+        self.enter(|| unsafe { call!(self.hip, hipMemsetD32Async(at, value, 1, stream)) })
     }
 
     unsafe fn copy(&self, stream: Handle, transfer: Transfer, bytes: usize) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The table of HIP's functions. It is filled at run time, or from hip-sys with that feature.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_ulonglong, c_void};
 
 #[cfg(feature = "hip-sys")]
 use hip_sys::hiprt;
@@ -10,7 +10,6 @@ use rlx_gpu::Options;
 /// A `hipError_t`. It is not an enum, since each release has more of them.
 pub(crate) type Status = c_uint;
 pub(crate) const SUCCESS: Status = 0;
-pub(crate) const OUT_OF_MEMORY: Status = 2;
 
 /// Values of `hipMemcpyKind`.
 pub(crate) const HOST_TO_DEVICE: c_uint = 1;
@@ -18,6 +17,8 @@ pub(crate) const DEVICE_TO_HOST: c_uint = 2;
 pub(crate) const DEVICE_TO_DEVICE: c_uint = 3;
 
 pub(crate) const STREAM_NON_BLOCKING: c_uint = 1;
+pub(crate) const EVENT_DISABLE_TIMING: c_uint = 2;
+pub(crate) const CAPTURE_THREAD_LOCAL: c_uint = 1;
 
 /// Ends the `extra` list of `hipModuleLaunchKernel`.
 pub(crate) const LAUNCH_PARAM_END: usize = 3;
@@ -87,6 +88,7 @@ macro_rules! table {
 
 table! {
     hipGetErrorString(status: Status) -> *const c_char;
+    hipGetLastError() -> Status;
     hipRuntimeGetVersion(version: *mut c_int) -> Status;
     hipGetDeviceCount(count: *mut c_int) -> Status;
     hipGetDeviceProperties(properties: *mut Properties, device: c_int) -> Status;
@@ -98,7 +100,19 @@ table! {
     hipHostFree(memory: Pointer) -> Status;
     hipStreamCreateWithFlags(stream: *mut Pointer, flags: c_uint) -> Status;
     hipStreamDestroy(stream: Pointer) -> Status;
-    hipStreamSynchronize(stream: Pointer) -> Status;
+    hipEventCreateWithFlags(event: *mut Pointer, flags: c_uint) -> Status;
+    hipEventDestroy(event: Pointer) -> Status;
+    hipEventRecord(event: Pointer, stream: Pointer) -> Status;
+    hipEventQuery(event: Pointer) -> Status;
+    hipStreamBeginCapture(stream: Pointer, mode: c_uint) -> Status;
+    hipStreamEndCapture(stream: Pointer, graph: *mut Pointer) -> Status;
+    hipGraphInstantiateWithFlags(
+        instance: *mut Pointer, graph: Pointer, flags: c_ulonglong
+    ) -> Status;
+    hipGraphDestroy(graph: Pointer) -> Status;
+    hipGraphLaunch(instance: Pointer, stream: Pointer) -> Status;
+    hipGraphExecDestroy(instance: Pointer) -> Status;
+    hipMemsetD32Async(at: Pointer, value: c_int, count: usize, stream: Pointer) -> Status;
     hipMemcpyAsync(
         to: Pointer, from: *const c_void, bytes: usize, kind: c_uint, stream: Pointer
     ) -> Status;

@@ -1,13 +1,15 @@
-//! What a backend implements.
+//! What the executor runs on. The CPU implements these, and [`GpuDevice`](crate::gpu::GpuDevice)
+//! does so for every GPU.
 
 use std::any::Any;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rlx_ir::{Graph, Tensor};
 use rlx_kernel::Target;
 
-use crate::{Address, HostOpSpan, Plan, Program, Result};
+use crate::gpu::{Evictable, Statistics};
+use crate::{Address, Cancel, HostOpSpan, Plan, Program, Result};
 
 /// Something that runs kernels.
 pub trait Device: Send + Sync {
@@ -23,10 +25,19 @@ pub trait Device: Send + Sync {
     }
 }
 
-/// A device's memory outside any arena.
+/// The pool that holds a device's arenas, its constants and users' arrays.
 pub trait Memory: Send + Sync {
-    /// `bytes` is not 0, and at most [`Target::largest_buffer`].
+    /// Room for an array. `bytes` is not 0, and at most [`Target::largest_buffer`].
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<Box<dyn Buffer>>;
+
+    /// Adds to those whom it may ask for room, for as long as that one lives.
+    fn watch(&self, owner: Weak<dyn Evictable>);
+
+    /// A number that is larger with each call, and so orders the uses of memory.
+    fn tick(&self) -> u64;
+
+    /// The device's counters, as they are now.
+    fn statistics(&self) -> Statistics;
 }
 
 /// One allocation of a [`Memory`]. Each method moves the whole of it.
@@ -49,7 +60,7 @@ pub trait Buffer: Send + Sync {
 
 /// The compiled kernels of one plan.
 pub trait Executable: Send + Sync {
-    /// Allocates the plan's segments, and whatever else one run at a time needs.
+    /// Allocates the plan's segments with their constants, and whatever else one run at a time needs.
     fn allocate(&self) -> Result<Box<dyn Arena>>;
 }
 
@@ -67,18 +78,19 @@ pub trait Arena: Any + Send {
         thunks: Range<usize>,
         inputs: &[Tensor],
         outputs: &mut [Tensor],
+        cancel: &Cancel,
     ) -> Result<usize>;
 
     /// Fills the slot at `to`. `bytes` is not empty, and the slot's padding may be overwritten.
     fn write(&mut self, to: Address, bytes: &[u8]) -> Result<()>;
 
-    /// Waits for earlier work, then hands each span and its contents to `receive`.
+    /// Waits for earlier work, then hands the spans to `receive`. There is at least one.
     ///
-    /// There is at least one span. The contents may run on past the span's end.
+    /// A span may come in parts, each with its offset from the start of the span.
     fn read(
         &mut self,
         spans: &[HostOpSpan],
-        receive: &mut dyn FnMut(&HostOpSpan, &[u8]),
+        receive: &mut dyn FnMut(&HostOpSpan, usize, &[u8]),
     ) -> Result<()>;
 
     /// Waits until all earlier work has finished.

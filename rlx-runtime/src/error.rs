@@ -1,6 +1,10 @@
 //! What can go wrong in lowering, loading or running a graph.
 
+use std::time::Duration;
+
 use crate::ByteSize;
+
+const REOPEN: &str = "help: the device must be reopened, and its programs and arrays made again";
 
 /// A result whose error is this crate's [`Error`], unless stated.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -27,14 +31,57 @@ pub enum Error {
     /// A plan breaks one of its invariants, which is a bug in lowering.
     #[error("internal error: invalid plan: {0}")]
     InvalidPlan(String),
-    /// A device has no room for an arena.
-    #[error("out of memory: cannot allocate {} on {device}", ByteSize(*bytes))]
+    /// A device has no room, even with all evicted that can be.
+    #[error("out of memory: cannot allocate {} on {device}", amount(*bytes))]
     OutOfMemory {
         /// The target's name.
         device: String,
-        /// The size of the request.
+        /// The size of the request, or 0 if the driver has made it for itself.
         bytes: usize,
     },
+    /// A device was reset or removed, or has faulted. Every later call to it gives this error too.
+    #[error("{device}: the device was lost: {problem}\n  {REOPEN}")]
+    DeviceLost {
+        /// The target's name.
+        device: String,
+        /// What the driver said.
+        problem: String,
+    },
+    /// A submission has not finished by its deadline. From then on the device is lost.
+    #[error("{device}: a submission has not finished in {limit:?}\n  {REOPEN}")]
+    TimedOut {
+        /// The target's name.
+        device: String,
+        /// The time that it had.
+        limit: Duration,
+    },
+    /// Results did not reach the host. The device still works.
+    #[error("{device}: a readback failed: {problem}")]
+    ReadbackFailed {
+        /// The target's name.
+        device: String,
+        /// What the driver said.
+        problem: String,
+    },
+    /// A queue has no room for a command, and its limits say to refuse that.
+    #[error(
+        "{device}: the queue is full, with {commands} commands and {} of uploads\n  \
+         help: raise the queue's limits, or let a full queue flush", ByteSize(*bytes)
+    )]
+    QueueFull {
+        /// The target's name.
+        device: String,
+        /// The commands that it holds.
+        commands: usize,
+        /// The bytes of the uploads among those.
+        bytes: usize,
+    },
+    /// The run's token was cancelled.
+    #[error("the run was cancelled")]
+    Cancelled,
+    /// The deadline of the run's token has passed.
+    #[error("the run has not finished by its deadline")]
+    DeadlinePassed,
     /// A device is unavailable, or its compiler or driver failed.
     #[error("{device}: {problem}")]
     Device {
@@ -43,4 +90,8 @@ pub enum Error {
         /// What happened.
         problem: String,
     },
+}
+
+fn amount(bytes: usize) -> String {
+    if bytes == 0 { "what the driver needs".to_owned() } else { ByteSize(bytes).to_string() }
 }

@@ -126,10 +126,16 @@ impl HostOpSpan {
         self.hi.0 - self.lo.0
     }
 
-    /// Copies each slot's part of `contents` to the tensor at that slot's position.
-    pub(crate) fn unpack(&self, contents: &[u8], tensors: &mut [Tensor]) {
-        for (position, range) in &self.rebased {
-            tensors[*position].bytes_mut().copy_from_slice(&contents[range.clone()]);
+    /// Copies each slot's part of `contents`, which are the span's from `offset` on, to the tensor at
+    /// that slot's position.
+    pub(crate) fn unpack(&self, offset: usize, contents: &[u8], tensors: &mut [Tensor]) {
+        for (position, slot) in &self.rebased {
+            let (start, end) = (slot.start.max(offset), slot.end.min(offset + contents.len()));
+            if start < end {
+                let part =
+                    &mut tensors[*position].bytes_mut()[start - slot.start..end - slot.start];
+                part.copy_from_slice(&contents[start - offset..end - offset]);
+            }
         }
     }
 }

@@ -4,9 +4,11 @@
 //! been loaded onto a [`Device`], with the bodies of its host ops compiled by a [`Host`].
 
 mod array;
+mod cancel;
 mod counts;
 mod device;
 mod error;
+pub mod gpu;
 mod host_op;
 mod lower;
 mod plan;
@@ -18,7 +20,10 @@ mod staging;
 mod thunk;
 mod verify;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use array::DeviceArray;
+pub use cancel::Cancel;
 pub use counts::Counts;
 pub use device::{Arena, Buffer, Device, Executable, Host, Memory};
 pub use error::{Error, Result};
@@ -26,7 +31,12 @@ pub use host_op::{HostOpDesc, HostOpSpan};
 pub use lower::{Options, Placement, lower};
 pub use plan::{Constant, Plan};
 pub use print::ByteSize;
-pub use program::{Program, Resident};
+pub use program::{Program, Resident, Until};
 pub use registry::Registry;
 pub use slot::{ALIGNMENT, Address, Location, Offset, Segment, Slot};
-pub use thunk::{Launch, LibraryCall, Thunk};
+pub use thunk::{Call, Launch, LibraryCall, Thunk};
+
+/// A panic cannot leave what this crate's locks guard half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

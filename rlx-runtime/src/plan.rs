@@ -3,7 +3,7 @@
 use rlx_ir::Tensor;
 use rlx_kernel::Target;
 
-use crate::{Launch, Slot, Thunk};
+use crate::{Call, Launch, Slot, Thunk};
 
 /// Thunks, their kernels and the layout of the arena. Making one needs no device.
 ///
@@ -42,21 +42,29 @@ impl Plan {
         self.segments.iter().copied().fold(0, usize::saturating_add)
     }
 
-    /// Every launch, nested ones included, in the order in which they are printed.
+    /// Every launch and library call, nested ones included, in the order in which they are printed.
+    pub fn calls(&self) -> Vec<Call<'_>> {
+        let mut calls = Vec::new();
+        collect_calls(&self.thunks, &mut calls);
+        calls
+    }
+
+    /// The launches among [`calls`](Plan::calls).
     pub fn launches(&self) -> Vec<&Launch> {
-        let mut launches = Vec::new();
-        collect_launches(&self.thunks, &mut launches);
-        launches
+        let launches = self.calls().into_iter().filter_map(|call| match call {
+            Call::Launch(launch) => Some(launch),
+            Call::Library(_) => None,
+        });
+        launches.collect()
     }
 }
 
-fn collect_launches<'a>(thunks: &'a [Thunk], launches: &mut Vec<&'a Launch>) {
+fn collect_calls<'a>(thunks: &'a [Thunk], calls: &mut Vec<Call<'a>>) {
     for thunk in thunks {
-        if let Thunk::Launch(launch) = thunk {
-            launches.push(launch);
-        }
-        for (_, nested) in thunk.nested() {
-            collect_launches(nested, launches);
+        match thunk {
+            Thunk::Launch(launch) => calls.push(Call::Launch(launch)),
+            Thunk::Library(call) => calls.push(Call::Library(call)),
+            _ => thunk.nested().into_iter().for_each(|(_, nested)| collect_calls(nested, calls)),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rlx_ir::{Tensor, TensorType};
 
-use crate::{Arena, Counts, HostOpDesc, HostOpSpan, Location, Plan, Program, Result, Slot};
+use crate::{Arena, Counts, HostOpDesc, HostOpSpan, Location, Plan, Result, Slot, Until};
 
 /// An arena, and the host memory that goes with it. One run uses it at a time, and runs reuse it.
 pub(crate) struct Workspace {
@@ -22,12 +22,8 @@ struct Stage {
 }
 
 impl Workspace {
-    /// Takes a new arena, and uploads the constants that belong in it.
-    pub fn new(plan: Arc<Plan>, mut arena: Box<dyn Arena>) -> Result<Workspace> {
-        for constant in &plan.constants {
-            upload(arena.as_mut(), &constant.slot, &constant.tensor)?;
-        }
-        Ok(Workspace { plan, arena, stages: Vec::new() })
+    pub fn new(plan: Arc<Plan>, arena: Box<dyn Arena>) -> Workspace {
+        Workspace { plan, arena, stages: Vec::new() }
     }
 
     pub fn upload_inputs(&mut self, inputs: &[Tensor]) -> Result<()> {
@@ -41,7 +37,7 @@ impl Workspace {
     pub fn run_host_op(
         &mut self,
         op: &HostOpDesc,
-        body: &Program,
+        body: Until<'_>,
         inputs: &[Tensor],
         counts: &mut Counts,
     ) -> Result<()> {
@@ -85,6 +81,7 @@ impl Workspace {
         outputs: &mut [Tensor],
     ) -> Result<()> {
         download(self.arena.as_mut(), spans, outputs)?;
+        self.arena.wait()?;
         for (slot, output) in self.plan.outputs.iter().zip(outputs) {
             if let Some(held) = held_tensor(&self.plan, &self.stages, inputs, slot) {
                 output.bytes_mut().copy_from_slice(held.bytes());
@@ -128,9 +125,9 @@ fn upload(arena: &mut dyn Arena, slot: &Slot, tensor: &Tensor) -> Result<usize> 
 fn download(arena: &mut dyn Arena, spans: &[HostOpSpan], tensors: &mut [Tensor]) -> Result<usize> {
     let mut moved = 0;
     if !spans.is_empty() {
-        arena.read(spans, &mut |span, contents| {
-            span.unpack(contents, tensors);
-            moved += span.bytes();
+        arena.read(spans, &mut |span, offset, contents| {
+            span.unpack(offset, contents, tensors);
+            moved += contents.len();
         })?;
     }
     Ok(moved)

@@ -10,7 +10,7 @@ use crate::{HostOpDesc, Slot};
 
 /// One item of work. Each finishes before the next begins.
 ///
-/// Only a CPU gets loops and branches. Host ops are never nested in another thunk.
+/// Host ops are never nested in another thunk.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub enum Thunk {
@@ -62,6 +62,24 @@ pub struct LibraryCall {
     pub left: Slot,
     pub right: Slot,
     pub result: Slot,
+}
+
+/// A thunk that gives a device work of its own.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Call<'a> {
+    Launch(&'a Launch),
+    Library(&'a LibraryCall),
+}
+
+impl Call<'_> {
+    /// Those of a launch. A library's call is one piece.
+    pub fn pieces(self) -> usize {
+        match self {
+            Call::Launch(launch) => launch.pieces,
+            Call::Library(_) => 1,
+        }
+    }
 }
 
 impl Launch {

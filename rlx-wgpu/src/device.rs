@@ -1,15 +1,18 @@
-//! The device that users open, and load plans onto.
+//! The open adapter, as a backend of the executor.
 
 use std::fmt;
 use std::sync::Arc;
 
 use rlx_kernel::Target;
-use rlx_runtime::{Memory, Plan};
+use rlx_runtime::gpu::{Backend, Binding, Limits, Part};
+use rlx_runtime::{Call, Plan, Result};
+use wgpu::BufferUsages;
 
-use crate::arrays::Arrays;
-use crate::executable::Executable;
+use crate::dispatches::Dispatches;
 use crate::gpu::Gpu;
+use crate::kernels::Kernels;
 use crate::pipeline::Pipelines;
+use crate::queue::Queue;
 use crate::{Error, adapter};
 
 /// An open adapter. It displays as its name, API and driver.
@@ -19,7 +22,6 @@ pub struct Device {
     gpu: Arc<Gpu>,
     target: Target,
     pipelines: Pipelines,
-    arrays: Arc<Arrays>,
 }
 
 impl Device {
@@ -27,8 +29,7 @@ impl Device {
     pub fn open() -> Result<Device, Error> {
         let gpu = Arc::new(adapter::open_best()?);
         let target = adapter::target_with(gpu.device.features(), &gpu.limits);
-        let arrays = Arc::new(Arrays::new(gpu.clone()));
-        Ok(Device { gpu, target, pipelines: Pipelines::default(), arrays })
+        Ok(Device { gpu, target, pipelines: Pipelines::default() })
     }
 
     /// Whether the adapter runs on the CPU, which is good for tests and slow for anything else.
@@ -45,16 +46,35 @@ impl fmt::Display for Device {
     }
 }
 
-impl rlx_runtime::Device for Device {
+impl Backend for Device {
+    type Buffer = wgpu::Buffer;
+    type Kernels = Kernels;
+    type Queue = Queue;
+
     fn target(&self) -> &Target {
         &self.target
     }
 
-    fn load(&self, plan: &Arc<Plan>) -> rlx_runtime::Result<Box<dyn rlx_runtime::Executable>> {
-        Ok(Box::new(Executable::new(&self.gpu, &self.pipelines, plan)?))
+    fn limits(&self) -> Limits {
+        Limits::HARDWARE
     }
 
-    fn memory(&self) -> Option<Arc<dyn Memory>> {
-        Some(self.arrays.clone())
+    fn compile(&self, plan: &Arc<Plan>) -> Result<Kernels> {
+        Ok(Kernels::new(&self.gpu, &self.pipelines, plan)?)
+    }
+
+    fn parts(&self, kernels: &Kernels, position: usize, _: Call<'_>) -> Vec<Part> {
+        kernels.0[position].parts.clone()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<wgpu::Buffer> {
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        Ok(self.gpu.buffer(bytes, usage)?)
+    }
+
+    fn queue(&self, arena: Option<Binding<'_, Device>>) -> Result<Queue> {
+        let dispatches =
+            arena.map(|arena| Dispatches::new(&self.gpu, arena.kernels, arena.segments));
+        Ok(Queue::new(self.gpu.clone(), dispatches.transpose()?)?)
     }
 }

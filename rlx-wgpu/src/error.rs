@@ -1,7 +1,5 @@
 //! What can go wrong in finding, programming or running a GPU.
 
-use std::time::Duration;
-
 use rlx_runtime::ByteSize;
 
 use crate::adapter::NAME;
@@ -42,7 +40,7 @@ pub enum Error {
     /// The device has no room.
     #[error("out of memory: cannot allocate {}", ByteSize(*bytes))]
     OutOfMemory {
-        /// The size of the request.
+        /// The size of the request, or 0 if it is not known.
         bytes: usize,
     },
     /// wgpu, or the driver under it, refused or failed a request.
@@ -51,9 +49,9 @@ pub enum Error {
     /// The device was reset or removed. It has to be opened again.
     #[error("the device was lost: {0}")]
     Lost(String),
-    /// Work that should take a moment has not finished. The device is not used again.
-    #[error("the device has not answered in {} s", .0.as_secs())]
-    Timeout(Duration),
+    /// The buffer that holds results could not be mapped.
+    #[error("a readback failed: {0}")]
+    Readback(String),
 }
 
 impl From<Error> for rlx_runtime::Error {
@@ -61,6 +59,8 @@ impl From<Error> for rlx_runtime::Error {
         let device = NAME.to_owned();
         match error {
             Error::OutOfMemory { bytes } => rlx_runtime::Error::OutOfMemory { device, bytes },
+            Error::Lost(problem) => rlx_runtime::Error::DeviceLost { device, problem },
+            Error::Readback(problem) => rlx_runtime::Error::ReadbackFailed { device, problem },
             _ => rlx_runtime::Error::Device { device, problem: error.to_string() },
         }
     }

@@ -4,13 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use rlx_runtime::gpu::Waited;
 use wgpu::ErrorFilter;
 
 use crate::Error;
-
-/// How long one submission may take. Its work is bounded to a few seconds on the slowest adapter,
-/// which leaves room for a busy machine, and for drivers that compile a shader when it first runs.
-pub(crate) const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Gpu {
     pub device: wgpu::Device,
@@ -43,15 +40,18 @@ impl Gpu {
         });
         // The default handler panics.
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
-            on_error.get_or_init(|| Error::Driver(error.to_string()));
+            on_error.get_or_init(|| Error::Lost(error.to_string()));
         }));
         Ok(Gpu { device, queue, info, limits, fault })
     }
 
     /// Makes calls to wgpu, which reports errors on the side, and returns any that they cause.
     pub fn checked<T>(&self, calls: impl FnOnce() -> T) -> Result<T, Error> {
-        let (value, error) = self.capture(calls)?;
-        error.map_or(Ok(value), |error| Err(Error::Driver(error.to_string())))
+        match self.capture(calls)? {
+            (value, None) => Ok(value),
+            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(Error::OutOfMemory { bytes: 0 }),
+            (_, Some(error)) => Err(Error::Driver(error.to_string())),
+        }
     }
 
     /// The calls' result, and their most basic error: others follow from a lack of memory.
@@ -80,30 +80,36 @@ impl Gpu {
             usage,
             mapped_at_creation: usage.contains(wgpu::BufferUsages::MAP_WRITE),
         };
-        match self.capture(|| self.device.create_buffer(&descriptor))? {
-            (buffer, None) => Ok(buffer),
-            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(Error::OutOfMemory { bytes }),
-            (_, Some(error)) => Err(Error::Driver(error.to_string())),
-        }
+        self.checked(|| self.device.create_buffer(&descriptor)).map_err(|error| match error {
+            Error::OutOfMemory { .. } => Error::OutOfMemory { bytes },
+            other => other,
+        })
     }
 
     /// Waits for a submission, and completes the mappings that were waiting for it.
-    pub fn wait(&self, submission: wgpu::SubmissionIndex) -> Result<(), Error> {
+    pub fn wait(
+        &self,
+        submission: wgpu::SubmissionIndex,
+        limit: Duration,
+    ) -> Result<Waited, Error> {
         let wait =
-            wgpu::PollType::Wait { submission_index: Some(submission), timeout: Some(TIMEOUT) };
+            wgpu::PollType::Wait { submission_index: Some(submission), timeout: Some(limit) };
         // wgpu panics if the device fails during the wait, and has no call that returns the error.
         match self.checked(|| catch_unwind(AssertUnwindSafe(|| self.device.poll(wait))))? {
-            Ok(Ok(_)) => Ok(()),
-            Ok(Err(wgpu::PollError::Timeout)) => Err(self.abandon(Error::Timeout(TIMEOUT))),
+            Ok(Ok(_)) => Ok(Waited::Finished),
+            Ok(Err(wgpu::PollError::Timeout)) => {
+                self.abandon("it stopped answering");
+                Ok(Waited::Late)
+            }
             Ok(Err(error)) => Err(Error::Driver(error.to_string())),
-            Err(_) => Err(self.abandon(Error::Lost("it failed while it was working".to_owned()))),
+            Err(_) => Err(self.abandon("it failed while it was working")),
         }
     }
 
-    fn abandon(&self, fault: Error) -> Error {
+    fn abandon(&self, problem: &str) -> Error {
         // Dropping the last handle to a queue waits for its work, which may never end.
         std::mem::forget(self.queue.clone());
-        self.fault.get_or_init(|| fault).clone()
+        self.fault.get_or_init(|| Error::Lost(problem.to_owned())).clone()
     }
 }
 

@@ -6,14 +6,13 @@
 //! square root. There is no f64, so ops on it become host ops.
 
 mod adapter;
-mod arena;
-mod arrays;
 mod device;
+mod dispatches;
 mod error;
-mod executable;
 mod gpu;
+mod kernels;
 mod pipeline;
-mod stream;
+mod queue;
 pub mod wgsl;
 mod work;
 

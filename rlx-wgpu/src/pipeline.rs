@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rlx_kernel::ir::Kernel;
+use rlx_runtime::gpu::Work;
 use rustc_hash::FxHashMap;
 
 use crate::gpu::Gpu;
@@ -20,8 +21,7 @@ pub(crate) struct Shader {
 pub(crate) struct Pipeline {
     pub compute: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
-    /// See [`work::statements_per_piece`].
-    pub statements: u64,
+    pub work: Work,
 }
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Pipelines {
 
 fn compile(gpu: &Gpu, shader: &Shader) -> Result<Pipeline, Error> {
     let kernel = rlx_kernel::vectorize(&shader.kernel, 0);
-    let statements = work::statements_per_piece(&kernel)?;
+    let work = work::measure(&kernel)?;
     let source = wgsl::print(&kernel, &shader.bindings)?;
     tracing::trace!("compiling\n{source}");
     gpu.checked(|| {
@@ -70,7 +70,7 @@ fn compile(gpu: &Gpu, shader: &Shader) -> Result<Pipeline, Error> {
             },
             cache: None,
         });
-        Pipeline { compute, layout, statements }
+        Pipeline { compute, layout, work }
     })
 }
 

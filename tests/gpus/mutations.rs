@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use rlx::runtime::gpu::GpuDevice;
 use rlx::runtime::{Device as _, Thunk};
 use rlx::{Device, Graph, Options, Program, Tensor};
 use rlx_kernel::ir::{Access, Array, Block, Expr, Stmt};
@@ -55,6 +56,7 @@ fn survives(
         Device::Rocm(number) => rlx_rocm::open(number, &path).unwrap(),
         other => panic!("{other} has no stand-in"),
     };
+    let device = GpuDevice::new(device, &options.device_limits);
     let mut plan = rlx::plan_for(&graph, device.target(), options).unwrap();
     for thunk in &mut plan.thunks {
         if let Thunk::Launch(launch) = thunk {

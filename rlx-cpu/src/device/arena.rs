@@ -4,13 +4,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 use std::{ptr, slice};
 
 use memmap2::MmapMut;
 use rlx_ir::Tensor;
 use rlx_kernel::FunctionCall;
-use rlx_runtime::{Address, Arena, Error, HostOpSpan, Location, Result, Slot};
+use rlx_runtime::{Address, Arena, Cancel, Error, HostOpSpan, Location, Result, Slot};
 
 use super::pace::Pace;
 use super::script::{Batch, Call, Entry, Script, Step};
@@ -109,6 +110,7 @@ impl Arena for CpuArena {
         thunks: Range<usize>,
         inputs: &[Tensor],
         outputs: &mut [Tensor],
+        cancel: &Cancel,
     ) -> Result<usize> {
         let (script, frame) = (&*self.script, &mut self.frame);
         let agree = |tensors: &[Tensor], slots: &[Slot]| {
@@ -127,7 +129,7 @@ impl Arena for CpuArena {
             frame.point(entries, Pointer(output.bytes_mut().as_mut_ptr()));
         }
         frame.launches = 0;
-        frame.run(steps)?;
+        frame.run(steps, cancel)?;
         Ok(frame.launches)
     }
 
@@ -139,10 +141,10 @@ impl Arena for CpuArena {
     fn read(
         &mut self,
         spans: &[HostOpSpan],
-        receive: &mut dyn FnMut(&HostOpSpan, &[u8]),
+        receive: &mut dyn FnMut(&HostOpSpan, usize, &[u8]),
     ) -> Result<()> {
         for span in spans {
-            receive(span, &self.segments[span.segment.0][span.lo.0..span.hi.0]);
+            receive(span, 0, &self.segments[span.segment.0][span.lo.0..span.hi.0]);
         }
         Ok(())
     }
@@ -162,11 +164,12 @@ impl Frame {
         }
     }
 
-    fn run(&mut self, steps: &[Step]) -> Result<()> {
+    fn run(&mut self, steps: &[Step], cancel: &Cancel) -> Result<()> {
+        cancel.check()?;
         for step in steps {
             match step {
                 Step::Batch(batch) => {
-                    self.run_batch(batch);
+                    self.run_batch(batch, cancel)?;
                     self.launches += batch.steps * batch.calls.len();
                     if let Some(counter) = batch.counter {
                         self.counters[counter.0] = batch.steps as i64;
@@ -176,43 +179,47 @@ impl Frame {
                 Step::Repeat { counter, steps, body } => {
                     self.counters[counter.0] = 0;
                     for _ in 0..*steps {
-                        self.run(body)?;
+                        self.run(body, cancel)?;
                         self.counters[counter.0] += 1;
                     }
                 }
                 Step::While { counter, test, condition, body } => {
                     self.counters[counter.0] = 0;
-                    self.run(test)?;
+                    self.run(test, cancel)?;
                     while self.holds(*condition) {
-                        self.run(body)?;
+                        self.run(body, cancel)?;
                         self.counters[counter.0] += 1;
-                        self.run(test)?;
+                        self.run(test, cancel)?;
                     }
                 }
                 Step::Branch { condition, then_steps, else_steps } => {
-                    self.run(if self.holds(*condition) { then_steps } else { else_steps })?;
+                    let chosen = if self.holds(*condition) { then_steps } else { else_steps };
+                    self.run(chosen, cancel)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn run_batch(&mut self, batch: &Batch) {
+    fn run_batch(&mut self, batch: &Batch, cancel: &Cancel) -> Result<()> {
         let Some(number) = batch.shared_loop else {
-            return self.team.run(&BatchJob { batch, frame: self, steps: 0..batch.steps });
+            self.team.run(&BatchJob { batch, frame: self, steps: 0..batch.steps, cancel });
+            return cancel.check();
         };
         let mut done = 0;
         while done < batch.steps {
             let (slice, start) = (self.pace.next(number, batch.steps - done), Instant::now());
-            let job = BatchJob { batch, frame: self, steps: done..done + slice.steps };
+            let job = BatchJob { batch, frame: self, steps: done..done + slice.steps, cancel };
             if slice.is_alone {
                 job.run_alone();
             } else {
                 self.team.run(&job);
             }
+            cancel.check()?;
             self.pace.record(number, slice, start.elapsed().as_secs_f64());
             done += slice.steps;
         }
+        Ok(())
     }
 
     fn call_function(&self, call: &FunctionCall<Slot>, arguments: Entry) -> Result<()> {
@@ -245,9 +252,15 @@ struct BatchJob<'a> {
     batch: &'a Batch,
     frame: &'a Frame,
     steps: Range<usize>,
+    cancel: &'a Cancel,
 }
 
 impl BatchJob<'_> {
+    /// Once this holds, the rest of the job is skipped.
+    fn is_cancelled(&self) -> bool {
+        self.cancel.flag().load(Ordering::Relaxed) != 0
+    }
+
     /// The step of the loop, and the call within it.
     fn locate(&self, stage: u64) -> (usize, &Call) {
         let calls = self.batch.calls.len() as u64;
@@ -290,12 +303,17 @@ impl Job for BatchJob<'_> {
 
     fn run(&self, stage: u64, piece: usize, thread: usize) {
         let (step, call) = self.locate(stage);
-        self.call(call, step, piece, thread);
+        if !self.is_cancelled() {
+            self.call(call, step, piece, thread);
+        }
     }
 
     fn run_alone(&self) {
         for step in self.steps.clone() {
             for call in &self.batch.calls {
+                if self.is_cancelled() {
+                    return;
+                }
                 (0..call.pieces).for_each(|piece| self.call(call, step, piece, 0));
             }
         }

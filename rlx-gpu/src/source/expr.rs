@@ -48,7 +48,7 @@ pub(super) fn expression(kernel: &Kernel, value: Val, expr: &Expr) -> Result<Str
             format!("load_word({})", word(access))
         }
         Expr::Load(ref access) => format!("{name}({})", element(access)),
-        Expr::Param(_) => return Err(Error::Inexpressible("the counter of a loop of launches")),
+        Expr::Param(position) => format!("param{position}"),
         Expr::Scale(..) => return Err(Error::Inexpressible("scaling by a power of two")),
         Expr::Splat(_) | Expr::LanesBelow(_) | Expr::Fold(..) => {
             return Err(Error::Inexpressible("arithmetic on vectors"));

@@ -1,7 +1,8 @@
 //! Prints kernels as source that is both CUDA and HIP.
 //!
 //! A piece is a block if the kernel has a team, and otherwise one thread. A kernel takes the range
-//! of its pieces and then a pointer for each argument, so its source names no address.
+//! of its pieces and then a pointer for each argument, so its source names no address. One with
+//! loop counters then takes a table of cells, and a word for each counter.
 
 mod expr;
 
@@ -13,8 +14,11 @@ use rlx_kernel::source::{Language, Var, statements};
 
 use crate::{DevicePointer, Error, Grid, Result};
 
-/// The parameters of a kernel may take 4 KiB, and the range of its pieces takes two of them.
-pub(crate) const MAX_ARGUMENTS: usize = 4096 / size_of::<u64>() - 2;
+/// The parameters of a kernel may take 4 KiB.
+const MAX_PARAMETERS: usize = 4096 / size_of::<u64>();
+
+/// This leaves room for the range of the pieces, the cells, and more counters than loops can nest.
+pub(crate) const MAX_ARGUMENTS: usize = MAX_PARAMETERS - 128;
 
 /// The independent threads in a block: four warps, so that small launches still spread widely.
 const BLOCK_THREADS: usize = 128;
@@ -56,10 +60,23 @@ pub(crate) fn grid(kernel: &Kernel, pieces: usize) -> Grid {
     Grid { blocks: blocks as u32, threads_per_block: threads as u32 }
 }
 
+/// The value of a loop's counter: a number plus what a cell of device memory holds.
+pub(crate) struct Param {
+    pub cell: usize,
+    pub plus: usize,
+}
+
 /// What a kernel is passed.
-pub(crate) fn parameters(pieces: Range<usize>, arguments: &[DevicePointer]) -> Vec<u64> {
-    let pointers = arguments.iter().map(|pointer| pointer.0);
-    [pieces.start as u64, pieces.len() as u64].into_iter().chain(pointers).collect()
+pub(crate) fn parameters(
+    pieces: Range<usize>,
+    arguments: &[DevicePointer],
+    cells: DevicePointer,
+    params: impl ExactSizeIterator<Item = Param>,
+) -> impl Iterator<Item = u64> {
+    let cells = (params.len() > 0).then_some(cells);
+    let pointers = arguments.iter().copied().chain(cells).map(|pointer| pointer.0);
+    let params = params.map(|param| (param.cell as u64) << 32 | u64::from(param.plus as u32));
+    [pieces.start as u64, pieces.len() as u64].into_iter().chain(pointers).chain(params)
 }
 
 fn block_threads(kernel: &Kernel) -> usize {
@@ -70,11 +87,12 @@ fn function(name: &str, kernel: &Kernel) -> Result<String> {
     if kernel.index != Scalar::I32 {
         return Err(Error::Inexpressible("indices wider than 32 bits"));
     }
-    if kernel.arguments.len() > MAX_ARGUMENTS {
+    if 3 + kernel.arguments.len() + kernel.params > MAX_PARAMETERS {
         return Err(Error::Inexpressible("a kernel with more than 4 KiB of parameters"));
     }
     let threads = block_threads(kernel);
     let arguments: String = kernel.arguments.iter().enumerate().map(parameter).collect();
+    let (counters, params) = counters(kernel.params);
     let scratch: String = kernel.scratch.iter().enumerate().map(scratch_array).collect();
     let position = match kernel.team {
         1 => format!("blockIdx.x * {threads} + threadIdx.x"),
@@ -85,16 +103,32 @@ fn function(name: &str, kernel: &Kernel) -> Result<String> {
         "
 extern \"C\" __global__ __launch_bounds__({threads}) void {name}(
     u64 first_piece,
-    u64 pieces{arguments}
+    u64 pieces{arguments}{counters}
 ) {{
 {scratch}    const u32 position = {position};
     if (position >= u32(pieces)) {{
         return;
     }}
     const i32 piece = i32(u32(first_piece) + position);
-{body}}}
+{params}{body}}}
 "
     ))
+}
+
+/// The parameters for so many counters, and the statements that find their values.
+fn counters(count: usize) -> (String, String) {
+    let (mut parameters, mut values) = (String::new(), String::new());
+    if count > 0 {
+        parameters += ",\n    const u32* __restrict__ cells";
+    }
+    for position in 0..count {
+        let counter = format!("counter{position}");
+        parameters += &format!(",\n    u64 {counter}");
+        values += &format!(
+            "    const i32 param{position} = i32(cells[{counter} >> 32] + u32({counter}));\n"
+        );
+    }
+    (parameters, values)
 }
 
 fn parameter((position, argument): (usize, &Argument)) -> String {

@@ -18,6 +18,7 @@ const H100: GpuTarget = GpuTarget {
     access_bytes: 16,
     cores: 132,
     bindings: 256,
+    segment_bytes: usize::MAX,
     library: None,
 };
 

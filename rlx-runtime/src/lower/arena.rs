@@ -33,7 +33,11 @@ struct Block {
 
 pub(super) fn lay_out(linked: &Linked, target: &Target) -> Layout {
     let largest_segment = target.largest_buffer;
-    let capacity = largest_segment - largest_segment % ALIGNMENT;
+    let capacity = match target.machine {
+        Machine::Cpu(_) => largest_segment,
+        Machine::Gpu(gpu) => largest_segment.min(gpu.segment_bytes),
+    };
+    let capacity = capacity - capacity % ALIGNMENT;
     let mut blocks = blocks(linked, target.machine, capacity);
     blocks.sort_by_key(|block| block.start);
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use rlx_ir::{Tensor, TensorType};
 
-use super::{Program, lock};
+use super::{Program, Until};
 use crate::array::{Contents, Stored};
 use crate::staging::Workspace;
-use crate::{DeviceArray, Location, Memory, Result, Slot};
+use crate::{Cancel, DeviceArray, Location, Memory, Result, Slot};
 
 impl Program {
     /// Puts a tensor on this program's device. On a CPU that copies nothing.
@@ -23,9 +23,7 @@ impl Program {
 
     /// As [`run`](Program::run), but nothing passes through the host unless a host op needs it.
     pub fn run_on_device(&self, inputs: &[DeviceArray]) -> Result<Vec<DeviceArray>> {
-        let mut outputs = Vec::new();
-        self.run_on_device_into(inputs, &mut outputs)?;
-        Ok(outputs)
+        self.until(Cancel::NEVER).run_on_device(inputs)
     }
 
     /// As [`run_on_device`](Program::run_on_device), but reuses the memory of each array in
@@ -35,23 +33,7 @@ impl Program {
         inputs: &[DeviceArray],
         outputs: &mut Vec<DeviceArray>,
     ) -> Result<()> {
-        let spare = std::mem::take(outputs);
-        self.check_inputs(inputs, DeviceArray::ty)?;
-        let held = inputs.iter().zip(&self.plan.inputs).map(|(array, slot)| self.held(array, slot));
-        let held = held.collect::<Result<Vec<_>>>()?;
-        *outputs = match &self.memory {
-            Some(memory) => self.run_in(memory, inputs, &held, spare)?,
-            None => {
-                let tensors = spare.into_iter().filter_map(|array| match array.0 {
-                    Contents::Host(tensor) => Some(tensor),
-                    Contents::Device(_) => None,
-                });
-                let mut tensors = tensors.collect();
-                self.run_into(&held, &mut tensors)?;
-                tensors.into_iter().map(|tensor| DeviceArray(Contents::Host(tensor))).collect()
-            }
-        };
-        Ok(())
+        self.until(Cancel::NEVER).run_on_device_into(inputs, outputs)
     }
 
     /// What the host has of an input: all of it, or a placeholder if it is on the device.
@@ -72,48 +54,6 @@ impl Program {
 
     fn owns(&self, stored: &Stored) -> bool {
         self.memory.as_ref().is_some_and(|memory| Arc::ptr_eq(memory, &stored.memory))
-    }
-
-    fn run_in(
-        &self,
-        memory: &Arc<dyn Memory>,
-        inputs: &[DeviceArray],
-        held: &[Tensor],
-        spare: Vec<DeviceArray>,
-    ) -> Result<Vec<DeviceArray>> {
-        // Before the workspace, so that after an error its queue is drained before these are freed.
-        let mut spare = spare.into_iter();
-        let rooms = self.plan.outputs.iter().map(|slot| self.room_for(memory, slot, spare.next()));
-        let mut rooms = rooms.collect::<Result<Vec<_>>>()?;
-
-        let _turn = self.turn.as_ref().map(lock);
-        let mut workspace = self.take_workspace()?;
-        for (input, slot) in inputs.iter().zip(&self.plan.inputs) {
-            match (&input.0, slot.range()) {
-                (Contents::Host(tensor), Some(range)) => {
-                    workspace.arena.write(range.start, tensor.bytes())?;
-                }
-                (Contents::Device(stored), Some(range)) => {
-                    stored.buffer.copy_to(workspace.arena.as_mut(), range.start)?;
-                }
-                (_, None) => {}
-            }
-        }
-        self.execute(&mut workspace, held, &mut [])?;
-        for (room, slot) in rooms.iter_mut().zip(&self.plan.outputs) {
-            if let (Some(room), Some(address)) = (room, slot.address()) {
-                room.buffer.copy_from(workspace.arena.as_mut(), address)?;
-            }
-        }
-        workspace.arena.wait()?;
-
-        let output = |(room, slot): (Option<Stored>, &Slot)| match room {
-            Some(stored) => Ok(DeviceArray(Contents::Device(Arc::new(stored)))),
-            None => self.output_outside_arena(slot, inputs, &workspace),
-        };
-        let outputs = rooms.into_iter().zip(&self.plan.outputs).map(output).collect();
-        lock(&self.idle).push(workspace);
-        outputs
     }
 
     /// Memory for an output that is in the arena.
@@ -147,5 +87,84 @@ impl Program {
             Some(tensor) => self.upload(tensor),
             None => self.upload(&Tensor::zeros(slot.ty.clone())?),
         }
+    }
+}
+
+impl Until<'_> {
+    /// See [`Program::run_on_device`].
+    pub fn run_on_device(self, inputs: &[DeviceArray]) -> Result<Vec<DeviceArray>> {
+        let mut outputs = Vec::new();
+        self.run_on_device_into(inputs, &mut outputs)?;
+        Ok(outputs)
+    }
+
+    /// See [`Program::run_on_device_into`].
+    pub fn run_on_device_into(
+        self,
+        inputs: &[DeviceArray],
+        outputs: &mut Vec<DeviceArray>,
+    ) -> Result<()> {
+        let (program, spare) = (self.program, std::mem::take(outputs));
+        program.check_inputs(inputs, DeviceArray::ty)?;
+        let held =
+            inputs.iter().zip(&program.plan.inputs).map(|(array, slot)| program.held(array, slot));
+        let held = held.collect::<Result<Vec<_>>>()?;
+        *outputs = match &program.memory {
+            Some(memory) => self.run_in(memory, inputs, &held, spare)?,
+            None => {
+                let tensors = spare.into_iter().filter_map(|array| match array.0 {
+                    Contents::Host(tensor) => Some(tensor),
+                    Contents::Device(_) => None,
+                });
+                let mut tensors = tensors.collect();
+                self.run_into(&held, &mut tensors)?;
+                tensors.into_iter().map(|tensor| DeviceArray(Contents::Host(tensor))).collect()
+            }
+        };
+        Ok(())
+    }
+
+    fn run_in(
+        self,
+        memory: &Arc<dyn Memory>,
+        inputs: &[DeviceArray],
+        held: &[Tensor],
+        spare: Vec<DeviceArray>,
+    ) -> Result<Vec<DeviceArray>> {
+        let program = self.program;
+        // Before the workspace, so that after an error its queue is drained before these are freed.
+        let mut spare = spare.into_iter();
+        let rooms =
+            program.plan.outputs.iter().map(|slot| program.room_for(memory, slot, spare.next()));
+        let mut rooms = rooms.collect::<Result<Vec<_>>>()?;
+
+        let _turn = program.workspaces.wait_for_turn(self.cancel)?;
+        let mut workspace = program.workspaces.take()?;
+        for (input, slot) in inputs.iter().zip(&program.plan.inputs) {
+            match (&input.0, slot.range()) {
+                (Contents::Host(tensor), Some(range)) => {
+                    workspace.arena.write(range.start, tensor.bytes())?;
+                }
+                (Contents::Device(stored), Some(range)) => {
+                    stored.buffer.copy_to(workspace.arena.as_mut(), range.start)?;
+                }
+                (_, None) => {}
+            }
+        }
+        self.execute(&mut workspace, held, &mut [])?;
+        for (room, slot) in rooms.iter_mut().zip(&program.plan.outputs) {
+            if let (Some(room), Some(address)) = (room, slot.address()) {
+                room.buffer.copy_from(workspace.arena.as_mut(), address)?;
+            }
+        }
+        workspace.arena.wait()?;
+
+        let output = |(room, slot): (Option<Stored>, &Slot)| match room {
+            Some(stored) => Ok(DeviceArray(Contents::Device(Arc::new(stored)))),
+            None => program.output_outside_arena(slot, inputs, &workspace),
+        };
+        let outputs = rooms.into_iter().zip(&program.plan.outputs).map(output).collect();
+        program.workspaces.keep(workspace);
+        outputs
     }
 }

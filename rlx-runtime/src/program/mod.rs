@@ -1,29 +1,37 @@
 //! The executor: runs a loaded plan, handing its thunks to the device and its host ops to the host.
 
 mod arrays;
+mod workspaces;
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use rlx_ir::{Tensor, TensorType};
-use rlx_kernel::Machine;
 
+use crate::gpu::Statistics;
 use crate::staging::Workspace;
 use crate::{
-    Counts, Device, Error, Executable, Host, HostOpDesc, HostOpSpan, Memory, Plan, Result, Thunk,
+    Cancel, Counts, Device, Error, Host, HostOpDesc, HostOpSpan, Memory, Plan, Result, Thunk,
 };
+use workspaces::Workspaces;
 
 /// A compiled graph. Any number of threads may run it at once; on a GPU they take turns.
+///
+/// A run that fails gives no outputs, and leaves its inputs as they were. The next run starts afresh.
 pub struct Program {
     plan: Arc<Plan>,
-    executable: Box<dyn Executable>,
+    workspaces: Workspaces,
     memory: Option<Arc<dyn Memory>>,
     steps: Vec<Step>,
     output_spans: Vec<HostOpSpan>,
-    idle: Mutex<Vec<Workspace>>,
-    /// Held during a run on a GPU, where a second arena would repeat the constants.
-    turn: Option<Mutex<()>>,
+}
+
+/// A program whose runs end when a token fires, from [`Program::until`].
+#[derive(Clone, Copy, Debug)]
+pub struct Until<'a> {
+    program: &'a Program,
+    cancel: &'a Cancel,
 }
 
 enum Step {
@@ -42,15 +50,11 @@ impl Program {
         }
         plan.verify()?;
         let plan = Arc::new(plan);
-        let executable = device.load(&plan)?;
-        let workspace = Workspace::new(plan.clone(), executable.allocate()?)?;
         Ok(Program {
-            executable,
+            workspaces: Workspaces::new(plan.clone(), device.load(&plan)?, device.memory())?,
             memory: device.memory(),
             steps: steps(&plan.thunks, host)?,
             output_spans: HostOpSpan::covering(&plan.outputs),
-            idle: Mutex::new(vec![workspace]),
-            turn: matches!(plan.target.machine, Machine::Gpu(_)).then(Mutex::default),
             plan,
         })
     }
@@ -60,35 +64,30 @@ impl Program {
         &self.plan
     }
 
-    /// The graph's outputs for these inputs, both in the graph's order.
-    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let mut outputs = Vec::with_capacity(self.plan.outputs.len());
-        self.run_into(inputs, &mut outputs)?;
-        Ok(outputs)
+    /// The counters of its device, which other programs may share. A CPU has none.
+    pub fn statistics(&self) -> Option<Statistics> {
+        self.memory.as_ref().map(|memory| memory.statistics())
     }
 
-    /// As [`run`](Program::run), but reuses each tensor in `outputs` that has the right type.
+    /// The same ways to run it, each of which ends early if `cancel` fires.
+    pub fn until<'a>(&'a self, cancel: &'a Cancel) -> Until<'a> {
+        Until { program: self, cancel }
+    }
+
+    /// The graph's outputs for these inputs, both in the graph's order.
+    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.until(Cancel::NEVER).run(inputs)
+    }
+
+    /// As [`run`](Program::run), but reuses each tensor in `outputs` that has the right type. After
+    /// an error, `outputs` is empty.
     pub fn run_into(&self, inputs: &[Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
-        self.check_inputs(inputs, Tensor::ty)?;
-        self.provide_outputs(outputs)?;
-        let _turn = self.turn.as_ref().map(lock);
-        let mut workspace = self.take_workspace()?;
-        workspace.upload_inputs(inputs)?;
-        self.execute(&mut workspace, inputs, outputs)?;
-        workspace.fetch_outputs(&self.output_spans, inputs, outputs)?;
-        lock(&self.idle).push(workspace);
-        Ok(())
+        self.until(Cancel::NEVER).run_into(inputs, outputs)
     }
 
     /// Puts inputs on the device, for runs that are timed or counted without those transfers.
     pub fn resident<'a>(&'a self, inputs: &'a [Tensor]) -> Result<Resident<'a>> {
-        self.check_inputs(inputs, Tensor::ty)?;
-        let mut outputs = Vec::new();
-        self.provide_outputs(&mut outputs)?;
-        let mut workspace = self.take_workspace()?;
-        workspace.upload_inputs(inputs)?;
-        workspace.arena.wait()?;
-        Ok(Resident { program: self, workspace, inputs, outputs })
+        self.until(Cancel::NEVER).resident(inputs)
     }
 
     fn check_inputs<T>(&self, inputs: &[T], ty: fn(&T) -> &TensorType) -> rlx_ir::Result<()> {
@@ -123,26 +122,65 @@ impl Program {
         }
         Ok(())
     }
+}
 
-    fn take_workspace(&self) -> Result<Workspace> {
-        let idle = lock(&self.idle).pop();
-        idle.map_or_else(|| Workspace::new(self.plan.clone(), self.executable.allocate()?), Ok)
+impl<'a> Until<'a> {
+    /// See [`Program::run`].
+    pub fn run(self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut outputs = Vec::with_capacity(self.program.plan.outputs.len());
+        self.run_into(inputs, &mut outputs)?;
+        Ok(outputs)
+    }
+
+    /// See [`Program::run_into`].
+    pub fn run_into(self, inputs: &[Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
+        let (program, mut unfinished) = (self.program, std::mem::take(outputs));
+        program.check_inputs(inputs, Tensor::ty)?;
+        program.provide_outputs(&mut unfinished)?;
+        let _turn = program.workspaces.wait_for_turn(self.cancel)?;
+        let mut workspace = program.workspaces.take()?;
+        workspace.upload_inputs(inputs)?;
+        self.execute(&mut workspace, inputs, &mut unfinished)?;
+        workspace.fetch_outputs(&program.output_spans, inputs, &mut unfinished)?;
+        program.workspaces.keep(workspace);
+        *outputs = unfinished;
+        Ok(())
+    }
+
+    /// See [`Program::resident`].
+    pub fn resident(self, inputs: &'a [Tensor]) -> Result<Resident<'a>> {
+        self.program.check_inputs(inputs, Tensor::ty)?;
+        let mut outputs = Vec::new();
+        self.program.provide_outputs(&mut outputs)?;
+        Ok(Resident { until: self, workspace: Some(self.filled(inputs)?), inputs, outputs })
+    }
+
+    fn filled(self, inputs: &[Tensor]) -> Result<Workspace> {
+        let mut workspace = self.program.workspaces.take()?;
+        workspace.upload_inputs(inputs)?;
+        workspace.arena.wait()?;
+        Ok(workspace)
     }
 
     fn execute(
-        &self,
+        self,
         workspace: &mut Workspace,
         inputs: &[Tensor],
         outputs: &mut [Tensor],
     ) -> Result<Counts> {
-        let mut counts = Counts::default();
-        for step in &self.steps {
+        let (Until { program, cancel }, mut counts) = (self, Counts::default());
+        for step in &program.steps {
             match step {
                 Step::Device(thunks) => {
-                    counts.launches += workspace.arena.run(thunks.clone(), inputs, outputs)?;
+                    counts.launches +=
+                        workspace.arena.run(thunks.clone(), inputs, outputs, cancel)?;
                 }
-                Step::Host(op) => workspace.run_host_op(&op.0, &op.1, inputs, &mut counts)?,
+                Step::Host(op) => {
+                    workspace.run_host_op(&op.0, op.1.until(cancel), inputs, &mut counts)?;
+                }
             }
+            // A kernel that has seen the token fire leaves its results unfinished.
+            cancel.check()?;
         }
         Ok(counts)
     }
@@ -156,8 +194,9 @@ impl fmt::Debug for Program {
 
 /// A program whose inputs are on the device, from [`Program::resident`].
 pub struct Resident<'a> {
-    program: &'a Program,
-    workspace: Workspace,
+    until: Until<'a>,
+    /// There is none after a run that has failed.
+    workspace: Option<Workspace>,
     inputs: &'a [Tensor],
     outputs: Vec<Tensor>,
 }
@@ -165,9 +204,20 @@ pub struct Resident<'a> {
 impl Resident<'_> {
     /// Runs once, until the outputs are complete on the device.
     pub fn run(&mut self) -> Result<Counts> {
-        let counts = self.program.execute(&mut self.workspace, self.inputs, &mut self.outputs)?;
-        self.workspace.arena.wait()?;
+        let mut workspace =
+            self.workspace.take().map_or_else(|| self.until.filled(self.inputs), Ok)?;
+        let counts = self.until.execute(&mut workspace, self.inputs, &mut self.outputs)?;
+        workspace.arena.wait()?;
+        self.workspace = Some(workspace);
         Ok(counts)
+    }
+}
+
+impl Drop for Resident<'_> {
+    fn drop(&mut self) {
+        if let Some(workspace) = self.workspace.take() {
+            self.until.program.workspaces.keep(workspace);
+        }
     }
 }
 
@@ -183,9 +233,4 @@ fn steps(thunks: &[Thunk], host: &dyn Host) -> Result<Vec<Step>> {
         }
     }
     Ok(steps)
-}
-
-/// A panic cannot leave what these locks guard half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -44,7 +44,7 @@ pub(super) fn expression(kernel: &Kernel, value: Val, expr: &Expr) -> Result<Str
         Expr::Load(ref access) => {
             format!("load_{}({})", array_name(access.array), index(&access.index))
         }
-        Expr::Param(_) => return Err(Error::Inexpressible("the counter of a loop of launches")),
+        Expr::Param(position) => format!("launch.param{position}"),
         Expr::Scale(..) => return Err(Error::Inexpressible("scaling by a power of two")),
         Expr::Splat(_)
         | Expr::Pack(_)

@@ -9,6 +9,8 @@ mod memory;
 mod stmt;
 mod team;
 
+use std::ops::Range;
+
 use rlx_kernel::ir::{Kernel, Scalar};
 
 use crate::Error;
@@ -65,25 +67,34 @@ fn main(
 
 fn block_declaration(kernel: &Kernel) -> String {
     let starts = (0..kernel.arguments.len()).map(|position| format!("    start{position}: u32,\n"));
-    let starts: String = starts.collect();
+    let params = (0..kernel.params).map(|position| format!("    param{position}: i32,\n"));
+    let fields: String = starts.chain(params).collect();
     format!(
         "struct Launch {{
     zero: u32,
     first_piece: u32,
     pieces: u32,
-{starts}}}
+{fields}}}
 @group(0) @binding(0) var<uniform> launch: Launch;
 "
     )
 }
 
-/// The contents of the uniform block for a range of pieces. `starts` has, for each argument, the
-/// position of its first element in its segment, counted in elements.
-pub(crate) fn block_contents(first_piece: u32, pieces: u32, starts: &[u32]) -> Vec<u8> {
-    let mut words = [&[0, first_piece, pieces], starts].concat();
+/// The size of the uniform block, for so many arguments and parameters together.
+pub(crate) fn block_bytes(fields: usize) -> usize {
     // Some APIs read uniform blocks in rows of four words.
-    words.resize(words.len().next_multiple_of(4), 0);
-    words.into_iter().flat_map(u32::to_le_bytes).collect()
+    (3 + fields).next_multiple_of(4) * size_of::<u32>()
+}
+
+/// Appends the uniform block for a range of pieces. `fields` has, for each argument, the position of
+/// its first element in its segment, counted in elements; and then the value of each parameter.
+pub(crate) fn write_block(
+    pieces: Range<usize>,
+    fields: impl Iterator<Item = u32>,
+    to: &mut Vec<u8>,
+) {
+    let words = [0, pieces.start as u32, pieces.len() as u32].into_iter().chain(fields);
+    to.extend(words.flat_map(u32::to_le_bytes));
 }
 
 /// The number of storage bindings, given the one that each argument uses.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rlx_ir::{DType, Name, TensorType};
 use rlx_kernel::ir::{Access, Array, Expr, Form, Kernel, KernelBuilder, Scalar, Val};
 use rlx_runtime::{
-    ALIGNMENT, Address, Arena, Device, HostOpSpan, Launch, Location, Offset, Plan, Result, Segment,
-    Slot, Thunk,
+    ALIGNMENT, Address, Arena, Cancel, Device, HostOpSpan, Launch, Location, Offset, Plan, Result,
+    Segment, Slot, Thunk,
 };
 use wgpu::naga;
 
@@ -142,7 +142,7 @@ impl Case {
         for (slot, bytes) in slots.iter().zip(&self.buffers) {
             arena.write(slot.address().unwrap(), bytes)?;
         }
-        assert_eq!(arena.run(0..launches, &[], &mut [])?, launches);
+        assert_eq!(arena.run(0..launches, &[], &mut [], &Cancel::new())?, launches);
         read(arena.as_mut(), &slots)
     }
 
@@ -194,7 +194,10 @@ pub fn elements(dtype: DType, bytes: &[u8]) -> impl Iterator<Item = u64> {
 /// The contents of each slot, from one call with a span for each.
 pub fn read(arena: &mut dyn Arena, slots: &[Slot]) -> Result<Vec<Vec<u8>>> {
     let spans: Vec<HostOpSpan> = slots.chunks(1).flat_map(HostOpSpan::covering).collect();
-    let mut contents = Vec::new();
-    arena.read(&spans, &mut |span, bytes| contents.push(bytes[..span.bytes()].to_vec()))?;
+    let mut contents: Vec<Vec<u8>> = Vec::new();
+    arena.read(&spans, &mut |_, offset, bytes| match contents.last_mut() {
+        Some(last) if offset > 0 => last.extend(bytes),
+        _ => contents.push(bytes.to_vec()),
+    })?;
     Ok(contents)
 }

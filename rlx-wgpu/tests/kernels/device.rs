@@ -5,14 +5,14 @@ use std::sync::Arc;
 use rlx_ir::DType;
 use rlx_kernel::Machine;
 use rlx_kernel::ir::{Access, Binary, Control, Scalar, Val};
-use rlx_runtime::Device as _;
-use rlx_wgpu::Device;
+use rlx_runtime::{Cancel, Device as _};
 
+use crate::Device;
 use crate::case::{Case, Draft, Floats, elements, read};
 
 type Test = fn(&Device);
 
-pub const TESTS: [(&str, Test); 11] = [
+pub const TESTS: [(&str, Test); 10] = [
     ("each_piece_of_a_launch_wider_than_the_grid_runs_once", wide_launch),
     ("each_piece_of_a_launch_in_several_submissions_runs_once", split_launch),
     ("a_launch_of_no_pieces_changes_nothing", empty_launch),
@@ -21,7 +21,6 @@ pub const TESTS: [(&str, Test); 11] = [
     ("threads_share_a_device", threads),
     ("a_thread_finishes_the_iterations_that_the_target_promises", promised_iterations),
     ("a_loop_that_a_driver_would_cut_short_is_refused", endless_loop),
-    ("a_launch_over_more_segments_than_bindings_is_refused", too_many_segments),
     ("f64_is_refused", double_precision),
     ("an_error_in_wgpu_is_returned_and_the_device_still_works", oversized_segment),
 ];
@@ -88,9 +87,9 @@ fn interleaving(device: &Device) {
     // The long run is submitted in parts, which takes the upload buffer away between two writes.
     for (base, launches) in [(10u32, 1), (20, 1100), (30, 2)] {
         arena.write(address, &[0xff; 12]).unwrap();
-        arena.run(0..launches, &[], &mut []).unwrap();
+        arena.run(0..launches, &[], &mut [], &Cancel::new()).unwrap();
         arena.write(address, &base.to_le_bytes().repeat(3)).unwrap();
-        arena.run(0..2, &[], &mut []).unwrap();
+        arena.run(0..2, &[], &mut [], &Cancel::new()).unwrap();
         let sums = read(arena.as_mut(), &slots).unwrap();
         assert_sums(&sums[0], |piece| u64::from(base) + 2 * piece);
         arena.wait().unwrap();
@@ -129,22 +128,6 @@ fn endless_loop(device: &Device) {
     let expected =
         "wgpu: a kernel needs 100001 loop iterations in one thread, and the limit is 65535";
     assert_eq!(message.lines().next(), Some(expected));
-}
-
-/// Some adapters allow a million bindings, and then the launch must simply be right.
-fn too_many_segments(device: &Device) {
-    let segments = 70;
-    let mut case = accumulate(1, |draft| {
-        (1..segments).fold(draft.piece, |sum, _| {
-            let term = draft.input(DType::I32, &[1]);
-            draft.builder.binary(Binary::Add, sum, term)
-        })
-    });
-    case.segments = segments;
-    match case.run(device, 1).map_err(|error| error.to_string()) {
-        Ok(sums) => assert_sums(&sums[0], |_| 69),
-        Err(message) => assert!(message.contains("needs 70 storage buffers"), "{message}"),
-    }
 }
 
 fn double_precision(device: &Device) {

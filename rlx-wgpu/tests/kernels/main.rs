@@ -11,16 +11,20 @@ use std::sync::LazyLock;
 
 use rlx_ir::DType;
 use rlx_runtime::Device as _;
+use rlx_runtime::gpu::GpuDevice;
 use rlx_testing::driver::{self, Trial};
-use rlx_wgpu::{Device, Error};
+use rlx_wgpu::Error;
 
-static DEVICE: LazyLock<Result<Device, Error>> = LazyLock::new(Device::open);
+type Device = GpuDevice<rlx_wgpu::Device>;
+
+static DEVICE: LazyLock<Result<Device, Error>> =
+    LazyLock::new(|| Ok(Device::new(rlx_wgpu::Device::open()?, &Default::default())));
 
 /// The shared device, if it has all these types.
 fn device_with(dtypes: &[DType]) -> Result<&'static Device, String> {
     let device = DEVICE.as_ref().map_err(Error::to_string)?;
     match dtypes.iter().find(|dtype| !device.target().dtypes.contains(dtype)) {
-        Some(dtype) => Err(format!("{device} has no {dtype}")),
+        Some(dtype) => Err(format!("{} has no {dtype}", device.backend())),
         None => Ok(device),
     }
 }

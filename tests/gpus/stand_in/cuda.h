@@ -1,7 +1,7 @@
 // The functions of NVIDIA's driver that the backend calls.
 #pragma once
 
-#include "work.h"
+#include "graphs.h"
 
 inline const Device CUDA_DEVICES[] = {
     {"Stand-in", "sm_90", 32, false, false},
@@ -121,9 +121,59 @@ int cuStreamDestroy_v2(Stream* stream) {
     return destroy_stream(context(), stream);
 }
 
-int cuStreamSynchronize(Stream* stream) {
+int cuEventCreate(Event** event, unsigned flags) {
     DRIVER_CALL;
-    return wait_for(context(), stream);
+    return create_event(context(), flags, event);
+}
+
+int cuEventDestroy_v2(Event* event) {
+    DRIVER_CALL;
+    return destroy(context(), event);
+}
+
+int cuEventRecord(Event* event, Stream* stream) {
+    DRIVER_CALL;
+    return record_event(context(), event, stream);
+}
+
+int cuEventQuery(Event* event) {
+    DRIVER_CALL;
+    return query_event(context(), event);
+}
+
+int cuStreamBeginCapture_v2(Stream* stream, int mode) {
+    DRIVER_CALL;
+    return begin_capture(context(), stream, mode);
+}
+
+int cuStreamEndCapture(Stream* stream, Graph** graph) {
+    DRIVER_CALL;
+    return end_capture(context(), stream, graph);
+}
+
+int cuGraphInstantiateWithFlags(Instance** instance, Graph* graph, uint64_t flags) {
+    DRIVER_CALL;
+    return instantiate(context(), graph, flags, instance);
+}
+
+int cuGraphDestroy(Graph* graph) {
+    DRIVER_CALL;
+    return destroy(context(), graph);
+}
+
+int cuGraphLaunch(Instance* instance, Stream* stream) {
+    DRIVER_CALL;
+    return queue_graph(context(), stream, instance);
+}
+
+int cuGraphExecDestroy(Instance* instance) {
+    DRIVER_CALL;
+    return destroy(context(), instance);
+}
+
+int cuMemsetD32Async(uint64_t at, unsigned value, size_t words, Stream* stream) {
+    DRIVER_CALL;
+    return queue_fill(context(), stream, at, value, words);
 }
 
 int cuMemcpyHtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Stream* stream) {

@@ -1,6 +1,7 @@
 // The functions of HIP and hipBLAS that the backend calls.
 #pragma once
 
+#include "graphs.h"
 #include "products.h"
 
 inline const Device HIP_DEVICES[] = {
@@ -30,6 +31,8 @@ inline Matrix hip_matrix(Element element, int operation, int rows, int columns, 
 
 extern "C" {
 const char* hipGetErrorString(int) { return last_problem.c_str(); }
+
+int hipGetLastError() { return SUCCESS; }
 
 int hipRuntimeGetVersion(int* version) {
     *version = hip_version();
@@ -93,9 +96,59 @@ int hipStreamDestroy(Stream* stream) {
     return destroy_stream(hip_device, stream);
 }
 
-int hipStreamSynchronize(Stream* stream) {
+int hipEventCreateWithFlags(Event** event, unsigned flags) {
     DRIVER_CALL;
-    return wait_for(hip_device, stream);
+    return create_event(hip_device, flags, event);
+}
+
+int hipEventDestroy(Event* event) {
+    DRIVER_CALL;
+    return destroy(hip_device, event);
+}
+
+int hipEventRecord(Event* event, Stream* stream) {
+    DRIVER_CALL;
+    return record_event(hip_device, event, stream);
+}
+
+int hipEventQuery(Event* event) {
+    DRIVER_CALL;
+    return query_event(hip_device, event);
+}
+
+int hipStreamBeginCapture(Stream* stream, int mode) {
+    DRIVER_CALL;
+    return begin_capture(hip_device, stream, mode);
+}
+
+int hipStreamEndCapture(Stream* stream, Graph** graph) {
+    DRIVER_CALL;
+    return end_capture(hip_device, stream, graph);
+}
+
+int hipGraphInstantiateWithFlags(Instance** instance, Graph* graph, uint64_t flags) {
+    DRIVER_CALL;
+    return instantiate(hip_device, graph, flags, instance);
+}
+
+int hipGraphDestroy(Graph* graph) {
+    DRIVER_CALL;
+    return destroy(hip_device, graph);
+}
+
+int hipGraphLaunch(Instance* instance, Stream* stream) {
+    DRIVER_CALL;
+    return queue_graph(hip_device, stream, instance);
+}
+
+int hipGraphExecDestroy(Instance* instance) {
+    DRIVER_CALL;
+    return destroy(hip_device, instance);
+}
+
+int hipMemsetD32Async(uint64_t at, unsigned value, size_t words, Stream* stream) {
+    DRIVER_CALL;
+    return queue_fill(hip_device, stream, at, value, words);
 }
 
 int hipMemcpyAsync(uint64_t to, uint64_t from, size_t bytes, int kind, Stream* stream) {

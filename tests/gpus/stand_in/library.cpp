@@ -7,6 +7,7 @@
 //   STAND_IN_CUDA_VERSION  the version that it reports, in the vendor's own encoding
 //   STAND_IN_HIP_VERSION   the same
 //   STAND_IN_NO_DEVICE     makes it find no device
+//   STAND_IN_HANG          makes queued work never finish
 
 #include "cublaslt.h"
 #include "hip.h"

@@ -19,6 +19,7 @@ enum Status {
     INVALID_DEVICE = 101,
     INVALID_IMAGE = 200,
     NOT_FOUND = 500,
+    NOT_READY = 600,
     FAULT = 700,
 };
 
@@ -56,6 +57,10 @@ inline void require(bool condition, const char* rule) {
     std::lock_guard turn(driver_mutex);    \
     if (getenv("STAND_IN_TRACE")) fprintf(stderr, "%s\n", __func__)
 
+// While a thread captures a stream, it may not allocate, free, load or wait.
+inline thread_local bool is_capturing;
+inline void forbid_in_capture() { require(!is_capturing, "a call that a capture forbids"); }
+
 inline int number_or(const char* variable, int usual) {
     const char* number = getenv(variable);
     return number ? atoi(number) : usual;
@@ -86,6 +91,7 @@ inline bool is_allocated(uintptr_t start, size_t bytes, const Device* device, bo
 
 // New memory is full of NaNs.
 inline Status allocate(const Device* device, size_t bytes, bool pinned, uint64_t* pointer) {
+    forbid_in_capture();
     if (bytes == 0) return fail(INVALID_VALUE, "an allocation of no bytes");
     if (bytes > LARGEST_ALLOCATION) return fail(OUT_OF_MEMORY, "out of memory");
     // The gap after it keeps a short overrun from landing in the next one.
@@ -97,6 +103,7 @@ inline Status allocate(const Device* device, size_t bytes, bool pinned, uint64_t
 }
 
 inline Status release(const Device* device, uint64_t pointer, bool pinned) {
+    forbid_in_capture();
     const uintptr_t start = pointer ^ (pinned ? 0 : DEVICE_TAG);
     const bool is_whole = allocations.count(start) && is_allocated(start, 1, device, pinned);
     require(is_whole, "what is freed is not a live allocation of the thread's device");

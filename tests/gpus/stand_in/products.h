@@ -80,7 +80,7 @@ inline void queue_product(const Device* device, Stream* stream, Matrix a, Matrix
         require(layout.element == c.stored.element && layout.batch == c.stored.batch,
                 "the types or the batches of a product disagree");
     }
-    checked(stream, device)->queue.push_back([=]() -> const char* {
+    checked(stream, device)->push([=]() -> const char* {
         if (!a.is_on(device) || !b.is_on(device) || !c.is_on(device)) {
             return "a product reaches outside the device's allocations";
         }

@@ -3,7 +3,11 @@
 // Memory and modules are checked when the work runs, so releasing one too early is a fault.
 #pragma once
 
+#include <algorithm>
+#include <deque>
 #include <functional>
+#include <optional>
+#include <utility>
 
 #include "compiler.h"
 
@@ -28,6 +32,8 @@ Kind* checked(Kind* handle, const Device* device) {
 struct Function : Tracked<Function> {
     using Tracked::Tracked;
     StandInEntry entry;
+    // Both vendors may load a function when it is first launched.
+    bool has_been_launched = false;
 };
 
 struct Module : Tracked<Module> {
@@ -36,15 +42,32 @@ struct Module : Tracked<Module> {
     std::map<std::string, Function> functions;
 };
 
+// It gives what went wrong, if anything did.
+using Work = std::function<const char*()>;
+
 struct Stream : Tracked<Stream> {
     using Tracked::Tracked;
-    // Each gives what went wrong, if anything did.
-    std::vector<std::function<const char*()>> queue;
+    std::deque<Work> queue;
+    // How many items have left the queue.
+    size_t finished = 0;
     // The first fault, which every later wait reports too.
     const char* fault = nullptr;
+    // Takes the place of the queue during a capture.
+    std::optional<std::vector<Work>> captured;
+
+    void push(Work work) { captured ? captured->push_back(work) : queue.push_back(work); }
+};
+
+struct Event : Tracked<Event> {
+    using Tracked::Tracked;
+    Stream* stream = nullptr;
+    // How many of the stream's items come before it.
+    size_t position;
+    bool has_been_asked;
 };
 
 inline Status load_module(const Device* device, const void* image, Module** module) {
+    forbid_in_capture();
     ImageHeader header;
     memcpy(&header, image, sizeof header);
     if (strcmp(header.architecture, device->architecture) != 0) {
@@ -82,19 +105,51 @@ inline Status create_stream(const Device* device, unsigned flags, Stream** strea
 }
 
 inline Status destroy_stream(const Device* device, Stream* stream) {
+    require(!checked(stream, device)->captured, "a stream is destroyed during its capture");
     const bool is_idle = checked(stream, device)->queue.empty();
     require(is_idle || device->ignores_waits, "a stream is destroyed with work in it");
     delete stream;
     return SUCCESS;
 }
 
-inline Status wait_for(const Device* device, Stream* stream) {
-    if (checked(stream, device)->device->ignores_waits) return SUCCESS;
-    for (const auto& work : stream->queue) {
-        if (!stream->fault) stream->fault = work();
+inline Status create_event(const Device* device, unsigned flags, Event** event) {
+    require(flags == 2, "an event would keep time");
+    *event = new Event(device);
+    return SUCCESS;
+}
+
+inline Status record_event(const Device* device, Event* event, Stream* stream) {
+    require(!checked(stream, device)->captured, "an event is recorded in a capture");
+    checked(event, device)->stream = stream;
+    event->position = stream->finished + stream->queue.size();
+    event->has_been_asked = false;
+    return SUCCESS;
+}
+
+// The answer to the first question is always no. The second runs the work before the event.
+inline Status query_event(const Device* device, Event* event) {
+    forbid_in_capture();
+    Stream* stream = checked(checked(event, device)->stream, device);
+    if (device->ignores_waits) return SUCCESS;
+    const bool is_hung = getenv("STAND_IN_HANG");
+    if (!std::exchange(event->has_been_asked, true) || is_hung) return fail(NOT_READY, "not ready");
+    for (; stream->finished < event->position; stream->finished++) {
+        if (!stream->fault) stream->fault = stream->queue.front()();
+        stream->queue.pop_front();
     }
-    stream->queue.clear();
     return stream->fault ? fail(FAULT, stream->fault) : SUCCESS;
+}
+
+inline Status queue_fill(const Device* device, Stream* stream, uint64_t at, unsigned value, size_t words) {
+    require(at % 4 == 0, "a word is misaligned");
+    checked(stream, device)->push([=]() -> const char* {
+        if (!is_allocated(at ^ DEVICE_TAG, words * 4, device, false)) {
+            return "a fill reaches outside the device's allocations";
+        }
+        std::fill_n(reinterpret_cast<unsigned*>(at ^ DEVICE_TAG), words, value);
+        return nullptr;
+    });
+    return SUCCESS;
 }
 
 // One end of a copy. The host's end has to be pinned, or the copy would not be asynchronous.
@@ -106,7 +161,7 @@ struct End {
 };
 
 inline Status queue_copy(const Device* device, Stream* stream, End to, End from, size_t bytes) {
-    checked(stream, device)->queue.push_back([=]() -> const char* {
+    checked(stream, device)->push([=]() -> const char* {
         for (End end : {to, from}) {
             if (!is_allocated(end.address(), bytes, device, end.is_host)) {
                 return "a copy reaches outside the device's allocations and pinned memory";
@@ -122,6 +177,7 @@ inline Status queue_copy(const Device* device, Stream* stream, End to, End from,
 inline Status queue_launch(const Device* device, Stream* stream, Function* function, unsigned blocks,
                            unsigned threads, void** extra, uintptr_t end_marker) {
     const StandInEntry entry = checked(function, device)->entry;
+    if (!std::exchange(function->has_been_launched, true)) forbid_in_capture();
     auto marker = [&](int position) { return reinterpret_cast<uintptr_t>(extra[position]); };
     require(marker(0) == 1 && marker(2) == 2 && marker(4) == end_marker, "wrong markers in `extra`");
     const size_t bytes = *static_cast<size_t*>(extra[3]);
@@ -133,7 +189,7 @@ inline Status queue_launch(const Device* device, Stream* stream, Function* funct
     }
     const auto* words = static_cast<unsigned long long*>(extra[1]);
     const std::vector<unsigned long long> parameters(words, words + entry.parameter_count);
-    checked(stream, device)->queue.push_back([=] {
+    checked(stream, device)->push([=] {
         checked(function, device);
         return run_launch(device, entry, blocks, threads, parameters.data());
     });

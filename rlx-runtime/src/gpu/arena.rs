@@ -1,0 +1,129 @@
+//! A plan on a GPU: its kernels, and its arenas with their constants in place.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rlx_ir::Tensor;
+
+use super::arrays::Arrays;
+use super::constants::{Constants, SharedConstant};
+use super::pool::{Allocation, Purpose};
+use super::stream::Stream;
+use super::walk::{Script, Walk};
+use super::{Backend, Binding, Region};
+use crate::{Address, Arena, Cancel, Executable, HostOpSpan, Plan, Result};
+
+/// What the arenas of one plan share.
+pub(super) struct Loaded<B: Backend> {
+    plan: Arc<Plan>,
+    kernels: B::Kernels,
+    script: Script,
+    /// For each segment, the constant that is all that it holds.
+    shared: Vec<Option<Arc<SharedConstant<B>>>>,
+    arrays: Arc<Arrays<B>>,
+}
+
+/// The fields are dropped in order, each before what it uses.
+pub(super) struct GpuArena<B: Backend> {
+    pub stream: Stream<B>,
+    pub segments: Segments<B>,
+    counters: Vec<usize>,
+    loaded: Arc<Loaded<B>>,
+}
+
+pub(super) struct Segments<B: Backend>(Vec<Arc<Allocation<B>>>);
+
+impl<B: Backend> Segments<B> {
+    pub fn region(&self, start: Address, bytes: usize) -> Region<'_, B::Buffer> {
+        self.0[start.segment.0].region(start.offset.0, bytes)
+    }
+}
+
+impl<B: Backend> Loaded<B> {
+    pub fn new(arrays: &Arc<Arrays<B>>, known: &Constants<B>, plan: &Arc<Plan>) -> Result<Self> {
+        let gpu = &arrays.gpu;
+        gpu.check_fits(plan.arena_bytes())?;
+        let kernels = gpu.pool.with_room(|| gpu.checked(|| gpu.backend.compile(plan)))?;
+        let parts = |position, call| gpu.backend.parts(&kernels, position, call);
+        let script = Script::new(plan, B::BLOCK_COMMANDS, &parts);
+
+        let mut shared = vec![None; plan.segments.len()];
+        for constant in &plan.constants {
+            if let Some(Address { segment, .. }) = constant.slot.address()
+                && plan.segments[segment.0] == constant.tensor.bytes().len()
+            {
+                shared[segment.0] = Some(known.share(gpu, &constant.tensor));
+            }
+        }
+        Ok(Loaded { plan: plan.clone(), kernels, script, shared, arrays: arrays.clone() })
+    }
+
+    fn segments(&self) -> Result<Segments<B>> {
+        let gpu = &self.arrays.gpu;
+        // Those that are there are taken first, so that none is evicted to make room for the rest.
+        let resident: Vec<_> =
+            self.shared.iter().map(|constant| constant.as_ref()?.resident(gpu)).collect();
+        let sources = resident.into_iter().zip(&self.shared).zip(&self.plan.segments);
+        let segments = sources.map(|(source, &bytes)| match source {
+            (Some(resident), _) => Ok(resident),
+            (None, Some(constant)) => constant.upload(&self.arrays),
+            (None, None) => Allocation::new(gpu, bytes, Purpose::Segment).map(Arc::new),
+        });
+        segments.collect::<Result<_>>().map(Segments)
+    }
+}
+
+impl<B: Backend> Executable for Arc<Loaded<B>> {
+    fn allocate(&self) -> Result<Box<dyn Arena>> {
+        let segments = self.segments()?;
+        let buffers: Vec<_> = segments.0.iter().map(|segment| &segment.buffer).collect();
+        let binding = Binding { kernels: &self.kernels, segments: &buffers };
+        let stream = Stream::new(&self.arrays.gpu, Some(binding))?;
+        let counters = vec![0; self.plan.counters];
+        let mut arena = GpuArena { stream, segments, counters, loaded: self.clone() };
+        for constant in &self.plan.constants {
+            if let Some(Range { start, .. }) = constant.slot.range()
+                && self.shared[start.segment.0].is_none()
+            {
+                arena.write(start, constant.tensor.bytes())?;
+            }
+        }
+        arena.stream.finish()?;
+        arena.stream.when_full = self.arrays.gpu.limits.when_full;
+        Ok(Box::new(arena))
+    }
+}
+
+impl<B: Backend> Arena for GpuArena<B> {
+    fn run(
+        &mut self,
+        thunks: Range<usize>,
+        _: &[Tensor],
+        _: &mut [Tensor],
+        cancel: &Cancel,
+    ) -> Result<usize> {
+        let GpuArena { stream, segments, counters, loaded } = self;
+        Walk { stream, segments, counters, cancel, launches: 0 }.run(&loaded.script, thunks)
+    }
+
+    fn write(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
+        self.stream.upload(self.segments.region(to, bytes.len()), bytes)
+    }
+
+    fn read(
+        &mut self,
+        spans: &[HostOpSpan],
+        receive: &mut dyn FnMut(&HostOpSpan, usize, &[u8]),
+    ) -> Result<()> {
+        let regions = spans.iter().map(|span| {
+            self.segments.region(Address { segment: span.segment, offset: span.lo }, span.bytes())
+        });
+        let receive =
+            &mut |position, offset, bytes: &[u8]| receive(&spans[position], offset, bytes);
+        self.stream.read(regions, receive)
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.stream.finish()
+    }
+}

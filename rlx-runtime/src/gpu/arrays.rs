@@ -1,0 +1,89 @@
+//! The buffers that users' arrays live in, apart from any arena. They are never evicted.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex, Weak};
+
+use super::arena::GpuArena;
+use super::pool::{Allocation, Purpose};
+use super::stream::Stream;
+use super::{Backend, Evictable, Gpu, Statistics};
+use crate::{Address, Arena, Buffer, Memory, Result, lock};
+
+pub(super) struct Arrays<B: Backend> {
+    pub gpu: Arc<Gpu<B>>,
+    /// Carries whole buffers to and from the host. It is made when needed, and is idle between uses.
+    stream: Mutex<Option<Stream<B>>>,
+}
+
+impl<B: Backend> Arrays<B> {
+    pub fn new(gpu: Arc<Gpu<B>>) -> Arrays<B> {
+        Arrays { gpu, stream: Mutex::default() }
+    }
+
+    pub fn write(&self, to: &Allocation<B>, bytes: &[u8]) -> Result<()> {
+        self.transfer(|stream| {
+            stream.upload(to.whole(), bytes)?;
+            stream.finish()
+        })
+    }
+
+    fn transfer(&self, work: impl FnOnce(&mut Stream<B>) -> Result<()>) -> Result<()> {
+        let mut idle = lock(&self.stream);
+        let mut stream = idle.take().map_or_else(|| Stream::new(&self.gpu, None), Ok)?;
+        work(&mut stream)?;
+        *idle = Some(stream);
+        Ok(())
+    }
+}
+
+impl<B: Backend> Memory for Arrays<B> {
+    fn allocate(self: Arc<Self>, bytes: usize) -> Result<Box<dyn Buffer>> {
+        let allocation = Allocation::new(&self.gpu, bytes, Purpose::Array)?;
+        Ok(Box::new(Array { allocation, arrays: self }))
+    }
+
+    fn watch(&self, owner: Weak<dyn Evictable>) {
+        self.gpu.pool.watch(owner);
+    }
+
+    fn tick(&self) -> u64 {
+        self.gpu.pool.tick()
+    }
+
+    fn statistics(&self) -> Statistics {
+        *self.gpu.pool.statistics()
+    }
+}
+
+struct Array<B: Backend> {
+    allocation: Allocation<B>,
+    arrays: Arc<Arrays<B>>,
+}
+
+fn own<B: Backend>(arena: &mut dyn Any) -> &mut GpuArena<B> {
+    arena.downcast_mut().expect("a program refuses the arrays of another device")
+}
+
+impl<B: Backend> Buffer for Array<B> {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.arrays.write(&self.allocation, bytes)
+    }
+
+    fn read(&self, into: &mut [u8]) -> Result<()> {
+        let receive = &mut |_, offset: usize, contents: &[u8]| {
+            into[offset..][..contents.len()].copy_from_slice(contents);
+        };
+        self.arrays.transfer(|stream| stream.read([self.allocation.whole()], receive))
+    }
+
+    fn copy_to(&self, arena: &mut dyn Arena, to: Address) -> Result<()> {
+        let (GpuArena { stream, segments, .. }, whole) = (own::<B>(arena), self.allocation.whole());
+        stream.copy(segments.region(to, whole.bytes), whole)
+    }
+
+    fn copy_from(&mut self, arena: &mut dyn Arena, from: Address) -> Result<()> {
+        let (GpuArena { stream, segments, .. }, whole) = (own::<B>(arena), self.allocation.whole());
+        let slot = segments.region(from, whole.bytes);
+        stream.copy(whole, slot)
+    }
+}
