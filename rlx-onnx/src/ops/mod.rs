@@ -25,6 +25,7 @@ mod random;
 mod ranking;
 mod recurrent;
 mod reduction;
+mod runtime;
 mod sampling;
 mod sequence;
 mod signal;
@@ -130,6 +131,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("DeformConv", One(sampling::deformable::convolution)),
     ("DepthToSpace", One(image::depth_to_space)),
     ("DequantizeLinear", One(quantized::dequantize_linear)),
+    ("DequantizePacked", One(quantized::blocks::dequantize)),
     ("Det", One(determinant::determinant)),
     ("DFT", One(signal::dft)),
     ("Div", Binary(BinaryOp::Div)),
@@ -250,6 +252,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Shrink", One(activation::shrink)),
     ("Sigmoid", Unary(UnaryOp::Logistic)),
     ("Sign", Unary(UnaryOp::Sign)),
+    ("SimplifiedLayerNormalization", One(normalization::root_mean_square)),
     ("Sin", Unary(UnaryOp::Sin)),
     ("Sinh", One(elementwise::sinh)),
     ("Size", One(constant::size)),
@@ -282,4 +285,21 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Where", One(elementwise::select)),
     ("Xor", Binary(BinaryOp::Xor)),
     ("ai.onnx.preview.FlexAttention", One(attention::flex)),
+    ("com.microsoft.Attention", Many(runtime::attention::projecting)),
+    ("com.microsoft.BiasGelu", One(|b, call| runtime::layers::gelu(b, call, false))),
+    ("com.microsoft.DequantizeLinear", One(quantized::dequantize_linear)),
+    ("com.microsoft.DynamicQuantizeMatMul", One(runtime::products::dynamic_quantize_matmul)),
+    ("com.microsoft.EmbedLayerNormalization", Many(runtime::layers::embed_normalization)),
+    ("com.microsoft.FastGelu", One(|b, call| runtime::layers::gelu(b, call, true))),
+    ("com.microsoft.FusedMatMul", One(runtime::products::fused_matmul)),
+    ("com.microsoft.Gelu", One(|b, call| runtime::layers::gelu(b, call, false))),
+    ("com.microsoft.GroupQueryAttention", Many(runtime::attention::group_query)),
+    ("com.microsoft.MatMulIntegerToFloat", One(runtime::products::matmul_integer_to_float)),
+    ("com.microsoft.MatMulNBits", One(runtime::products::matmul_n_bits)),
+    ("com.microsoft.MultiHeadAttention", Many(runtime::attention::multi_head)),
+    ("com.microsoft.QuantizeLinear", One(quantized::quantize_linear)),
+    ("com.microsoft.QuickGelu", One(runtime::layers::quick_gelu)),
+    ("com.microsoft.RotaryEmbedding", One(runtime::attention::rotary_embedding)),
+    ("com.microsoft.SkipLayerNormalization", Many(runtime::layers::skip_standard)),
+    ("com.microsoft.SkipSimplifiedLayerNormalization", Many(runtime::layers::skip_simplified)),
 ];

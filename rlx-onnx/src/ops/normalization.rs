@@ -65,7 +65,8 @@ pub fn layer(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
     let [x, scale] = call.inputs()?;
     let (axes, stash) = trailing_axes(b, call)?;
     let wide = b.convert(x, at_least(stash, b.dtype(x)))?;
-    let Standardized { scores, mean, inverse_deviation } = standardize(b, call, wide, &axes)?;
+    let Standardized { scores, mean, inverse_deviation } =
+        standardize(b, wide, &axes, epsilon(call)?)?;
     let scores = b.convert(scores, b.dtype(x))?;
     let mut y = combine(b, BinaryOp::Mul, scores, scale)?;
     if let Some(bias) = call.optional_input(2) {
@@ -78,7 +79,7 @@ pub fn root_mean_square(b: &mut Builder, call: &mut Call) -> Result<Value> {
     let [x, scale] = call.inputs()?;
     let (axes, stash) = trailing_axes(b, call)?;
     let wide = b.convert(x, at_least(stash, b.dtype(x)))?;
-    let factor = inverse_root_mean_square(b, call, wide, &axes)?;
+    let factor = inverse_root_mean_square(b, wide, &axes, epsilon(call)?)?;
     let normalized = b.mul(wide, factor)?;
     let normalized = b.convert(normalized, b.dtype(scale))?;
     combine(b, BinaryOp::Mul, normalized, scale)
@@ -88,7 +89,7 @@ pub fn instance(b: &mut Builder, call: &mut Call) -> Result<Value> {
     of_floats(b, call.input(0)?, |b, x| {
         let (scale, bias) = (per_channel(b, call, x, 1)?, per_channel(b, call, x, 2)?);
         let axes: Vec<usize> = (2..b.ty(x).rank()).collect();
-        let scores = standardize(b, call, x, &axes)?.scores;
+        let scores = standardize(b, x, &axes, epsilon(call)?)?.scores;
         let scaled = b.mul(scores, scale)?;
         Ok(b.add(scaled, bias)?)
     })
@@ -100,7 +101,8 @@ pub fn group(b: &mut Builder, call: &mut Call) -> Result<Value> {
     let (ty, stash) = (b.ty(x).clone(), stash_type(call)?);
     let wide = b.convert(x, at_least(stash, ty.dtype))?;
     let grouped = split_axis(b, wide, axis_of(b, x, 1)?, groups)?;
-    let mut scores = standardize(b, call, grouped, &(2..=ty.rank()).collect::<Vec<_>>())?.scores;
+    let within: Vec<usize> = (2..=ty.rank()).collect();
+    let mut scores = standardize(b, grouped, &within, epsilon(call)?)?.scores;
     // Before opset 21 the parameters are for each group, and not for each channel.
     if call.opset() >= 21 {
         scores = b.reshape(scores, &ty.shape)?;
@@ -134,7 +136,7 @@ pub fn batch(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
         statistics = own;
     }
     let [mean, variance] = statistics;
-    let inverse_deviation = inverse_root(b, call, variance)?;
+    let inverse_deviation = inverse_root(b, variance, epsilon(call)?)?;
     let (centred, factor) = (b.sub(x, mean)?, b.mul(scale, inverse_deviation)?);
     let scaled = b.mul(centred, factor)?;
     let y = b.add(scaled, bias)?;
@@ -189,41 +191,54 @@ fn moments(b: &mut Builder, x: Value, axes: &[usize]) -> Result<[Value; 2]> {
     let mean = mean_over(b, x, axes)?;
     let mean = keep_axes(b, mean, axes)?;
     let centred = b.sub(x, mean)?;
-    let squares = b.mul(centred, centred)?;
-    let variance = mean_over(b, squares, axes)?;
-    Ok([mean, keep_axes(b, variance, axes)?])
+    Ok([mean, mean_square(b, centred, axes)?])
 }
 
 /// A tensor with mean 0 and variance 1 over some axes, and the statistics that made it so.
-struct Standardized {
-    scores: Value,
-    mean: Value,
-    inverse_deviation: Value,
+pub struct Standardized {
+    pub scores: Value,
+    pub mean: Value,
+    pub inverse_deviation: Value,
 }
 
-fn standardize(b: &mut Builder, call: &mut Call, x: Value, axes: &[usize]) -> Result<Standardized> {
+/// Standardises `x` over `axes`, with `epsilon` added to the variance.
+pub fn standardize(
+    b: &mut Builder,
+    x: Value,
+    axes: &[usize],
+    epsilon: f64,
+) -> Result<Standardized> {
     let [mean, variance] = moments(b, x, axes)?;
-    let (centred, inverse_deviation) = (b.sub(x, mean)?, inverse_root(b, call, variance)?);
+    let (centred, inverse_deviation) = (b.sub(x, mean)?, inverse_root(b, variance, epsilon)?);
     Ok(Standardized { scores: b.mul(centred, inverse_deviation)?, mean, inverse_deviation })
 }
 
-fn inverse_root_mean_square(
+/// `1 / sqrt(mean(x^2) + epsilon)` over `axes`, which stay with extent 1.
+pub fn inverse_root_mean_square(
     b: &mut Builder,
-    call: &mut Call,
     x: Value,
     axes: &[usize],
+    epsilon: f64,
 ) -> Result<Value> {
+    let mean = mean_square(b, x, axes)?;
+    inverse_root(b, mean, epsilon)
+}
+
+fn mean_square(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
     let squares = b.mul(x, x)?;
     let mean = mean_over(b, squares, axes)?;
-    let mean = keep_axes(b, mean, axes)?;
-    inverse_root(b, call, mean)
+    keep_axes(b, mean, axes)
 }
 
 /// `1 / sqrt(x + epsilon)`
-fn inverse_root(b: &mut Builder, call: &mut Call, x: Value) -> Result<Value> {
-    let radicand = b.with(BinaryOp::Add, x, call.attribute("epsilon", DEFAULT_EPSILON.into())?)?;
+fn inverse_root(b: &mut Builder, x: Value, epsilon: f64) -> Result<Value> {
+    let radicand = b.with(BinaryOp::Add, x, epsilon)?;
     let (one, root) = (b.like(x, 1.0), b.sqrt(radicand)?);
     Ok(b.div(one, root)?)
+}
+
+fn epsilon(call: &mut Call) -> Result<f64> {
+    call.attribute("epsilon", DEFAULT_EPSILON.into())
 }
 
 /// The axes from `axis` on, and the type of the statistics over them.

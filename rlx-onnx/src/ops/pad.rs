@@ -27,14 +27,6 @@ pub fn pad(b: &mut Builder, call: &mut Call) -> Result<Value> {
     };
     ensure!(pads.len() == 2 * axes.len(), "expected {} pads, found {pads:?}", 2 * axes.len());
 
-    let mut padding = vec![Padding::default(); rank];
-    for (entry, &axis) in axes.iter().enumerate() {
-        let sides = [pads[entry], pads[axes.len() + entry]];
-        x = crop(b, x, axis, sides.map(|side| side.min(0).unsigned_abs() as usize))?;
-        let [before, after] = sides.map(|side| side.max(0) as usize);
-        padding[axis] = Padding { before, after, between: 0 };
-    }
-
     let fill = match call.optional_input(2) {
         Some(fill) => as_scalar(b, fill, "the constant value")?,
         None => b.like(x, call.attribute("value", 0.0)?),
@@ -45,7 +37,25 @@ pub fn pad(b: &mut Builder, call: &mut Call) -> Result<Value> {
         ("reflect", Some(Border::Reflect)),
         ("wrap", Some(Border::Wrap)),
     ];
-    let Some(border) = call.choice("mode", &modes)? else { return Ok(b.pad(x, fill, &padding)?) };
+    let border = call.choice("mode", &modes)?;
+
+    let mut padding = vec![Padding::default(); rank];
+    for (entry, &axis) in axes.iter().enumerate() {
+        let (mut sides, extent) =
+            ([pads[entry], pads[axes.len() + entry]], b.shape(x)[axis] as i64);
+        // A crop that goes past the whole axis takes from the constant border on the other side.
+        for side in (0..2).filter(|_| border.is_none()) {
+            let excess = sides[side].saturating_add(extent).min(0);
+            if sides[1 - side].saturating_add(excess) >= 0 {
+                sides[side] -= excess;
+                sides[1 - side] += excess;
+            }
+        }
+        x = crop(b, x, axis, sides.map(|side| side.min(0).unsigned_abs() as usize))?;
+        let [before, after] = sides.map(|side| side.max(0) as usize);
+        padding[axis] = Padding { before, after, between: 0 };
+    }
+    let Some(border) = border else { return Ok(b.pad(x, fill, &padding)?) };
     axes.into_iter().try_fold(x, |x, axis| border.surround(b, x, axis, padding[axis]))
 }
 

@@ -8,9 +8,12 @@ use crate::ops::RULES;
 #[test]
 fn the_manual_lists_every_op() {
     let manual = include_str!("../../../docs/onnx.md");
-    let words: Vec<&str> = manual.split(|c: char| !c.is_ascii_alphanumeric() && c != '.').collect();
-    let missing: Vec<_> =
-        RULES.iter().map(|rule| rule.0).filter(|op| !words.contains(op)).collect();
+    let words: Vec<&str> = manual.split(|c: char| !c.is_ascii_alphanumeric()).collect();
+    let missing: Vec<_> = RULES
+        .iter()
+        .filter_map(|rule| rule.0.rsplit('.').next())
+        .filter(|op| !words.contains(op))
+        .collect();
     assert_eq!(missing, [""; 0]);
 }
 

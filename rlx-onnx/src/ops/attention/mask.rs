@@ -1,28 +1,27 @@
 //! Which keys each query sees, as a bias that broadcasts to the scores and is -inf for the others.
 
 use rlx_ir::CompareOp::{Ge, Le, Lt, Ne};
-use rlx_ir::{BinaryOp, Builder, DType, ReduceOp, Value};
+use rlx_ir::{Builder, DType, ReduceOp, Value};
 
 use super::KEY_AXIS;
 use crate::Result;
 use crate::error::ensure;
 use crate::import::Call;
-use crate::ops::axes::{along, check_shape, dims, fit_axis, insert_axis};
+use crate::ops::axes::{along, dims, fit_axis, insert_axis};
 use crate::ops::numbers::{Numbers, ramp};
 
 /// The longest sequence, so that sums of positions fit i32.
 const LONGEST: usize = 1 << 29;
 
 /// The keys that a query sees by position alone.
-#[derive(Default)]
 pub struct Band {
     /// How far before its own position a query sees.
     pub left: Option<usize>,
     /// How far after it.
     pub right: Option<usize>,
-    /// The position of the first query, unless there are lengths.
-    pub past: usize,
-    /// The number of real keys in each sequence. The queries are the last positions of those.
+    /// The position of the first query, as one i32 or as one for each sequence.
+    pub first: Value,
+    /// The number of real keys in each sequence, as i32.
     pub lengths: Option<Value>,
 }
 
@@ -34,22 +33,17 @@ impl Band {
         scores: Value,
         bias: Option<Value>,
     ) -> Result<Option<Value>> {
-        let [batch, _, queries, keys] = dims(b, scores, "scores")?;
+        let [_, _, queries, keys] = dims(b, scores, "scores")?;
         let longest = queries.max(keys);
         ensure!(longest <= LONGEST, "expected at most {LONGEST} positions, found {longest}");
         let key = ramp(b, DType::I32, keys, 0.0, 1.0)?;
         let key = along(b, key, KEY_AXIS, 4)?;
         let mut conditions = Vec::new();
-        let first = match self.lengths {
-            None => b.like(key, self.past as f64),
-            Some(lengths) => {
-                check_shape(b, lengths, &[batch], "key lengths")?;
-                let lengths = b.convert(lengths, DType::I32)?;
-                let lengths = along(b, lengths, 0, 4)?;
-                conditions.push(b.compare(Lt, key, lengths)?);
-                b.with(BinaryOp::Sub, lengths, queries as f64)?
-            }
-        };
+        if let Some(lengths) = self.lengths {
+            let lengths = along(b, lengths, 0, 4)?;
+            conditions.push(b.compare(Lt, key, lengths)?);
+        }
+        let first = along(b, self.first, 0, 4)?;
         let query = ramp(b, DType::I32, queries, 0.0, 1.0)?;
         let query = along(b, query, 2, 4)?;
         let query = b.add(query, first)?;
@@ -94,7 +88,7 @@ pub fn as_bias(b: &mut Builder, call: &Call, mask: Value, scores: Value) -> Resu
 }
 
 /// `bias` with the type and rank of the scores, to which it must broadcast.
-pub fn fitted(b: &mut Builder, bias: Value, scores: Value) -> Result<Value> {
+fn fitted(b: &mut Builder, bias: Value, scores: Value) -> Result<Value> {
     let shape = b.shape(scores).to_vec();
     b.broadcast_to(bias, &shape)?;
     let padded = [&vec![1; shape.len() - b.ty(bias).rank()], b.shape(bias)].concat();

@@ -5,7 +5,7 @@ pub mod linear;
 pub mod mask;
 pub mod rotary;
 
-use rlx_ir::{AxisPair, Builder, DType, Value};
+use rlx_ir::{AxisPair, BinaryOp, Builder, DType, Value};
 
 use super::attributes::{count, float_type};
 use super::axes::{check_shape, dims, leading_pairs, split_axis};
@@ -47,9 +47,10 @@ impl Heads {
 
     /// Appends the keys and values to these, and gives their length.
     pub fn continue_from(&mut self, b: &mut Builder, keys: Value, values: Value) -> Result<usize> {
+        let [_, _, length, _] = dims(b, keys, "past keys")?;
         self.key = b.concat(&[keys, self.key], TIME_AXIS)?;
         self.value = b.concat(&[values, self.value], TIME_AXIS)?;
-        Ok(b.shape(keys)[TIME_AXIS])
+        Ok(length)
     }
 
     /// `[batch, head, query, key]`, in the working type. The default scale is `1 / sqrt(width)`.
@@ -120,15 +121,7 @@ pub fn attention(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
     let raw = heads.scores(b, call.optional("scale")?)?;
     let capped = soft_cap(b, call, raw)?;
 
-    let lengths = call.optional_input(6);
-    ensure!(past.is_none() || lengths.is_none(), "expected a past or key lengths, found both");
-    let right = mask::reach(call, "right_window_size")?;
-    let band = Band {
-        left: mask::reach(call, "left_window_size")?,
-        right: if call.flag("is_causal", false)? { Some(0) } else { right },
-        past: past.unwrap_or(0),
-        lengths,
-    };
+    let band = band(b, call, raw, past)?;
     let given = call.optional_input(3).map(|given| mask::as_bias(b, call, given, raw));
     let bias = band.restrict(b, raw, given.transpose()?)?;
     let biased = bias.map_or(Ok(capped), |bias| b.add(capped, bias))?;
@@ -144,6 +137,26 @@ pub fn attention(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
     ensure!((0..4).contains(&stage), "expected a qk_matmul_output_mode from 0 to 3, found {stage}");
     let shown = b.convert([raw, capped, biased, weights][stage as usize], b.dtype(y))?;
     Ok(vec![y, heads.key, heads.value, shown])
+}
+
+/// The queries follow the past keys, or are the last positions of each sequence's length.
+fn band(b: &mut Builder, call: &mut Call, scores: Value, past: Option<usize>) -> Result<Band> {
+    let [batch, _, queries, _] = dims(b, scores, "scores")?;
+    let right = mask::reach(call, "right_window_size")?;
+    let mut band = Band {
+        left: mask::reach(call, "left_window_size")?,
+        right: if call.flag("is_causal", false)? { Some(0) } else { right },
+        first: b.scalar(DType::I32, past.unwrap_or(0) as f64),
+        lengths: None,
+    };
+    if let Some(lengths) = call.optional_input(6) {
+        ensure!(past.is_none(), "expected a past or key lengths, found both");
+        check_shape(b, lengths, &[batch], "key lengths")?;
+        let lengths = b.convert(lengths, DType::I32)?;
+        band.first = b.with(BinaryOp::Sub, lengths, queries as f64)?;
+        band.lengths = Some(lengths);
+    }
+    Ok(band)
 }
 
 /// FlexAttention, whose nested graphs change the scores and the weights.

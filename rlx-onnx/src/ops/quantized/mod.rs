@@ -1,5 +1,6 @@
 //! Linear quantisation: a real number is `(code - zero point) * scale`.
 
+pub mod blocks;
 pub mod packing;
 pub mod products;
 
