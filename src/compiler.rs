@@ -6,7 +6,7 @@ use rlx_cpu::Cpu;
 use rlx_ir::Graph;
 use rlx_kernel::Target;
 use rlx_runtime::gpu::Statistics;
-use rlx_runtime::{Device, Plan, Program};
+use rlx_runtime::{Device, Host, Plan, Program};
 
 use crate::budget::plan_within_budget;
 use crate::devices::Gpu;
@@ -53,12 +53,27 @@ impl Compiler {
     /// A program that takes the graph's inputs and gives its outputs, in order.
     pub fn compile(&self, graph: &Graph) -> Result<Program> {
         let plan = plan_for(graph, self.device().target(), &self.options)?;
-        Ok(Program::load(plan, self.device(), &self.cpu)?)
+        Ok(Program::load(plan, self.device(), self.host())?)
     }
 
     /// The counters of its GPU, over all the programs and arrays on it. A CPU has none.
     pub fn statistics(&self) -> Option<Statistics> {
         self.device().memory().map(|memory| memory.statistics())
+    }
+
+    /// The open simulator, if the device is [`Sim`](crate::Device::Sim).
+    #[cfg(feature = "sim")]
+    pub fn simulator(&self) -> Option<&rlx_sim::Simulator> {
+        let device: &dyn std::any::Any = self.device();
+        device.downcast_ref()
+    }
+
+    fn host(&self) -> &dyn Host {
+        #[cfg(feature = "sim")]
+        if let Some(simulator) = self.simulator() {
+            return simulator.host();
+        }
+        &self.cpu
     }
 
     fn device(&self) -> &dyn Device {

@@ -10,7 +10,7 @@ use crate::options::available_threads;
 use crate::{Error, Options, Result};
 
 /// Names that are set aside for backends, so that asking for one is not taken for a misspelling.
-const RESERVED_NAMES: [&str; 2] = ["sim", "remote"];
+const RESERVED_NAMES: [&str; 1] = ["remote"];
 
 /// What runs a graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub enum Device {
     Cuda(usize),
     /// The AMD GPU with this number.
     Rocm(usize),
+    /// A simulated GPU, for tests.
+    Sim,
     /// The first of `cuda`, `rocm` and `wgpu` that has a real GPU, and otherwise the CPU.
     Auto,
 }
@@ -41,7 +43,7 @@ pub struct DeviceStatus {
 }
 
 /// Each device of each backend, with what it runs on or why it is unavailable. Of the options, only
-/// the library path matters.
+/// the library path and the simulator's profile matter.
 pub fn devices(options: &Options) -> Vec<DeviceStatus> {
     let emitters: Vec<&str> = Emitter::available().into_iter().map(Emitter::name).collect();
     let detail = match emitters.is_empty() {
@@ -53,6 +55,7 @@ pub fn devices(options: &Options) -> Vec<DeviceStatus> {
         |backend: fn(usize) -> Device| (0..backend(0).count(options).max(1)).map(backend);
     let gpus =
         [Device::Wgpu].into_iter().chain(numbered(Device::Cuda)).chain(numbered(Device::Rocm));
+    let gpus = gpus.chain([Device::Sim]);
     [cpu].into_iter().chain(gpus.map(|device| device.status(options))).collect()
 }
 
@@ -93,6 +96,13 @@ impl Device {
             Device::Cuda(number) => self.opened(rlx_cuda::open(number, &options.gpu()), options),
             #[cfg(feature = "rocm")]
             Device::Rocm(number) => self.opened(rlx_rocm::open(number, &options.gpu()), options),
+            #[cfg(feature = "sim")]
+            Device::Sim => {
+                let device =
+                    rlx_sim::Simulator::open(&options.sim_profile, &options.device_limits)?;
+                let description = device.to_string();
+                Ok(Some(Gpu { device: Box::new(device), description, is_software: true }))
+            }
             #[allow(unreachable_patterns)]
             _ => Err(Error::NotBuilt(self.backend().into())),
         }
@@ -149,6 +159,7 @@ impl Device {
             Device::Wgpu => "wgpu",
             Device::Cuda(_) => "cuda",
             Device::Rocm(_) => "rocm",
+            Device::Sim => "sim",
             Device::Auto => "auto",
         }
     }
@@ -174,6 +185,7 @@ impl FromStr for Device {
         match (name, backend, number.parse()) {
             ("cpu", ..) => Ok(Device::Cpu),
             ("wgpu", ..) => Ok(Device::Wgpu),
+            ("sim", ..) => Ok(Device::Sim),
             ("auto", ..) => Ok(Device::Auto),
             (_, "cuda", Ok(number)) => Ok(Device::Cuda(number)),
             (_, "rocm", Ok(number)) => Ok(Device::Rocm(number)),

@@ -58,7 +58,7 @@ pub enum Error {
         problem: String,
     },
     /// No device has this name.
-    #[error("unknown device {0:?}: expected cpu, wgpu, cuda, cuda:N, rocm, rocm:N or auto")]
+    #[error("unknown device {0:?}: expected cpu, wgpu, cuda, cuda:N, rocm, rocm:N, sim or auto")]
     UnknownDevice(String),
     /// The device has a name, but no backend in this build.
     #[error("this build has no {0} backend\n  help: `rlx devices` lists those that it has")]

@@ -37,8 +37,15 @@ pub use rlx_opt::{grad, jvp, value_and_grad, vjp, vmap};
 pub use rlx_runtime as runtime;
 pub use rlx_runtime::gpu::{LimitOverrides, Statistics, WhenFull};
 pub use rlx_runtime::{Cancel, Counts, DeviceArray, Placement, Plan, Program, Registry};
+/// The simulated GPU: its profiles, faults and snapshots.
+#[cfg(feature = "sim")]
+pub use rlx_sim as sim;
 pub use signature::Signature;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(all(doctest, feature = "sim"))]
+#[doc = include_str!("../docs/simulator.md")]
+struct SimulatorPage;

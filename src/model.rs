@@ -66,6 +66,11 @@ impl Model {
         &self.file
     }
 
+    /// What holds its open device.
+    pub fn compiler(&self) -> &Compiler {
+        &self.compiler
+    }
+
     /// The outputs, with their names and in the model's order. The inputs may come in any order.
     pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<(Name, Tensor)>> {
         let (program, inputs) = self.prepare(inputs)?;

@@ -32,6 +32,9 @@ pub struct Options {
     pub library_path: Vec<PathBuf>,
     /// The folder in which CUDA and ROCm keep compiled kernels. By default there is none.
     pub kernel_cache: Option<PathBuf>,
+    /// The limits, the fault and the speed of [`Device::Sim`].
+    #[cfg(feature = "sim")]
+    pub sim_profile: rlx_sim::Profile,
     /// The custom ops that a model file may name. A graph holds those that it was built with.
     pub registry: Registry,
     /// Forces schedules, for tests.

@@ -61,6 +61,12 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
         all.push(setting("wgpu", wgpu.clone(), false));
         all.push(setting("wgpu_shuffled", shuffled(0, wgpu), false));
     }
+    #[cfg(feature = "sim")]
+    {
+        let sim = |sim_profile| Options { device: Device::Sim, sim_profile, ..threads(2) };
+        all.push(setting("sim_roomy", sim(rlx::sim::Profile::roomy()), false));
+        all.push(setting("sim_cramped", sim(rlx::sim::Profile::cramped()), false));
+    }
     for device in [Device::Cuda(0), Device::Rocm(0)] {
         let options = Options { device, library_path: common::library_path(), ..threads(2) };
         if Compiler::new(&options).is_ok() {

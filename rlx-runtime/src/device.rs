@@ -4,6 +4,7 @@
 use std::any::Any;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use rlx_ir::{Graph, Tensor};
 use rlx_kernel::Target;
@@ -12,7 +13,7 @@ use crate::gpu::{Evictable, Statistics};
 use crate::{Address, Cancel, HostOpSpan, Plan, Program, Result};
 
 /// Something that runs kernels.
-pub trait Device: Send + Sync {
+pub trait Device: Any + Send + Sync {
     /// What lowering needs to know about it.
     fn target(&self) -> &Target;
 
@@ -22,6 +23,12 @@ pub trait Device: Send + Sync {
     /// Where it keeps users' arrays: always the same one, or none if that is the host's memory.
     fn memory(&self) -> Option<Arc<dyn Memory>> {
         None
+    }
+
+    /// The time on its own clock, by which its work and its host ops are measured. That is the real
+    /// time, except on a simulator.
+    fn now(&self) -> Instant {
+        Instant::now()
     }
 }
 

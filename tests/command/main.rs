@@ -2,6 +2,8 @@
 
 mod arrays;
 mod names;
+#[cfg(feature = "sim")]
+mod sim;
 mod text;
 
 use std::fs::{self, File};

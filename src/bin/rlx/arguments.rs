@@ -86,9 +86,13 @@ pub struct Job {
     /// Add `grad_NAME`, the gradient of the first output, for each of these inputs or weights
     #[arg(long, value_name = "NAME,NAME", value_delimiter = ',')]
     grad: Vec<String>,
-    /// cpu, wgpu, cuda, cuda:N, rocm, rocm:N, or auto for a real GPU if there is one
+    /// cpu, wgpu, cuda, cuda:N, rocm, rocm:N, sim, or auto for a real GPU if there is one
     #[arg(long, default_value = "cpu", value_parser = device_name)]
     device: String,
+    /// For --device sim: roomy, cramped, discrete, integrated, or a JSON file [default: roomy]
+    #[cfg(feature = "sim")]
+    #[arg(long, value_name = "PROFILE")]
+    sim_profile: Option<PathBuf>,
     /// Which ops leave a GPU to run on the CPU
     #[arg(long, value_enum, default_value_t = Placement::Auto)]
     placement: Placement,
@@ -165,6 +169,8 @@ impl Job {
             threads,
             emitter,
             memory_budget: self.memory_budget,
+            #[cfg(feature = "sim")]
+            sim_profile: crate::sim::profile(self.sim_profile.as_deref(), device)?,
             registry: registry()?,
             ..environment::options()
         })

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rlx::Model;
 use rlx::runtime::Resident;
 
 use crate::arguments::Bench;
@@ -25,8 +26,10 @@ pub fn bench(arguments: &Bench) -> Result<String> {
     let compile_ms = milliseconds(start.elapsed());
 
     let mut resident = program.resident(&inputs)?;
-    let start = Instant::now();
+    let (start, virtual_start) = (Instant::now(), virtual_now(&model));
     let mut counts = resident.run()?;
+    let virtual_ms =
+        virtual_now(&model).zip(virtual_start).map(|(end, start)| milliseconds(end - start));
     while start.elapsed() < WARM_UP {
         counts = resident.run()?;
     }
@@ -46,14 +49,27 @@ pub fn bench(arguments: &Bench) -> Result<String> {
         report["min_ms"] = min_ms.into();
         report["max_ms"] = max_ms.into();
         report["runs"] = runs.into();
+        if let Some(virtual_ms) = virtual_ms {
+            report["virtual_ms"] = virtual_ms.into();
+        }
         return Ok(format!("{report}\n"));
     }
+    let simulated = virtual_ms.map(|ms| format!("virtual {ms:.4} ms\n")).unwrap_or_default();
     Ok(format!(
         "compiled for {} in {compile_ms:.1} ms\n\
-         median {median_ms:.4} ms of {runs} runs, from {min_ms:.4} to {max_ms:.4}\n{}\n",
+         median {median_ms:.4} ms of {runs} runs, from {min_ms:.4} to {max_ms:.4}\n{simulated}{}\n",
         program.plan().target.name,
         counts_as_text(program.plan(), counts)
     ))
+}
+
+/// The time on the device's clock, if that is a simulator's.
+#[cfg_attr(not(feature = "sim"), allow(unused_variables))]
+fn virtual_now(model: &Model) -> Option<Instant> {
+    #[cfg(feature = "sim")]
+    return model.compiler().simulator().map(rlx::runtime::Device::now);
+    #[cfg(not(feature = "sim"))]
+    None
 }
 
 /// The time of each run, until `is_enough` holds of their number and their total.

@@ -8,6 +8,8 @@ mod environment;
 mod explain;
 mod hash;
 mod run;
+#[cfg(feature = "sim")]
+mod sim;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
