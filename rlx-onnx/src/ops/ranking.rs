@@ -4,7 +4,7 @@ use rlx_ir::{Builder, CompareOp, DType, Op, ReduceOp, Value};
 
 use super::axes::{axis_of, fit_axis, insert_axis, positions, split_axis};
 use super::layout::merge_axes;
-use super::numbers::Numbers;
+use super::numbers::{Numbers, ramp};
 use crate::Result;
 use crate::error::ensure;
 use crate::import::Call;
@@ -68,7 +68,7 @@ impl Ranking {
         let chosen = b.convert(chosen, b.dtype(indices))?;
         let starts = b.scale(chosen, block as f64)?;
         let starts = insert_axis(b, starts, last + 1)?;
-        let offsets = super::numbers::ramp(b, b.dtype(indices), block, 0.0, 1.0)?;
+        let offsets = ramp(b, b.dtype(indices), block, 0.0, 1.0)?;
         let places = b.add(starts, offsets)?;
         let places = merge_axes(b, places, last)?;
         self.pick(b, places, among_candidates)

@@ -4,12 +4,13 @@ pub mod blocks;
 pub mod packing;
 pub mod products;
 
-use rlx_ir::BinaryOp::{Div, Max, Min};
+use rlx_ir::BinaryOp::{Div, Max, Min, Sub};
 use rlx_ir::{Builder, CompareOp, DType, ReduceOp, UnaryOp, Value};
 
 use super::attributes::{float_type, optional_count};
 use super::axes::{along, axis_of, check_shape, insert_axis, with_extent};
 use super::layout::merge_axes;
+use super::normalization::combine;
 use super::numbers::{Numbers, check_float, working_type};
 use crate::Result;
 use crate::error::ensure;
@@ -86,7 +87,7 @@ pub fn centred(
     let codes = b.convert(codes, dtype)?;
     let Some(zero_point) = zero_point else { return Ok(codes) };
     let zero_point = b.convert(zero_point, dtype)?;
-    super::normalization::combine(b, rlx_ir::BinaryOp::Sub, codes, zero_point)
+    combine(b, Sub, codes, zero_point)
 }
 
 /// A parameter for all of `x`, for each index of an axis, or for each block along an axis, in a

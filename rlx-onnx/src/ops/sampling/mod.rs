@@ -44,15 +44,15 @@ impl Sampler {
     /// A sampler of `x[image, channel, spatial..]`.
     fn new(b: &mut Builder, x: Value, filter: Filter, outside: Outside) -> Result<Sampler> {
         let last = b.ty(x).rank() - 1;
-        let mut pixels = b.move_axis(x, 1, last)?;
+        let mut pixels = x;
         if outside == Outside::Zeros {
             // A gather clamps its indices, so a border of one pixel serves for any distance.
             let mut padding = vec![Padding::default(); last + 1];
-            padding[1..last].fill(Padding { before: 1, after: 1, between: 0 });
+            padding[2..].fill(Padding { before: 1, after: 1, between: 0 });
             let zero = b.like(x, 0.0);
             pixels = b.pad(pixels, zero, &padding)?;
         }
-        Ok(Sampler { pixels, filter, outside })
+        Ok(Sampler { pixels: b.move_axis(pixels, 1, last)?, filter, outside })
     }
 
     /// `[points.., channel]`. The image's index, and a coordinate in pixels for each spatial axis,

@@ -1,8 +1,8 @@
 //! RoiAlign and MaxRoiPool, which pool each of some boxes into a grid of bins.
 
 use rlx_ir::BinaryOp::{Add, And, Div, Max, Min, Rem};
-use rlx_ir::CompareOp::{Ge, Gt, Le, Lt};
-use rlx_ir::UnaryOp::{Ceil, Floor};
+use rlx_ir::CompareOp::{Eq, Ge, Gt, Le, Lt};
+use rlx_ir::UnaryOp::{Ceil, Floor, Round};
 use rlx_ir::{Builder, DType, Direction, ReduceOp, ScanOutputs, TensorType, Value};
 
 use super::{Filter, Outside, Sampler};
@@ -54,7 +54,7 @@ pub fn align(b: &mut Builder, call: &mut Call) -> Result<Value> {
             let column = b.binary(Rem, step, columns)?;
             let whole_rows = b.sub(step, column)?;
             let row = b.div(whole_rows, columns)?;
-            let row = b.unary(rlx_ir::UnaryOp::Round, row)?;
+            let row = b.unary(Round, row)?;
             let ((y, has_y), (x, has_x)) = (down.sample(b, row)?, across.sample(b, column)?);
             let counts = b.binary(And, has_y, has_x)?;
             let counts = insert_axis(b, counts, 3)?;
@@ -165,7 +165,7 @@ pub fn max_pool(b: &mut Builder, call: &mut Call) -> Result<Value> {
                 let image = pick(b, call, x, step[0], 0)?;
                 let by_row = greatest_in_bins(b, image, step[1], 1, rows as usize)?;
                 let greatest = greatest_in_bins(b, by_row, step[1], 2, columns as usize)?;
-                let is_empty = b.test(rlx_ir::CompareOp::Eq, greatest, f64::NEG_INFINITY)?;
+                let is_empty = b.test(Eq, greatest, f64::NEG_INFINITY)?;
                 let zero = b.like(x, 0.0);
                 let per_step = vec![b.select(is_empty, zero, greatest)?];
                 Ok::<_, Error>(ScanOutputs { carries: vec![], per_step })

@@ -5,7 +5,7 @@
 
 use std::f64::consts::TAU;
 
-use rlx_ir::{Builder, DType, Value};
+use rlx_ir::{BinaryOp, Builder, DType, Value};
 
 use crate::Result;
 use crate::ops::axes::{fit_axis, split_axis};
@@ -84,7 +84,7 @@ pub fn inverse(b: &mut Builder, x: Complex) -> Result<Complex> {
     let length = b.shape(x.real)[b.ty(x.real).rank() - 1];
     let mirrored = x.conjugate(b)?;
     let sums = transform(b, mirrored, length)?.conjugate(b)?;
-    sums.map(|part| b.with(rlx_ir::BinaryOp::Div, part, length as f64))
+    sums.map(|part| b.with(BinaryOp::Div, part, length as f64))
 }
 
 /// Cooley and Tukey's step: the signal as `rows` rows, transformed down and then across.
