@@ -2,7 +2,7 @@
 
 use rlx_ir::Graph;
 use rlx_kernel::{Machine, Target};
-use rlx_runtime::{Device, Plan, Thunk, lower};
+use rlx_runtime::{Device, Host, Plan, Thunk, lower};
 use sysinfo::{MemoryRefreshKind, System};
 
 use crate::{Error, Options, Result};
@@ -16,7 +16,10 @@ pub(crate) fn plan_within_budget(
     options: &Options,
 ) -> Result<Plan> {
     let plan = |connected: &Graph| -> Result<Plan> {
-        Ok(lower(&rlx_opt::optimize(connected)?, target, &options.lowering())?)
+        let graph = rlx_opt::precompute(&rlx_opt::optimize(connected)?, &mut |constants| {
+            Ok::<_, Error>(options.cpu()?.compile_body(constants)?.run(&[])?)
+        })?;
+        Ok(lower(&graph, target, &options.lowering())?)
     };
     let Some(budget) = options.memory_budget else {
         return match rlx_opt::count_sweeps(graph) {

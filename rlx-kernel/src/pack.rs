@@ -5,7 +5,7 @@
 //! A constant is rearranged now, and what a loop does not change before that loop. Anything else is
 //! just before the nest, if the nest reads it often enough.
 
-use rlx_ir::{Result, Tensor, TensorType};
+use rlx_ir::{DType, Result, Tensor, TensorType};
 
 use crate::lowering::Lowering;
 use crate::memory::Memory;
@@ -119,6 +119,32 @@ impl Lowering<'_> {
             .temporary(&TensorType::new(self.memory.dtype(*buffer), packing.shape()))
             .buffer;
         Some(packing.nest(*buffer, &self.memory, &mut self.vars))
+    }
+
+    /// A constant of the words of four bytes that `index` reads of a constant along `step`, and the
+    /// position there of the one whose number is `word`.
+    pub fn gather_words(
+        &mut self,
+        source: BufferId,
+        index: &Affine,
+        step: Var,
+        word: Var,
+    ) -> Result<(BufferId, Affine)> {
+        let others: Vec<Var> = index.vars().filter(|&var| var != step).collect();
+        let axis = |&var: &Var| Axis { extent: var.extent, stride: index.factor(var) };
+        let packing = Packing {
+            source,
+            start: Affine::constant(index.offset),
+            outer: Vec::new(),
+            vector: axis(&step),
+            tile: DType::I32.size(),
+            inner: others.iter().map(axis).collect(),
+        };
+        let bytes = packing.apply(self.memory.literal(source).expect("it is a constant"))?;
+        let vars = [&[word], &others[..]].concat();
+        let ty = TensorType::new(DType::I32, vars.iter().map(|var| var.extent).collect::<Vec<_>>());
+        let place = self.memory.constant(&Tensor::from_bytes(ty, bytes.bytes())?);
+        Ok((place.buffer, place.at(&vars.into_iter().map(Affine::from).collect::<Vec<_>>())))
     }
 }
 

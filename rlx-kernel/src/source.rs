@@ -106,7 +106,7 @@ impl<L: Language> Printer<'_, L> {
         match stmt {
             Stmt::Let(value, expr) => self.define(*value, expr)?,
             Stmt::Store(access, value) => self.masked(access, self.language.store(access, *value)),
-            Stmt::Prefetch(..) => {}
+            Stmt::Prefetch(..) | Stmt::Poll => {}
             Stmt::Barrier => self.line(L::BARRIER),
             Stmt::For { counter, start, end, carries, body } => {
                 let declaration = self.language.variable(*counter)?;

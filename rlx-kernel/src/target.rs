@@ -44,6 +44,8 @@ pub struct CpuTarget {
     pub vector_registers: usize,
     /// Whether [`Expr::Scale`](crate::ir::Expr::Scale) is available.
     pub has_scale: bool,
+    /// Whether [`Expr::DotBytes`](crate::ir::Expr::DotBytes) is one instruction on a vector.
+    pub has_byte_products: bool,
 }
 
 /// A GPU's limits.

@@ -7,11 +7,11 @@ use rlx_ir::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::rewrite::{EMPTY_SUM, MAX_VIEWS, Site, shallow, splat};
+use crate::rewrite::{EMPTY_SUM, MAX_VIEWS, Site, shallow, splat, widens_integers};
 
-/// The interpreter folds a node only up to this many elements of input and output. Beyond that, a
-/// kernel at each run costs less than users would wait here.
-const MAX_ELEMENTS: usize = 1 << 20;
+/// The interpreter folds a node only up to this many elements of input and output. Beyond that it is
+/// quicker to compile a kernel: see [`precompute`](crate::precompute).
+const MAX_ELEMENTS: usize = 1 << 15;
 /// The same for ops whose work grows faster than their data.
 const MAX_PRODUCT_ELEMENTS: usize = 1 << 12;
 
@@ -102,7 +102,11 @@ fn evaluate_constants(
     };
     let elements = |values: &[Value]| values.iter().map(|&v| out.ty(v).elements()).sum::<usize>();
     // A view of a constant is free, unless it leaves one number, which other rules can then see.
-    let is_free = site.operands.is_empty() || (site.op.is_view() && elements(&results) != 1);
+    let is_free = site.operands.first().is_none_or(|&first| {
+        let count = elements(&results);
+        (site.op.is_view() && count != 1)
+            || (widens_integers(site.op, out.dtype(first)) && count > MAX_PRODUCT_ELEMENTS)
+    });
     if is_free || elements(site.operands) + elements(&results) > limit {
         return Ok(results);
     }

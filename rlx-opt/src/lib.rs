@@ -13,6 +13,7 @@ mod fold;
 mod indices;
 mod lanes;
 mod loops;
+mod precompute;
 mod rewrite;
 mod signature;
 
@@ -22,6 +23,8 @@ pub use checkpoint::{checkpoint_choices, choose_checkpoints, count_sweeps};
 pub use expand::{block_reductions, pad_in_place};
 pub use lanes::{Lane, Lanes};
 pub use loops::narrow_operands;
+pub use precompute::precompute;
+pub use rewrite::widens_integers;
 use rlx_ir::{Graph, Result};
 
 /// One rewrite can enable another, but a few rounds find nearly all there is.

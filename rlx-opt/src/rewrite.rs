@@ -1,6 +1,6 @@
 //! What every rewrite needs: copying nodes into a builder, and following dependencies.
 
-use rlx_ir::{BinaryOp, Builder, Graph, Node, Op, Result, Tensor, UnaryOp, Value};
+use rlx_ir::{BinaryOp, Builder, DType, Graph, Node, Op, Result, Tensor, UnaryOp, Value};
 
 use crate::signature::copy_inputs;
 
@@ -202,6 +202,11 @@ pub(crate) fn is_dear(op: &Op) -> bool {
         Op::Binary(op) => matches!(op, BinaryOp::Div | BinaryOp::Rem | BinaryOp::Pow),
         _ => false,
     }
+}
+
+/// Whether an op turns bytes of type `from` into 32-bit integers, which a load does for nothing.
+pub fn widens_integers(op: &Op, from: DType) -> bool {
+    matches!(from, DType::I8 | DType::U8) && *op == Op::Convert(DType::I32)
 }
 
 pub(crate) fn is_product(node: &Node) -> bool {

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Instant;
 use std::{ptr, slice};
 
@@ -68,7 +68,7 @@ impl CpuArena {
         };
 
         let threads = if script.width > 1 { team.threads() } else { 1 };
-        let stride = script.scratch_bytes + script.params * size_of::<i64>();
+        let stride = script.scratch_bytes + (script.params + 1) * size_of::<i64>();
         let stride = stride.max(1).next_multiple_of(PAGE_BYTES);
         let mut private = map(threads * stride)?;
         let base = private.as_mut_ptr();
@@ -278,6 +278,8 @@ impl BatchJob<'_> {
             // scratch, whose size is a multiple of 64.
             unsafe { params.add(position).write(value) };
         }
+        // SAFETY: as above, with room for one more. The flag outlives this job.
+        unsafe { params.add(call.params.len()).cast::<&AtomicU8>().write(self.cancel.flag()) };
         let arguments = table[call.arguments.0..].as_ptr().cast::<*mut u8>();
         // SAFETY: the plan is verified, so the table has an aligned buffer of its own for each
         // argument, and those of the caller's tensors were checked and set for this run. Lowering

@@ -42,7 +42,7 @@ impl Compiled {
     /// # Safety
     ///
     /// - `arguments` holds a pointer for each of the kernel's arguments, and `params` a value for
-    ///   each of its parameters.
+    ///   each of its parameters. If the kernel polls, the address of the byte that cancels it follows.
     /// - Every access that the kernel makes for this piece is within its array, and every integer
     ///   divisor is one that the kernel IR allows.
     /// - The buffers are aligned to their elements and do not overlap.

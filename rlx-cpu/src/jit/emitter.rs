@@ -54,7 +54,9 @@ impl Emitter {
             Emitter::Portable if cfg!(target_arch = "x86_64") => (portable::VECTOR_BYTES, 16),
             Emitter::Portable => (portable::VECTOR_BYTES, 32),
         };
-        CpuTarget { threads, vector_bytes, vector_registers, has_scale: self == Emitter::Avx512 }
+        let has_scale = self == Emitter::Avx512;
+        let has_byte_products = self == Emitter::Avx512 && Isa::Avx512.has_byte_products();
+        CpuTarget { threads, vector_bytes, vector_registers, has_scale, has_byte_products }
     }
 
     /// Compiles a kernel in scheduled form. Any number of threads may do so at once.

@@ -17,7 +17,7 @@
 //!
 //! Since the rest is rewritten to them, an emitter must support:
 //!
-//! - every scalar expression, except `Narrow` and `Scale`;
+//! - every scalar expression, except `Narrow`, `Scale` and `DotBytes`;
 //! - `Const`, `Splat`, `Pack` and `Extract` of every vector type, masks included;
 //! - scalar loads and stores without a mask, of every element type except f16 and bf16.
 //!

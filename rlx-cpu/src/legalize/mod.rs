@@ -101,6 +101,7 @@ impl Legalizer<'_> {
                 );
                 self.bind(results.iter().copied(), &new);
             }
+            Stmt::Poll => self.builder.poll(),
             Stmt::Barrier => unreachable!("a CPU has no teams"),
             Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
         }
@@ -131,6 +132,7 @@ impl Legalizer<'_> {
                 let bits = self.round_to_bits(dtype, x);
                 self.widen_bits(dtype, bits)
             }
+            Expr::DotBytes(a, b, sum) => self.dot_bytes(a, b, sum),
             Expr::LanesBelow(bound) => self.pack(ty, |this, lane| this.is_below(lane, bound)),
             Expr::Fold(op, vector) => self.fold_lanes(op, vector),
             _ if ty.is_vector() => self.pack(ty, |this, lane| {
@@ -158,6 +160,22 @@ impl Legalizer<'_> {
     fn is_below(&mut self, lane: usize, bound: Val) -> Val {
         let lane = self.builder.int(Scalar::I64, lane as i64);
         self.builder.compare(CompareOp::Gt, bound, lane)
+    }
+
+    /// One byte at a time, each moved to the top and then down again.
+    fn dot_bytes(&mut self, a: Val, b: Val, sum: Val) -> Val {
+        let ty = self.builder.ty(sum);
+        (0..4).fold(sum, |sum, byte| {
+            let mut with = |op, x, number| {
+                let number = self.builder.expr(Expr::Const(number), ty);
+                self.expr(Expr::Binary(op, x, number), ty)
+            };
+            let (low, top) =
+                (with(Binary::ShiftRight, a, 8 * byte), with(Binary::ShiftLeft, b, 24 - 8 * byte));
+            let (a, b) = (with(Binary::And, low, 0xff), with(Binary::ShiftRight, top, 24));
+            let product = self.expr(Expr::Binary(Binary::Mul, a, b), ty);
+            self.expr(Expr::Binary(Binary::Add, sum, product), ty)
+        })
     }
 
     /// Combines the two halves, again and again.

@@ -52,7 +52,11 @@ impl Translator<'_> {
                 let ins = self.cursor.ins();
                 if op == Binary::And { ins.vall_true(mask) } else { ins.vany_true(mask) }
             }
-            Expr::Scale(..) | Expr::Narrow(..) | Expr::Member | Expr::TeamFold(..) => {
+            Expr::Scale(..)
+            | Expr::DotBytes(..)
+            | Expr::Narrow(..)
+            | Expr::Member
+            | Expr::TeamFold(..) => {
                 return Err(JitError::Codegen(format!("the portable emitter has no {expr:?}")));
             }
         })

@@ -65,7 +65,7 @@ pub struct PortableSupport;
 impl Support for PortableSupport {
     fn expr(&self, builder: &KernelBuilder, expr: &Expr, result: Type) -> bool {
         match *expr {
-            Expr::Narrow(..) | Expr::Scale(..) => false,
+            Expr::Narrow(..) | Expr::Scale(..) | Expr::DotBytes(..) => false,
             Expr::Fold(..) => result.scalar == Scalar::Bool,
             _ if !result.is_vector() => true,
             Expr::Binary(Binary::Div | Binary::Rem, ..) => result.scalar.is_float(),

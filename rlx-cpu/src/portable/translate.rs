@@ -150,6 +150,16 @@ impl Translator<'_> {
                 }
                 self.cursor.insert_block(join);
             }
+            Stmt::Poll => {
+                let (flags, offset) = (MemFlagsData::trusted(), self.kernel.params as i32 * 8);
+                let address = self.cursor.ins().load(I64, flags, self.entry.params, offset);
+                let is_cancelled = self.cursor.ins().atomic_load(I8, flags, address);
+                let (exit, onward) = (self.label([]), self.label([]));
+                self.cursor.ins().brif(is_cancelled, exit, &[], onward, &[]);
+                self.cursor.insert_block(exit);
+                self.cursor.ins().return_(&[]);
+                self.cursor.insert_block(onward);
+            }
             Stmt::Barrier => unreachable!("a CPU has no teams"),
             Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
         }

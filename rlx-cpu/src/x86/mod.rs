@@ -44,6 +44,16 @@ pub(crate) enum Isa {
     Avx2,
 }
 
+impl Isa {
+    /// Whether this CPU has `vpdpbusd` on these vectors.
+    pub fn has_byte_products(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return self == Isa::Avx512 && std::arch::is_x86_feature_detected!("avx512vnni");
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
+}
+
 /// The kernel's code, followed by its constants.
 pub(crate) fn emit(
     kernel: &Kernel,

@@ -70,6 +70,7 @@ fn count_reads(block: &Block, facts: &mut [Facts<'_>]) {
             Stmt::If { condition, then_block, else_block, .. } => {
                 (vec![*condition], vec![then_block, else_block])
             }
+            Stmt::Poll => (Vec::new(), Vec::new()),
             Stmt::Barrier => unreachable!("a CPU has no teams"),
             Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
         };
@@ -176,6 +177,7 @@ impl<'k> Walk<'k> {
                 self.block(else_block);
                 results.iter().for_each(|&result| self.define(result));
             }
+            Stmt::Poll => {}
             Stmt::Barrier => unreachable!("a CPU has no teams"),
             Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
         }

@@ -49,6 +49,7 @@ pub(super) fn expression(kernel: &Kernel, value: Val, expr: &Expr) -> Result<Str
         }
         Expr::Load(ref access) => format!("{name}({})", element(access)),
         Expr::Param(position) => format!("param{position}"),
+        Expr::DotBytes(..) => return Err(Error::Inexpressible("products of bytes")),
         Expr::Scale(..) => return Err(Error::Inexpressible("scaling by a power of two")),
         Expr::Splat(_) | Expr::LanesBelow(_) | Expr::Fold(..) => {
             return Err(Error::Inexpressible("arithmetic on vectors"));

@@ -7,6 +7,7 @@ use rlx_ir::{BinaryOp, CompareOp, Op};
 use rustc_hash::FxHashMap;
 
 use super::template::Template;
+use crate::Machine;
 use crate::element::Elements;
 use crate::ir::{
     Access, Array, Binary, Block, Carry, Control, Expr, Index, KernelBuilder, LaneKind, Stmt, Val,
@@ -134,7 +135,12 @@ impl Inliner<'_> {
                 let last = self.while_loop(
                     &initial,
                     |this, current| this.step(test, carries, current)[0],
-                    |this, current| this.step(body, carries, current),
+                    |this, current| {
+                        if let Machine::Cpu(_) = this.template.machine {
+                            this.builder.poll();
+                        }
+                        this.step(body, carries, current)
+                    },
                 );
                 self.bind(carries.iter().map(|carry| carry.last), &last);
             }
@@ -147,7 +153,9 @@ impl Inliner<'_> {
                 );
                 self.bind(results.iter().copied(), &chosen);
             }
-            Stmt::Barrier | Stmt::Lanes(_) => unreachable!("a template has no team and no regions"),
+            Stmt::Barrier | Stmt::Poll | Stmt::Lanes(_) => {
+                unreachable!("a template has no team, polls or regions")
+            }
         }
     }
 

@@ -21,8 +21,13 @@ use template::Template;
 use crate::target::{CpuTarget, Machine};
 
 /// What a kernel is told when it is only evaluated.
-const REFERENCE: CpuTarget =
-    CpuTarget { threads: 1, vector_bytes: 0, vector_registers: 0, has_scale: false };
+const REFERENCE: CpuTarget = CpuTarget {
+    threads: 1,
+    vector_bytes: 0,
+    vector_registers: 0,
+    has_scale: false,
+    has_byte_products: false,
+};
 
 /// Bytes of this make a bool that is true, and floats that are too large to vanish in a sum.
 const STALE: u8 = 0x7B;

@@ -79,7 +79,7 @@ impl Surveyor<'_> {
                 let bytes = kernel.moved(access.array, kernel.ty(*value).scalar).size();
                 *self.survey.stored.entry(access.array).or_default() += repeats.most * bytes as f64;
             }
-            Stmt::Prefetch(..) | Stmt::Barrier => {}
+            Stmt::Prefetch(..) | Stmt::Barrier | Stmt::Poll => {}
             Stmt::For { counter, start, end, carries, body } => {
                 let (first, end) = (bounds.of(kernel, *start).0, bounds.of(kernel, *end).1);
                 bounds.record(kernel, *counter, (first, (end - 1).max(first)));

@@ -9,8 +9,13 @@ use crate::ir::{
 };
 use crate::{CpuTarget, GpuTarget, Machine};
 
-const WIDE: CpuTarget =
-    CpuTarget { threads: 1, vector_bytes: 64, vector_registers: 32, has_scale: true };
+const WIDE: CpuTarget = CpuTarget {
+    threads: 1,
+    vector_bytes: 64,
+    vector_registers: 32,
+    has_scale: true,
+    has_byte_products: true,
+};
 
 pub(crate) const GPU: Machine = Machine::Gpu(GpuTarget::PORTABLE);
 

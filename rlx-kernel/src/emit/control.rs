@@ -4,7 +4,11 @@ use super::Emitter;
 use crate::ir::{Binary, Control, Val};
 use crate::nest::{Affine, Var};
 use crate::schedule::BufferId;
-use crate::step::{Region, Step};
+use crate::step::{Region, Step, cycles};
+use crate::target::Machine;
+
+/// About 10 ms. A loop that is estimated to take longer can be cancelled at each step.
+pub(super) const LONG_CYCLES: f64 = 4e7;
 
 impl Emitter<'_> {
     pub(super) fn step(&mut self, step: &Step) {
@@ -17,6 +21,7 @@ impl Emitter<'_> {
                 let (start, end) = (e.number(0), e.number(counter.extent as i64));
                 e.for_loop(start, end, initial, |e, step, current| {
                     e.count(*counter, step);
+                    e.poll_if(cycles(body) * counter.extent as f64 >= LONG_CYCLES);
                     e.run(body, changed, current)
                 })
             }),
@@ -29,6 +34,7 @@ impl Emitter<'_> {
                         e.read(*condition, &Affine::default())
                     };
                     let last = e.while_loop(&initial, test, |e, current| {
+                        e.poll_if(true);
                         let one = e.number(1);
                         [
                             vec![e.builder.binary(Binary::Add, current[0], one)],
@@ -66,6 +72,13 @@ impl Emitter<'_> {
             steps.iter().for_each(|step| e.step(step));
             e.leave(region);
         });
+    }
+
+    /// Lets a cancelled run end here, if this is in a loop that `is_long`.
+    pub(super) fn poll_if(&mut self, is_long: bool) {
+        if is_long && matches!(self.machine, Machine::Cpu(_)) {
+            self.builder.poll();
+        }
     }
 
     fn count(&mut self, counter: Var, value: Val) {

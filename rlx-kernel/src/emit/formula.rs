@@ -4,7 +4,7 @@ use rlx_ir::{BinaryOp, DType, Op};
 
 use super::Emitter;
 use super::threads::Seat;
-use crate::ir::{Binary, Unary, Val};
+use crate::ir::{Binary, Expr, Scalar, Unary, Val};
 use crate::nest::{Affine, Atom, Dependence, Nest, TermId, TermKind, Var, points};
 use crate::tiling::{Style, Tiling};
 
@@ -96,7 +96,12 @@ impl Emitter<'_> {
         let value = match &term.kind {
             TermKind::Read(buffer, index) => {
                 let index = self.position(formula, index);
-                self.read(*buffer, &index)
+                if term.dtype == self.memory.dtype(*buffer) {
+                    self.read(*buffer, &index)
+                } else {
+                    let word = self.access(*buffer, &index, None);
+                    self.builder.expr(Expr::Load(word), Scalar::I32)
+                }
             }
             TermKind::Position(index) => {
                 let index = self.position(formula, index);
@@ -104,6 +109,7 @@ impl Emitter<'_> {
                 self.elements().apply(&Op::Convert(term.dtype), from, &[value])
             }
             TermKind::Apply(op, operands) => self.apply(formula, id, op, operands),
+            TermKind::DotBytes(_) => unreachable!("its sum computes it"),
             TermKind::Choose { index, bound, below, above } => {
                 let index = self.position(formula, index);
                 let is_below = self.is_below(&index, *bound);

@@ -5,7 +5,7 @@ use rlx_ir::{DType, ReduceOp};
 use super::Emitter;
 use super::formula::Formula;
 use crate::element::Elements;
-use crate::ir::{Binary, Control, LaneKind, Val};
+use crate::ir::{Binary, Control, Expr, LaneKind, Scalar, Val};
 use crate::nest::{Affine, TermId, TermKind, Var, points};
 use crate::tiling::Style;
 
@@ -190,6 +190,12 @@ impl Emitter<'_> {
     ) -> Totals {
         let mut next = Totals::new();
         for (sum, &total) in sums.iter().zip(totals) {
+            if let TermKind::DotBytes(words) = formula.nest.terms[sum.body].kind {
+                let [a, b] = words.map(|word| self.term(formula, word));
+                let total = total.unwrap_or_else(|| self.builder.int(Scalar::I32, 0));
+                next.push(Some(self.builder.expr(Expr::DotBytes(a, b, total), Scalar::I32)));
+                continue;
+            }
             let factors = formula.fusible(sum.body, sum.id).filter(|_| sum.op == ReduceOp::Sum);
             next.push(Some(match (total, factors) {
                 (Some(total), Some(factors)) => {

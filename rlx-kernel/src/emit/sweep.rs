@@ -1,6 +1,7 @@
 //! Writes the loops over a sweep's tiles, and the lane regions within a tile.
 
 use super::Emitter;
+use super::control::LONG_CYCLES;
 use crate::ir::{Binary, Control, Expr, LaneKind, Val};
 use crate::nest::{Affine, Var};
 use crate::tiling::{Sweep, Tile};
@@ -63,6 +64,8 @@ impl<'e> Emitter<'e> {
                 continue;
             }
             self.for_loop(start, stop, &[], |e, counter, _| {
+                let outer: f64 = spans.iter().map(|span| span.tile.count() as f64).product();
+                e.poll_if(sweep.cycles / outer >= LONG_CYCLES);
                 let number = e.variable(counter, end - first);
                 inner(e, number);
                 Vec::new()

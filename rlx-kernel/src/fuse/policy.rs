@@ -54,6 +54,9 @@ impl Fuser<'_, '_> {
         if !requests.iter().all(|request| has_room(self.draft_of(request), Some(request))) {
             return false;
         }
+        if rlx_opt::widens_integers(&node.op, self.graph.ty(node.operands[0]).dtype) {
+            return true;
+        }
         let elements = self.graph.ty(value).elements() as f64;
         let recomputation =
             requests.iter().map(|r| self.evaluations(value, r)).sum::<f64>() / elements;

@@ -249,6 +249,11 @@ impl KernelBuilder {
         self.push(Stmt::Store(access, value));
     }
 
+    /// See [`Stmt::Poll`].
+    pub fn poll(&mut self) {
+        self.push(Stmt::Poll);
+    }
+
     /// See [`Stmt::Prefetch`].
     pub fn prefetch(&mut self, array: Array, index: Index) {
         self.push(Stmt::Prefetch(array, index));

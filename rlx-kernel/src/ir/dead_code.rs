@@ -28,7 +28,7 @@ impl Uses {
                 Stmt::Let(value, expr) => self.needs[value.index()] = expr.operands(),
                 Stmt::Store(access, value) => self.roots.extend(access.operands().chain([*value])),
                 Stmt::Prefetch(_, index) => self.roots.extend(index.terms.iter().map(|t| t.0)),
-                Stmt::Barrier => {}
+                Stmt::Barrier | Stmt::Poll => {}
                 Stmt::For { start, end, carries, body, .. } => {
                     self.roots.extend([start, end]);
                     self.repeated(carries, body);
@@ -69,7 +69,7 @@ fn sweep(block: &mut Block, live: &[bool]) {
     let is_live = |value: Val| live[value.index()];
     block.stmts.retain_mut(|stmt| match stmt {
         Stmt::Let(value, _) => is_live(*value),
-        Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier => true,
+        Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier | Stmt::Poll => true,
         Stmt::For { carries, body, .. } => {
             sweep_nested(carries, &mut [body], |carry| carry.current, live)
         }

@@ -150,7 +150,7 @@ impl Evaluator<'_, '_> {
                     }
                 }
             }
-            Stmt::Prefetch(..) => {}
+            Stmt::Prefetch(..) | Stmt::Poll => {}
             Stmt::For { counter, start, end, carries, body } => {
                 let mut steps = self.word(*start, 0).integer()..self.word(*end, 0).integer();
                 self.repeat(carries, body, |this| {
@@ -219,6 +219,7 @@ impl Evaluator<'_, '_> {
             Expr::Compare(op, a, b) => word(a).compare(op, word(b)).into(),
             Expr::Select(condition, a, b) => word(if word(condition).is_true() { a } else { b }),
             Expr::Fma(a, b, c) => word(a).fma(word(b), word(c)),
+            Expr::DotBytes(a, b, c) => word(a).dot_bytes(word(b), word(c)),
             Expr::Scale(x, exponent) => word(x).scale(word(exponent)),
             Expr::Convert(x) => word(x).convert(ty.scalar),
             Expr::Bitcast(x) => Word::new(ty.scalar, word(x).bits),
@@ -273,7 +274,7 @@ fn meets(stmt: &Stmt) -> bool {
     let within = |block: &Block| block.stmts.iter().any(meets);
     match stmt {
         Stmt::Barrier | Stmt::Let(_, Expr::TeamFold(..)) => true,
-        Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) => false,
+        Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Poll => false,
         Stmt::For { body, .. } | Stmt::Lanes(Lanes { body, .. }) => within(body),
         Stmt::While { test, body, .. } => within(test) || within(body),
         Stmt::If { then_block, else_block, .. } => within(then_block) || within(else_block),

@@ -32,6 +32,9 @@ pub enum Expr {
     Fma(Val, Val, Val),
     /// `x * 2^floor(n)` for floats, rounded once, as `vscalefps`. Only where the target has it.
     Scale(Val, Val),
+    /// `(a, b, c)`, all `I32`: `c` plus the products of the four bytes of `a`, unsigned, with those
+    /// of `b`, signed. It wraps. Only a CPU has it.
+    DotBytes(Val, Val, Val),
     /// Between two types of number. Integers wrap, and extend by the operand's signedness. A float
     /// is truncated to an integer, and the domain is the floats for which that fits.
     Convert(Val),
@@ -59,7 +62,8 @@ pub enum Expr {
 /// Where a load or a store goes. A vector covers consecutive elements, from `index` on.
 ///
 /// A scalar `U64` in an array of u8 covers eight of them, little-endian, at any alignment. A GPU has
-/// that only if its [`access_bytes`](crate::GpuTarget::access_bytes) are as many.
+/// that only if its [`access_bytes`](crate::GpuTarget::access_bytes) are as many. On a CPU, a
+/// scalar `I32` likewise covers four.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     /// What it reads or writes.
@@ -157,7 +161,7 @@ impl Expr {
             Splat(a) | Extract(a, _) | LanesBelow(a) | Fold(_, a) => vec![a],
             TeamFold(_, a, _) => vec![a],
             Binary(_, a, b) | Compare(_, a, b) | Scale(a, b) => vec![a, b],
-            Select(a, b, c) | Fma(a, b, c) => vec![a, b, c],
+            Select(a, b, c) | Fma(a, b, c) | DotBytes(a, b, c) => vec![a, b, c],
             Load(ref access) => access.operands().collect(),
             Pack(ref lanes) => lanes.clone(),
         }
@@ -174,6 +178,7 @@ impl Expr {
             Compare(op, a, b) => Compare(op, f(a), f(b)),
             Select(a, b, c) => Select(f(a), f(b), f(c)),
             Fma(a, b, c) => Fma(f(a), f(b), f(c)),
+            DotBytes(a, b, c) => DotBytes(f(a), f(b), f(c)),
             Scale(a, b) => Scale(f(a), f(b)),
             Convert(a) => Convert(f(a)),
             Bitcast(a) => Bitcast(f(a)),

@@ -83,7 +83,7 @@ impl Walk {
                     )));
                 }
             }
-            Stmt::Prefetch(..) => {}
+            Stmt::Prefetch(..) | Stmt::Poll => {}
             Stmt::For { counter, start, end, carries, body } => {
                 self.mark(*counter, self.regions([*start]));
                 self.repeated(&[*start, *end], carries, body, divergent)?;

@@ -79,12 +79,13 @@ impl Kernel {
 
     /// Whether a value of this type covers a word of bytes in an array. See [`Access`].
     pub fn is_word(&self, array: Array, value: Scalar) -> bool {
-        self.dtype(array) == DType::U8 && value == Scalar::U64
+        let is_word = value == Scalar::U64 || (value == Scalar::I32 && self.index == Scalar::I64);
+        self.dtype(array) == DType::U8 && is_word
     }
 
     /// What an access to an array moves for each lane of a value: an element, or a word of bytes.
     pub fn moved(&self, array: Array, value: Scalar) -> DType {
-        if self.is_word(array, value) { DType::U64 } else { self.dtype(array) }
+        if self.is_word(array, value) { value.dtype() } else { self.dtype(array) }
     }
 }
 
@@ -154,6 +155,9 @@ pub enum Stmt {
     Prefetch(Array, Index),
     /// Waits for the whole team. Orders its accesses to shared scratch, and to nothing else.
     Barrier,
+    /// Ends the piece at once, with its results unfinished, if the run has been cancelled. Only a
+    /// CPU has it: a GPU's launches are short, and are cancelled between them.
+    Poll,
     /// Runs `body` with `counter` from `start` up to, but not including, `end`: perhaps never.
     For { counter: Val, start: Val, end: Val, carries: Vec<Carry>, body: Block },
     /// Runs `test`, which yields one scalar bool; while that holds, `body` and `test` again. Both

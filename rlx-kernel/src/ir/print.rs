@@ -48,6 +48,7 @@ impl Printer<'_, '_> {
             Stmt::Let(value, expr) => self.define([*value], describe(expr, self.kernel.ty(*value))),
             Stmt::Store(access, value) => self.line(format_args!("store {value} to {access}")),
             Stmt::Prefetch(array, index) => self.line(format_args!("prefetch {array}[{index}]")),
+            Stmt::Poll => self.line("poll"),
             Stmt::Barrier => self.line("barrier"),
             Stmt::For { counter, start, end, carries, body } => {
                 let head = format!("for {counter} in {start}..{end}{} {{", carrying(carries));
@@ -102,6 +103,7 @@ pub(super) fn describe(expr: &Expr, ty: Type) -> String {
         Expr::Fold(op, _) => format!("fold.{}", word(op)),
         Expr::Select(..) => "select".to_owned(),
         Expr::Fma(..) => "fma".to_owned(),
+        Expr::DotBytes(..) => "dot_bytes".to_owned(),
         Expr::Scale(..) => "scale".to_owned(),
         Expr::Convert(_) => "convert".to_owned(),
         Expr::Bitcast(_) => "bitcast".to_owned(),

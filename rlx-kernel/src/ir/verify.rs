@@ -150,6 +150,7 @@ impl Verifier<'_> {
                 require(allowed, || format!("{access} is stored to, but is not marked as written"))
             }
             Stmt::Prefetch(array, position) => self.element(*array, position),
+            Stmt::Poll => require(self.kernel.team == 1, || "a team polls".to_owned()),
             Stmt::Barrier => require(self.kernel.team > 1, || "a barrier has no team".to_owned()),
             Stmt::For { counter, start, end, carries, body } => {
                 self.expect(*start, index)?;
@@ -287,6 +288,9 @@ impl Verifier<'_> {
             }
             Expr::Select(..) => operands == [ty.with(Scalar::Bool), ty, ty],
             Expr::Fma(..) | Expr::Scale(..) => all_are(ty) && scalar.is_float(),
+            Expr::DotBytes(..) => {
+                all_are(ty) && scalar == Scalar::I32 && self.kernel.index == Scalar::I64
+            }
             Expr::Convert(_) => converts(operands[0]),
             Expr::Bitcast(_) => converts(operands[0]) && operands[0].scalar.size() == scalar.size(),
             Expr::Narrow(dtype, _) => {

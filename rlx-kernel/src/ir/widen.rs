@@ -50,7 +50,11 @@ impl Widener<'_> {
                     self.block(first);
                     self.block(second);
                 }
-                Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier | Stmt::Lanes(_) => {}
+                Stmt::Store(..)
+                | Stmt::Prefetch(..)
+                | Stmt::Barrier
+                | Stmt::Poll
+                | Stmt::Lanes(_) => {}
             }
         }
         let groups = groups(self.kernel, &block.stmts);

@@ -184,6 +184,15 @@ impl Word {
         }
     }
 
+    /// See [`Expr::DotBytes`](super::Expr::DotBytes).
+    pub fn dot_bytes(self, signed: Word, addend: Word) -> Word {
+        let [unsigned, signed] = [self, signed].map(|word| (word.bits as u32).to_le_bytes());
+        let products =
+            unsigned.into_iter().zip(signed).map(|(a, b)| i32::from(a) * i32::from(b as i8));
+        let sum = products.fold(addend.bits as i32, i32::wrapping_add);
+        Word::new(addend.scalar, sum as u64)
+    }
+
     /// See [`Expr::Scale`](super::Expr::Scale).
     #[inline(always)]
     pub fn scale(self, exponent: Word) -> Word {

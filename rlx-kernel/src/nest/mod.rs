@@ -40,12 +40,15 @@ pub(crate) struct Term {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum TermKind {
-    /// An element. The index is out of range only where the result is never used.
+    /// An element, or the four bytes from it on if an i32 is read from a buffer of u8. The index is
+    /// out of range only where the result is never used.
     Read(BufferId, Affine),
     /// The index itself.
     Position(Affine),
     /// An elementwise op.
     Apply(Op, Vec<TermId>),
+    /// [`Expr::DotBytes`](crate::ir::Expr::DotBytes) of two words. Only a sum reads it.
+    DotBytes([TermId; 2]),
     /// `below` where `index < bound`, and `above` elsewhere.
     Choose { index: Affine, bound: i64, below: TermId, above: TermId },
     /// Whether an integer is a valid position among so many.
@@ -127,6 +130,7 @@ impl TermKind {
         let operands: Vec<&mut TermId> = match self {
             TermKind::Read(..) | TermKind::Position(_) => Vec::new(),
             TermKind::Apply(_, operands) => operands.iter_mut().collect(),
+            TermKind::DotBytes(words) => words.iter_mut().collect(),
             TermKind::Choose { below, above, .. } => vec![below, above],
             TermKind::IsWithin(term, _) => vec![term],
             TermKind::Reduce { body, initial, .. } => [body].into_iter().chain(initial).collect(),

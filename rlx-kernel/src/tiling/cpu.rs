@@ -194,7 +194,8 @@ impl Lowering<'_> {
                 }
                 (Stride::Scattered, _) => true,
             };
-            if gains && nest.writes.iter().all(|write| write.buffer != *buffer) {
+            let is_word = term.dtype != self.memory.dtype(*buffer);
+            if gains && !is_word && nest.writes.iter().all(|write| write.buffer != *buffer) {
                 let order = Order { outer: &outer, vector: vector.axis, tile: vector.size, inner };
                 let is_cold = self.invariants.is_none() && self.memory.literal(*buffer).is_some();
                 packs.extend(self.pack(buffer, index, &order, when));

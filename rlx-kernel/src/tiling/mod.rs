@@ -1,6 +1,7 @@
 //! Chooses how a nest's points are visited: which in one vector, which in one tile of registers,
 //! and which on one thread. The choice is plain data.
 
+mod bytes;
 mod cpu;
 mod gpu;
 mod prefetch;
@@ -102,6 +103,9 @@ impl Lowering<'_> {
             self.order_axes(&mut nest);
         }
         nest.choose_axes(&mut self.vars);
+        if scope.is_launches() && self.cpu().has_byte_products {
+            self.multiply_bytes_by_fours(&mut nest);
+        }
         nest.chain_sums();
         let (tiling, packs) = self.tile_for_cpu(&mut nest, scope);
         let mut steps: Vec<Step> =

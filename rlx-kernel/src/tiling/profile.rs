@@ -131,6 +131,7 @@ impl<'n> Profile<'n> {
                         .saturating_mul(inside.map_or(1, |over| points(&nest.loops[over])));
                     let packs = || {
                         along != Along::Reductions
+                            && term.dtype == lowering.memory.dtype(*buffer)
                             && lowering.can_pack(*buffer, index, &own, visits).is_some()
                     };
                     let is_far = lowering.memory[*buffer].ty.bytes() > L1_BYTES;
@@ -147,7 +148,7 @@ impl<'n> Profile<'n> {
                     work.accumulators.0[class] += 1.0;
                     let is_fused = matches!(
                         nest.terms[*body].kind,
-                        TermKind::Apply(Op::Binary(BinaryOp::Mul), _)
+                        TermKind::Apply(Op::Binary(BinaryOp::Mul), _) | TermKind::DotBytes(_)
                     );
                     work.instructions.0[class] += f64::from(!is_fused);
                 }

@@ -246,7 +246,11 @@ impl<'k> Analysis<'k> {
                 Stmt::Store(_, value) if self.shapes.of_all(walk::reads(stmt)).has_vector() => {
                     self.demand(*value, widest);
                 }
-                Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier => {}
+                Stmt::Let(..)
+                | Stmt::Store(..)
+                | Stmt::Prefetch(..)
+                | Stmt::Barrier
+                | Stmt::Poll => {}
                 Stmt::For { carries, body, .. } => self.demand_in_loop(carries, body, widest),
                 Stmt::While { carries, test, body } => {
                     self.demand_in_loop(carries, body, widest);

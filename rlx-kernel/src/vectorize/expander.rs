@@ -83,7 +83,7 @@ impl<'k> Expander<'_, 'k> {
     fn block(&mut self, block: &'k Block, folds: &[Fold]) {
         let mut straight = Vec::new();
         for stmt in &block.stmts {
-            if walk::blocks(stmt).is_empty() && *stmt != Stmt::Barrier {
+            if walk::blocks(stmt).is_empty() && !matches!(stmt, Stmt::Barrier | Stmt::Poll) {
                 straight.push(Work::Stmt(stmt));
             } else {
                 self.straight_line(straight.drain(..));
@@ -143,6 +143,7 @@ impl<'k> Expander<'_, 'k> {
                 }
             }
             Stmt::Barrier => return self.builder.barrier(),
+            Stmt::Poll => return self.builder.poll(),
             Stmt::Lanes(lanes) => return self.region(lanes),
             Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) => {
                 unreachable!("control flow holds a block")

@@ -116,7 +116,7 @@ impl Flow {
                 Stmt::Let(value, expr) => {
                     expr.operands().into_iter().for_each(|operand| self.edge(operand, *value));
                 }
-                Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier => {}
+                Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier | Stmt::Poll => {}
                 Stmt::For { carries, body, .. } => self.repeated(carries, body, next_axis),
                 Stmt::While { carries, test, body } => {
                     self.block(test, next_axis);

@@ -16,7 +16,7 @@ pub fn reads(stmt: &Stmt) -> Vec<Val> {
         }
         Stmt::While { carries, .. } => carries.iter().map(initial).collect(),
         Stmt::If { condition, .. } => vec![*condition],
-        Stmt::Barrier | Stmt::Lanes(_) => Vec::new(),
+        Stmt::Barrier | Stmt::Poll | Stmt::Lanes(_) => Vec::new(),
     }
 }
 
@@ -29,9 +29,12 @@ pub fn variables(stmt: &Stmt) -> Vec<Val> {
         }
         Stmt::While { carries, .. } => carries.iter().map(current).collect(),
         Stmt::Lanes(lanes) => vec![lanes.lane],
-        Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier | Stmt::If { .. } => {
-            Vec::new()
-        }
+        Stmt::Let(..)
+        | Stmt::Store(..)
+        | Stmt::Prefetch(..)
+        | Stmt::Barrier
+        | Stmt::Poll
+        | Stmt::If { .. } => Vec::new(),
     }
 }
 
@@ -39,7 +42,7 @@ pub fn variables(stmt: &Stmt) -> Vec<Val> {
 pub fn results(stmt: &Stmt) -> Vec<Val> {
     match stmt {
         Stmt::Let(value, _) => vec![*value],
-        Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier => Vec::new(),
+        Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier | Stmt::Poll => Vec::new(),
         Stmt::For { carries, .. } | Stmt::While { carries, .. } => {
             carries.iter().map(|carry| carry.last).collect()
         }
@@ -51,7 +54,9 @@ pub fn results(stmt: &Stmt) -> Vec<Val> {
 /// The blocks that a statement holds.
 pub fn blocks(stmt: &Stmt) -> Vec<&Block> {
     match stmt {
-        Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier => Vec::new(),
+        Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Barrier | Stmt::Poll => {
+            Vec::new()
+        }
         Stmt::For { body, .. } => vec![body],
         Stmt::While { test, body, .. } => vec![test, body],
         Stmt::If { then_block, else_block, .. } => vec![then_block, else_block],

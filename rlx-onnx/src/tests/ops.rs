@@ -246,3 +246,22 @@ fn what_a_rule_does_not_implement_is_refused_and_not_ignored() {
         assert_refused(try_node(21, node, &[&x, &x]), &[&place, problem]);
     }
 }
+
+#[test]
+fn long_integer_products_are_exact_for_both_types_of_code() {
+    const TERMS: usize = 300;
+    let codes = |dtype: DType, shape: &[usize], seed: usize| {
+        let least = if dtype == DType::I8 { -128.0 } else { 0.0 };
+        let code = |n: usize| least + ((n + seed).pow(2) % 256) as f64;
+        let all: Vec<f64> = (0..shape.iter().product()).map(code).collect();
+        Tensor::from_f64(dtype, shape, &all).unwrap()
+    };
+    for (left, right) in [(DType::U8, DType::I8), (DType::I8, DType::U8)] {
+        let (x, p) = (codes(left, &[1, TERMS], 1), codes(left, &[], 11));
+        let (w, q) = (codes(right, &[TERMS, 2], 2), codes(right, &[2], 7));
+        let y = apply(node("y = MatMulInteger x w p q"), &[&x, &w, &p, &q]);
+        let [x, p, w, q] = [x, p, w, q].map(|codes| codes.to_i64());
+        let sum = |j: usize| (0..TERMS).map(|k| (x[k] - p[0]) * (w[2 * k + j] - q[j])).sum::<i64>();
+        assert_eq!(y[0].to_i64(), [sum(0), sum(1)]);
+    }
+}

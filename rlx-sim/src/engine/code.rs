@@ -136,7 +136,7 @@ impl Translator<'_> {
                 Step::Store(self.access(access, *value), self.get(*value))
             }
             // The threads of a batch are in lockstep, so they are always met.
-            Stmt::Prefetch(..) | Stmt::Barrier => return None,
+            Stmt::Prefetch(..) | Stmt::Barrier | Stmt::Poll => return None,
             Stmt::For { counter, start, end, carries, body } => {
                 Step::Loop(self.counted_loop(*counter, *start..*end, carries, body))
             }

@@ -38,7 +38,13 @@ impl SimulatedHost {
     pub(crate) fn new(costs: &HostCosts, clock: Clock) -> SimulatedHost {
         let HostCosts { threads, vector_bytes, launch_ticks, .. } = *costs;
         let vector_registers = if vector_bytes == 32 { 16 } else { 32 };
-        let cpu = CpuTarget { threads, vector_bytes, vector_registers, has_scale: false };
+        let cpu = CpuTarget {
+            threads,
+            vector_bytes,
+            vector_registers,
+            has_scale: false,
+            has_byte_products: false,
+        };
         let target = Target {
             name: NAME.into(),
             dtypes: DType::ALL.into(),

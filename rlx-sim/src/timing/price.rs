@@ -102,7 +102,7 @@ impl Processor {
                 schedule.define([*value], schedule.when(expr.operands()).delayed(latency));
             }
             Stmt::Store(access, _) => schedule.memory += self.access(access.array).issue,
-            Stmt::Prefetch(..) => {}
+            Stmt::Prefetch(..) | Stmt::Poll => {}
             Stmt::Barrier => schedule.barrier(self.barrier_cycles),
             Stmt::For { carries, .. } | Stmt::While { carries, .. } => {
                 let ready = schedule.when(carries.iter().map(|carry| carry.initial));

@@ -1,7 +1,7 @@
 //! Cases for dot products and convolutions.
 
 use rlx_ir::DType::{self, *};
-use rlx_ir::{AxisPair, Direction, Op, Padding, ReduceOp, Result, Value};
+use rlx_ir::{AxisPair, Direction, Op, Padding, ReduceOp, Result, Tensor, Value};
 
 use super::draft::{Draft, Weights};
 use super::reductions::steps;
@@ -16,6 +16,8 @@ pub fn add_cases(table: &mut Table) {
     table.add("products_with_long_sums", long_sums);
     table.add("products_of_empty_tensors", empty_tensors);
     table.add("products_spread_nan", spread_nan);
+    table.add("products_of_bytes_with_constant_weights", products_of_bytes);
+    table.add("products_with_weights_that_are_computed_once", computed_weights);
     table.add("perceptron", perceptron);
     table.add("attention", attention);
     table.add("attention_with_uneven_bands_of_rows", long_attention);
@@ -109,6 +111,26 @@ fn spread_nan(d: &mut Draft) -> Result<()> {
     let left = d.listed(F32, &[5, 3], left.as_flattened())?;
     let right = d.listed(F32, &[3, 17], right.as_flattened())?;
     d.emit(|b| b.matmul(left, right))
+}
+
+fn products_of_bytes(d: &mut Draft) -> Result<()> {
+    for (rows, inner, columns) in [(7, 64, 67), (1, 260, 17), (3, 66, 65)] {
+        let x = d.random(U8, &[rows, inner])?;
+        let codes: Vec<i8> = (0..inner * columns).map(|n| (n * n / 3) as i8).collect();
+        let weights = d.constant(Tensor::new([inner, columns], &codes)?);
+        let (x, weights) = (d.convert(x, I32)?, d.convert(weights, I32)?);
+        d.emit(|b| b.matmul(x, weights))?;
+    }
+    Ok(())
+}
+
+/// Too many for the interpreter to fold.
+fn computed_weights(d: &mut Draft) -> Result<()> {
+    let (x, halves) = (d.floats(&[2, 130])?, d.weights(Weights::Constants, &[130, 131])?);
+    let negated = d.neg(halves)?;
+    let weights = d.concat(&[negated, halves], 1)?;
+    d.emit(|b| b.matmul(x, weights))?;
+    d.outputs(&[negated])
 }
 
 fn perceptron(d: &mut Draft) -> Result<()> {

@@ -45,6 +45,7 @@ pub(super) fn expression(kernel: &Kernel, value: Val, expr: &Expr) -> Result<Str
             format!("load_{}({})", array_name(access.array), index(&access.index))
         }
         Expr::Param(position) => format!("launch.param{position}"),
+        Expr::DotBytes(..) => return Err(Error::Inexpressible("products of bytes")),
         Expr::Scale(..) => return Err(Error::Inexpressible("scaling by a power of two")),
         Expr::Splat(_)
         | Expr::Pack(_)

@@ -16,10 +16,10 @@
 use std::ops::Range;
 
 use regalloc2::{Block as Label, Operand, VReg};
-use rlx_ir::CompareOp;
+use rlx_ir::{CompareOp, DType};
 use rlx_kernel::ir::{Binary, Block, Carry, Scalar, Val};
 
-use super::{Selector, Source, Value};
+use super::{Selector, Source, Value, table_entry};
 use crate::x86::function::{Instruction, SINK_BYTES};
 use crate::x86::invariants::{Home, Name};
 use crate::x86::operation::{Address, Base, Condition};
@@ -97,6 +97,17 @@ impl Selector<'_> {
         let yields = self.block_results(otherwise);
         let else_end = self.jump(&yields);
         self.join(&[then_end, else_end], results.iter().copied());
+    }
+
+    pub fn poll(&mut self) {
+        let address = self.register(table_entry(self.params, self.kernel.params));
+        let flag = Source::Memory(Address::new(Base::Register(address), 0), 1);
+        let flag = self.widen(Value::new(Scalar::U32, flag), DType::U8, Scalar::U32.into());
+        let is_set = self.compare_scalars(CompareOp::Ne, flag, Value::constant(Scalar::U32, 0));
+        let test = self.branch(is_set);
+        self.function.begin(&[test], true);
+        self.function.push(Instruction::Return, &[]);
+        self.begin(test);
     }
 
     /// Enters the header, where the variables start from their `initial` values.

@@ -44,7 +44,7 @@ impl Selector<'_> {
         self.widen(stored, dtype, ty)
     }
 
-    fn widen(&mut self, stored: Value, dtype: DType, ty: Type) -> Value {
+    pub fn widen(&mut self, stored: Value, dtype: DType, ty: Type) -> Value {
         use Mnemonic::{Movsx, Movzx, Vpmovsxbd, Vpmovsxwd, Vpmovzxbd, Vpmovzxwd};
         let (scalar, vector, view) = match dtype {
             DType::Bool | DType::U8 => (Movzx, Vpmovzxbd, View::Byte),

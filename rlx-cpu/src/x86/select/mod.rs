@@ -10,6 +10,7 @@ mod memory;
 mod opcodes;
 mod value;
 
+use iced_x86::Mnemonic;
 pub(crate) use opcodes::{supports, supports_access};
 use regalloc2::{Operand, VReg};
 use rlx_kernel::ir::{Block, Expr, Kernel, Scalar, Stmt, Type, Val};
@@ -93,6 +94,7 @@ impl<'k> Selector<'k> {
                 Stmt::If { condition, results, then_block, else_block } => {
                     self.if_else(*condition, results, then_block, else_block);
                 }
+                Stmt::Poll => self.poll(),
                 Stmt::Barrier => unreachable!("a CPU has no teams"),
                 Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
             }
@@ -126,6 +128,10 @@ impl<'k> Selector<'k> {
             (&Expr::Binary(op, ..), &[a, b]) => self.binary(op, a, b),
             (&Expr::Compare(op, ..), &[a, b]) => self.compare(op, a, b),
             (Expr::Scale(..), &[x, n]) => self.op(opcodes::float(opcodes::SCALE, ty), ty, &[x, n]),
+            (Expr::DotBytes(..), &[a, b, sum]) => {
+                let a = self.in_register(a);
+                self.update(Mnemonic::Vpdpbusd, sum, &[a, b])
+            }
             (Expr::Convert(_), &[x]) => self.convert(x, ty.scalar),
             (Expr::Bitcast(_), &[x]) => self.bitcast(x, ty.scalar),
             (&Expr::Narrow(dtype, _), &[x]) => self.narrow(dtype, x),

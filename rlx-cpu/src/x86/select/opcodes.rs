@@ -16,6 +16,8 @@ pub(crate) fn supports(isa: Isa, expr: &Expr, result: Type, operand_types: &[Typ
     };
     match *expr {
         Expr::Scale(..) => isa == Isa::Avx512,
+        // Narrower vectors would get an encoding that needs another extension.
+        Expr::DotBytes(..) => result.lanes == 16 && isa.has_byte_products(),
         Expr::Binary(op, ..) | Expr::Fold(op, _) => has_binary(op, operand_types[0]),
         Expr::Convert(_) if result.is_vector() => {
             let (from, to) = (operand_types[0].scalar, result.scalar);

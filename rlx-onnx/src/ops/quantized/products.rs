@@ -1,6 +1,6 @@
 //! Products and convolutions of 8-bit codes, whose sums are exact 32-bit integers.
 
-use rlx_ir::{BinaryOp, Builder, DType, Value};
+use rlx_ir::{BinaryOp, Builder, DType, ReduceOp, Value};
 
 use super::{centred, encode};
 use crate::Result;
@@ -8,7 +8,7 @@ use crate::error::ensure;
 use crate::import::Call;
 use crate::ops::axes::{along, axis_of, check_shape, insert_axis};
 use crate::ops::normalization::combine;
-use crate::ops::numbers::{as_scalar, widen};
+use crate::ops::numbers::{Numbers, as_scalar, widen};
 use crate::ops::window::convolution::{convolve, with_bias};
 
 /// The most products of two centred codes whose sum f32 holds exactly: `2^24 / 255^2`.
@@ -24,13 +24,34 @@ pub struct Codes {
 impl Codes {
     /// The codes less their zero point, in the fastest type that can sum `terms` products of them.
     fn centred(self, b: &mut Builder, terms: usize) -> Result<Value> {
+        self.check(b)?;
+        let dtype = if terms <= EXACT_TERMS { DType::F32 } else { DType::I32 };
+        centred(b, self.codes, self.zero_point, dtype)
+    }
+
+    /// The same numbers as codes of `dtype`, one of the 8-bit types, and their zero point: both as i32.
+    fn recoded(self, b: &mut Builder, dtype: DType) -> Result<[Value; 2]> {
+        self.check(b)?;
+        let zero_point = self.zero_point.unwrap_or_else(|| b.like(self.codes, 0.0));
+        let mut recode = |mut x: Value| -> Result<Value> {
+            if b.dtype(x) != dtype {
+                // Flipping the top bit moves the range of one type onto that of the other.
+                let (bits, top) = (b.convert(x, DType::U8)?, b.scalar(DType::U8, 128.0));
+                let flipped = combine(b, BinaryOp::Xor, bits, top)?;
+                x = b.convert(flipped, dtype)?;
+            }
+            Ok(b.convert(x, DType::I32)?)
+        };
+        Ok([recode(self.codes)?, recode(zero_point)?])
+    }
+
+    fn check(self, b: &Builder) -> Result<()> {
         for part in [self.codes].into_iter().chain(self.zero_point) {
             let is_byte = matches!(b.dtype(part), DType::I8 | DType::U8);
             let is_alike = b.dtype(part) == b.dtype(self.codes);
             ensure!(is_byte && is_alike, "expected codes of one 8-bit type, found {}", b.ty(part));
         }
-        let dtype = if terms <= EXACT_TERMS { DType::F32 } else { DType::I32 };
-        centred(b, self.codes, self.zero_point, dtype)
+        Ok(())
     }
 }
 
@@ -72,9 +93,32 @@ pub fn matmul_of_inputs(
 /// The matrix product, as i32.
 pub fn matmul(b: &mut Builder, left: Codes, right: Codes) -> Result<Value> {
     let terms = b.shape(left.codes)[axis_of(b, left.codes, -1)?];
+    if terms > EXACT_TERMS && b.ty(left.codes).rank() > 1 && b.ty(right.codes).rank() > 1 {
+        return matmul_of_bytes(b, left, right, terms);
+    }
     let (left, right) = (left.centred(b, terms)?, right.centred(b, terms)?);
     let sums = b.matmul(left, right)?;
     Ok(b.convert(sums, DType::I32)?)
+}
+
+/// Multiplies unsigned codes by signed ones, which some CPUs do four at a time, and allows for the
+/// zero points afterwards: `Σ(x - p)(w - q) = Σxw - p Σw - q (Σx - terms p)`.
+fn matmul_of_bytes(b: &mut Builder, left: Codes, right: Codes, terms: usize) -> Result<Value> {
+    let ([x, p], [w, q]) = (left.recoded(b, DType::U8)?, right.recoded(b, DType::I8)?);
+    let mut total_along = |codes: Value, axis: i64| -> Result<Value> {
+        let axis = axis_of(b, codes, axis)?;
+        let total = b.reduce(ReduceOp::Sum, codes, &[axis])?;
+        insert_axis(b, total, axis)
+    };
+    let (rows, columns) = (total_along(x, -1)?, total_along(w, -2)?);
+    let offset = b.with(BinaryOp::Mul, p, terms as f64)?;
+    let rows = combine(b, BinaryOp::Sub, rows, offset)?;
+    let mut sums = b.matmul(x, w)?;
+    for (zero_point, totals) in [(p, columns), (q, rows)] {
+        let excess = b.mul(zero_point, totals)?;
+        sums = combine(b, BinaryOp::Sub, sums, excess)?;
+    }
+    Ok(sums)
 }
 
 /// As [`matmul_of_inputs`], for a convolution.
