@@ -7,7 +7,7 @@ use rlx::{BinaryOp, CompareOp, DType, Graph, ReduceOp, UnaryOp};
 use crate::{EDGES, Reached, pick, pipeline};
 
 /// A longer seed would spend the fuzzer's time on one input.
-const MAX_SEED_BYTES: usize = 3000;
+const MAX_SEED_BYTES: usize = 1200;
 
 const RANDOM_SEEDS: u64 = 400;
 
