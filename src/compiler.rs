@@ -3,7 +3,7 @@
 use std::fmt;
 
 use rlx_cpu::Cpu;
-use rlx_ir::Graph;
+use rlx_ir::{Graph, MappedFiles};
 use rlx_kernel::Target;
 use rlx_runtime::gpu::Statistics;
 use rlx_runtime::{Device, Host, Plan, Program};
@@ -28,12 +28,12 @@ pub fn plan(graph: &Graph, options: &Options) -> Result<Plan> {
 
 /// As [`plan`], for a stated target in place of the device in `options`.
 pub fn plan_for(graph: &Graph, target: &Target, options: &Options) -> Result<Plan> {
-    plan_within_budget(graph, target, options)
+    MappedFiles::of_graph(graph).reading(|| plan_within_budget(graph, target, options))
 }
 
 /// The graph after the rewrites that compiling begins with.
 pub fn optimize(graph: &Graph) -> Result<Graph> {
-    Ok(rlx_opt::optimize(graph)?)
+    Ok(MappedFiles::of_graph(graph).reading(|| rlx_opt::optimize(graph))?)
 }
 
 /// An open device and its host. Graphs that it compiles share the kernels that they have in common.

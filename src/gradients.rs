@@ -54,18 +54,7 @@ impl Variables {
             return Ok(graph);
         }
         let names: Vec<&str> = self.names.iter().map(|name| &**name).collect();
-        let graph = rlx_opt::value_and_grad(&graph, &names)?;
-        let defaults: HashMap<&str, &Tensor> = defaults.iter().copied().collect();
-        let (mut out, mut arguments) = (Builder::new(), Vec::new());
-        for port in graph.inputs() {
-            out.set_name(port.name.clone());
-            arguments.push(match defaults.get(&*port.name) {
-                Some(&tensor) => out.constant(tensor.clone()),
-                None => out.input(&port.name, graph.ty(port.value).clone())?,
-            });
-        }
-        let outputs = out.inline(&graph, &arguments)?;
-        Ok(out.finish(graph.outputs().iter().map(|port| port.name.clone()).zip(outputs))?)
+        bind_defaults(&rlx_opt::value_and_grad(&graph, &names)?, defaults)
     }
 
     /// Turns the constants of these names into inputs.
@@ -88,6 +77,21 @@ impl Variables {
         let outputs = graph.outputs().iter().map(|p| (p.name.clone(), copies[p.value.index()]));
         Ok(out.finish(outputs)?)
     }
+}
+
+/// Makes constants of the inputs that have these names.
+pub(crate) fn bind_defaults(graph: &Graph, defaults: &[(&str, &Tensor)]) -> Result<Graph> {
+    let defaults: HashMap<&str, &Tensor> = defaults.iter().copied().collect();
+    let (mut out, mut arguments) = (Builder::new(), Vec::new());
+    for port in graph.inputs() {
+        out.set_name(port.name.clone());
+        arguments.push(match defaults.get(&*port.name) {
+            Some(&tensor) => out.constant(tensor.clone()),
+            None => out.input(&port.name, graph.ty(port.value).clone())?,
+        });
+    }
+    let outputs = out.inline(graph, &arguments)?;
+    Ok(out.finish(graph.outputs().iter().map(|port| port.name.clone()).zip(outputs))?)
 }
 
 /// The constants of the outermost graph that have a name, other than that of an input.

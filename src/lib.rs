@@ -16,11 +16,13 @@ mod model;
 mod model_file;
 mod options;
 mod signature;
+mod specialization;
+mod stages;
 
 pub use compiler::{Compiler, compile, optimize, plan, plan_for};
 pub use devices::{Device, DeviceStatus, devices};
 pub use error::{Error, Result};
-pub use model::Model;
+pub use model::{Model, Prepared};
 pub use model_file::ModelFile;
 pub use options::Options;
 pub use rlx_cpu::Emitter;

@@ -1,22 +1,25 @@
 //! A model that runs on named inputs, and compiles itself for each new kind of them.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rlx_ir::{Name, Tensor};
+use rlx_ir::{Graph, Name, Tensor};
 use rlx_runtime::Program;
 
+use crate::specialization::{Progress, Specialization, Stage};
+use crate::stages::Named;
 use crate::{Compiler, ModelFile, Options, Result};
 
-/// The programs that a model keeps. Each holds an arena, while their kernels are cached apart from
+/// The specializations that a model keeps. Each holds arenas, while their kernels are cached apart from
 /// them, so one that was dropped is cheap to make again.
 const KEPT_PROGRAMS: usize = 16;
 
 /// A model on a device. Any number of threads may run it at once.
 ///
 /// It compiles on the first run with each set of input types, and again where the value of a small
-/// input decides a shape. It keeps the programs that it has used most lately.
+/// input decides a shape. Where other data does, it runs the model in stages, and compiles the later
+/// ones for the sizes that the earlier ones give. It keeps the programs that it has used most lately.
 ///
 /// ```no_run
 /// # fn main() -> rlx::Result<()> {
@@ -33,17 +36,17 @@ pub struct Model {
     file: ModelFile,
     compiler: Compiler,
     /// The latest first.
-    kept: Mutex<VecDeque<Specialization>>,
+    kept: Mutex<VecDeque<Arc<Specialization>>>,
 }
 
-#[derive(Debug)]
-struct Specialization {
-    program: Arc<Program>,
-    /// The values that the program was made for.
-    pinned: Vec<(Name, Tensor)>,
+/// A program, and its inputs in the order in which it takes them.
+#[derive(Clone, Debug)]
+pub struct Prepared {
+    /// What runs.
+    pub program: Arc<Program>,
+    /// What it runs on.
+    pub inputs: Vec<Tensor>,
 }
-
-type Named<'a> = HashMap<&'a str, &'a Tensor>;
 
 impl Model {
     /// Reads an `.onnx` or `.rlx` file, to run with the default options.
@@ -73,53 +76,95 @@ impl Model {
 
     /// The outputs, with their names and in the model's order. The inputs may come in any order.
     pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<(Name, Tensor)>> {
-        let (program, inputs) = self.prepare(inputs)?;
-        let names = program.plan().outputs.iter().map(|slot| slot.name.clone());
-        Ok(names.zip(program.run(&inputs)?).collect())
-    }
-
-    /// The program for these inputs, and the inputs in the order in which it takes them.
-    pub fn prepare(&self, inputs: &[(&str, &Tensor)]) -> Result<(Arc<Program>, Vec<Tensor>)> {
         let named: Named = inputs.iter().copied().collect();
-        let has_repeats = named.len() < inputs.len();
-        let program = match self.find(&named).filter(|_| !has_repeats) {
-            Some(program) => program,
-            None => self.compile(inputs, &named)?,
+        let mut progress = Progress::new(&named);
+        let program = &self.reach_last_stage(inputs, &named, &mut progress)?.last.program;
+        let names = program.plan().outputs.iter().map(|slot| slot.name.clone());
+        Ok(names.zip(progress.values.finish(program)?).collect())
+    }
+
+    /// What a run on these inputs consists of: one program, unless a size depends on data. Then
+    /// there is one for each stage, and all but the last have been run to find them.
+    pub fn prepare(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Prepared>> {
+        let named: Named = inputs.iter().copied().collect();
+        let mut progress = Progress::new(&named);
+        let found = self.reach_last_stage(inputs, &named, &mut progress)?;
+        let prepare = |stage: &Arc<Stage>| {
+            let inputs = progress.values.tensors_for(&stage.program)?;
+            Ok(Prepared { program: stage.program.clone(), inputs })
         };
-        let ordered = program.plan().inputs.iter().map(|slot| named[&*slot.name].clone()).collect();
-        Ok((program, ordered))
+        found
+            .earlier
+            .iter()
+            .map(|reading| &reading.stage)
+            .chain([&found.last])
+            .map(prepare)
+            .collect()
     }
 
-    fn find(&self, inputs: &Named) -> Option<Arc<Program>> {
-        let mut kept = self.kept();
-        let position = kept.iter().position(|specialization| specialization.suits(inputs))?;
-        kept.make_contiguous()[..=position].rotate_right(1);
-        Some(kept[0].program.clone())
+    /// The specialization for these inputs, with all of its stages but the last run.
+    fn reach_last_stage(
+        &self,
+        inputs: &[(&str, &Tensor)],
+        named: &Named,
+        progress: &mut Progress,
+    ) -> Result<Arc<Specialization>> {
+        let has_repeats = named.len() < inputs.len();
+        let suits = |kept: &&Arc<Specialization>| !has_repeats && kept.suits(named);
+        let candidates: Vec<_> = self.kept().iter().filter(suits).cloned().collect();
+        for candidate in candidates {
+            if progress.follow(&candidate)? {
+                return Ok(self.keep(candidate));
+            }
+        }
+        Ok(self.keep(Arc::new(self.specialize(inputs, named, progress)?)))
     }
 
-    fn compile(&self, inputs: &[(&str, &Tensor)], named: &Named) -> Result<Arc<Program>> {
-        let specialized = self.file.specialize(inputs)?;
-        let program = Arc::new(self.compiler.compile(&specialized.graph)?);
+    fn specialize(
+        &self,
+        inputs: &[(&str, &Tensor)],
+        named: &Named,
+        progress: &mut Progress,
+    ) -> Result<Specialization> {
+        let mut position = 0;
+        let specialized = self.file.specialize(inputs, &mut |graph, reads| {
+            let read = progress.read(position, &self.stage(position, graph)?, reads)?;
+            position += 1;
+            Ok(read.to_vec())
+        })?;
         let with_value = |name: Name| (name.clone(), named[&*name].clone());
-        let pinned = specialized.pinned.into_iter().map(with_value).collect();
+        Ok(Specialization {
+            types: inputs
+                .iter()
+                .map(|&(name, tensor)| (name.into(), tensor.ty().clone()))
+                .collect(),
+            pinned: specialized.pinned.into_iter().map(with_value).collect(),
+            earlier: progress.done[..position].to_vec(),
+            last: self.stage(position, specialized.graph)?,
+        })
+    }
+
+    /// Compiles the stage at this position, unless a kept specialization has the same one.
+    fn stage(&self, position: usize, graph: Graph) -> Result<Arc<Stage>> {
+        let kept = self.kept().clone();
+        let mut stages = kept.iter().filter_map(|specialization| specialization.stage(position));
+        if let Some(same) = stages.find(|stage| stage.graph == graph) {
+            return Ok(same.clone());
+        }
+        Ok(Arc::new(Stage { program: Arc::new(self.compiler.compile(&graph)?), graph }))
+    }
+
+    /// Makes a specialization the latest.
+    fn keep(&self, specialization: Arc<Specialization>) -> Arc<Specialization> {
         let mut kept = self.kept();
-        kept.push_front(Specialization { program: program.clone(), pinned });
+        kept.retain(|other| !Arc::ptr_eq(other, &specialization));
+        kept.push_front(specialization.clone());
         kept.truncate(KEPT_PROGRAMS);
-        Ok(program)
+        specialization
     }
 
-    fn kept(&self) -> MutexGuard<'_, VecDeque<Specialization>> {
+    fn kept(&self) -> MutexGuard<'_, VecDeque<Arc<Specialization>>> {
         self.kept.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Specialization {
-    fn suits(&self, inputs: &Named) -> bool {
-        let slots = &self.program.plan().inputs;
-        let given = |name: &Name| inputs.get(&**name).copied();
-        slots.len() == inputs.len()
-            && slots.iter().all(|slot| given(&slot.name).map(Tensor::ty) == Some(&slot.ty))
-            && self.pinned.iter().all(|(name, value)| given(name) == Some(value))
     }
 }
 
@@ -150,7 +195,7 @@ mod tests {
 
     fn program(model: &Model, x: &[f32], shape: [i64; 2]) -> Arc<Program> {
         let (x, shape) = (Tensor::new([x.len()], x).unwrap(), Tensor::new([2], &shape).unwrap());
-        model.prepare(&[("shape", &shape), ("x", &x)]).unwrap().0
+        model.prepare(&[("shape", &shape), ("x", &x)]).unwrap().remove(0).program
     }
 
     #[test]

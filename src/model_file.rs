@@ -7,7 +7,8 @@ use rlx_ir::wording::also_missing;
 use rlx_ir::{Graph, Name, Tensor};
 
 use crate::gradients::{Variables, named_constants};
-use crate::{Error, Registry, Result, Signature};
+use crate::stages::{Named, StageValues};
+use crate::{Device, Error, Options, Registry, Result, Signature};
 
 /// The contents of an `.onnx` or `.rlx` file. It needs no device.
 #[derive(Debug)]
@@ -28,6 +29,9 @@ pub(crate) struct Specialized {
     pub graph: Graph,
     pub pinned: Vec<Name>,
 }
+
+/// Runs a stage's graph, and gives this many of its first outputs.
+pub(crate) type RunStage<'a> = &'a mut dyn FnMut(Graph, usize) -> Result<Vec<Tensor>>;
 
 impl ModelFile {
     /// Reads a file, whose extension gives its format.
@@ -94,17 +98,43 @@ impl ModelFile {
     }
 
     /// The graph for these inputs. One may be left out if the model states its shape, and its value
-    /// decides nothing about the graph.
+    /// decides nothing about the graph. A model whose sizes depend on data has [`ModelFile::stages`].
     pub fn graph(&self, inputs: &[(&str, &Tensor)]) -> Result<Graph> {
-        Ok(self.specialize_with(inputs, Missing::Allowed)?.graph)
+        Ok(self.specialize_with(inputs, Missing::Allowed, None)?.graph)
     }
 
-    /// The graph for a complete set of inputs. It takes exactly those, under their names.
-    pub(crate) fn specialize(&self, inputs: &[(&str, &Tensor)]) -> Result<Specialized> {
-        self.specialize_with(inputs, Missing::Refused)
+    /// As [`ModelFile::graph`], with a graph for each stage if sizes depend on data. All but the last
+    /// are run to find those sizes: on the CPU, so that the device need not be present.
+    pub fn stages(&self, inputs: &[(&str, &Tensor)], options: &Options) -> Result<Vec<Graph>> {
+        let on_cpu = Options { device: Device::Cpu, ..options.clone() };
+        let named: Named = inputs.iter().copied().collect();
+        let (mut values, mut graphs) = (StageValues::new(&named), Vec::new());
+        let mut run = |graph: Graph, reads| {
+            let read = values.advance(&crate::compile(&graph, &on_cpu)?, reads)?;
+            graphs.push(graph);
+            Ok(read)
+        };
+        let last = self.specialize_with(inputs, Missing::Allowed, Some(&mut run))?.graph;
+        graphs.push(last);
+        Ok(graphs)
     }
 
-    fn specialize_with(&self, inputs: &[(&str, &Tensor)], missing: Missing) -> Result<Specialized> {
+    /// The graph for a complete set of inputs, or its last stage once `run` has had the others.
+    pub(crate) fn specialize(
+        &self,
+        inputs: &[(&str, &Tensor)],
+        run: RunStage,
+    ) -> Result<Specialized> {
+        self.specialize_with(inputs, Missing::Refused, Some(run))
+    }
+
+    #[cfg_attr(not(feature = "onnx"), expect(unused_variables))]
+    fn specialize_with(
+        &self,
+        inputs: &[(&str, &Tensor)],
+        missing: Missing,
+        run: Option<RunStage>,
+    ) -> Result<Specialized> {
         let defaults = self.variables.defaults(inputs);
         let inputs = [inputs, &defaults].concat();
         let Specialized { graph, mut pinned } = match &self.format {
@@ -114,10 +144,20 @@ impl ModelFile {
             }
             #[cfg(feature = "onnx")]
             Format::Onnx(model) => {
-                let rlx_onnx::Specialized { graph, pinned } = match missing {
-                    Missing::Allowed => specialize_with_zeros(model, &inputs)?,
-                    Missing::Refused => model.specialize(&inputs)?,
+                let zeros = match missing {
+                    Missing::Allowed => zeros_for_missing(model, &inputs)?,
+                    Missing::Refused => HashMap::new(),
                 };
+                let stand_ins = zeros.iter().map(|(&name, tensor)| (name, tensor));
+                let inputs: Vec<_> = inputs.iter().copied().chain(stand_ins).collect();
+                let rlx_onnx::Specialized { graph, pinned } = match run {
+                    None => model.specialize(&inputs)?,
+                    Some(run) => model.specialize_in_stages(&inputs, |stage| {
+                        check_supplied(stage.graph.inputs().iter().map(|port| &port.name), &zeros)?;
+                        run(crate::gradients::bind_defaults(&stage.graph, &defaults)?, stage.reads)
+                    })?,
+                };
+                check_supplied(&pinned, &zeros)?;
                 Specialized { graph, pinned }
             }
         };
@@ -174,16 +214,16 @@ fn check_named(graph: &Graph, inputs: &[(&str, &Tensor)], missing: Missing) -> R
     Ok(())
 }
 
-/// Zeros stand in for the inputs that are missing, so long as the graph does not read their values.
+/// Stand-ins for the inputs that are missing, which do so long as nothing reads their values.
 #[cfg(feature = "onnx")]
-fn specialize_with_zeros(
-    model: &rlx_onnx::Model,
+fn zeros_for_missing<'a>(
+    model: &'a rlx_onnx::Model,
     inputs: &[(&str, &Tensor)],
-) -> Result<rlx_onnx::Specialized> {
+) -> Result<HashMap<&'a str, Tensor>> {
     use rlx_onnx::Dim;
 
     let supplied: HashSet<&str> = inputs.iter().map(|&(name, _)| name).collect();
-    let (mut zeros, mut open) = (Vec::new(), Vec::new());
+    let (mut zeros, mut open) = (HashMap::new(), Vec::new());
     for input in model.inputs() {
         if input.has_default || supplied.contains(&*input.name) {
             continue;
@@ -194,7 +234,7 @@ fn specialize_with_zeros(
             open.push(input);
             continue;
         };
-        zeros.push((&*input.name, Tensor::zeros(rlx_ir::TensorType::new(input.dtype, shape))?));
+        zeros.insert(&*input.name, Tensor::zeros(rlx_ir::TensorType::new(input.dtype, shape))?);
     }
     if let [first, others @ ..] = &open[..] {
         let others = also_missing(others.iter().map(|input| (&*input.name, input)));
@@ -202,14 +242,16 @@ fn specialize_with_zeros(
             format!("it has to be supplied, since its type {first} leaves sizes open{others}");
         return Err(Error::Input { name: first.name.clone(), problem });
     }
-    let mut all = inputs.to_vec();
-    all.extend(zeros.iter().map(|(name, tensor)| (*name, tensor)));
-    let specialized = model.specialize(&all)?;
-    match specialized.pinned.iter().find(|&name| !supplied.contains(&**name)).cloned() {
-        Some(name) => {
-            let problem = "it has to be supplied, since its value shapes the graph".into();
-            Err(Error::Input { name, problem })
-        }
-        None => Ok(specialized),
-    }
+    Ok(zeros)
+}
+
+/// Refuses the first of the inputs that were read for which only a stand-in is there.
+#[cfg(feature = "onnx")]
+fn check_supplied<'a>(
+    read: impl IntoIterator<Item = &'a Name>,
+    stand_ins: &HashMap<&str, Tensor>,
+) -> Result<()> {
+    let problem = "it has to be supplied, since its value shapes the graph";
+    let missing = read.into_iter().find(|&name| stand_ins.contains_key(&**name));
+    missing.map_or(Ok(()), |name| Err(Error::Input { name: name.clone(), problem: problem.into() }))
 }

@@ -1,5 +1,7 @@
 //! What can go wrong in building, reading or running a graph.
 
+use std::path::PathBuf;
+
 use crate::{Name, TensorType};
 
 /// A result whose error is this crate's [`Error`], unless stated.
@@ -44,6 +46,13 @@ pub enum Error {
     /// The system has no room for a tensor.
     #[error("out of memory: a tensor of type {0} needs {bytes} bytes", bytes = .0.bytes())]
     OutOfMemory(TensorType),
+    /// A file that tensors are mapped from has been written to.
+    #[error(
+        "{} has changed since the model was loaded, and its weights are needed\n  \
+         help: load the model again; to replace one that is in use, rename a new file over it",
+        .0.display()
+    )]
+    FileChanged(PathBuf),
     /// The interpreter needs more work than its [`Budget`](crate::Budget) allows.
     #[error("the interpreter ran out of its budget of work")]
     OverBudget,

@@ -1,6 +1,7 @@
 //! The tensor graph: types, ops, builder, verifier, text form and interpreter.
 
 mod backward;
+mod buffer;
 mod builder;
 mod control;
 mod conversion;
@@ -11,6 +12,7 @@ mod infer;
 mod inputs;
 mod interpreter;
 mod limits;
+mod mapped_file;
 mod names;
 mod number;
 mod op;
@@ -31,6 +33,7 @@ pub use limits::{
     MAX_FILE_BYTES, MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES, check_node_count,
     read_model_file,
 };
+pub use mapped_file::{MappedFile, MappedFiles};
 pub use op::{
     AxisPair, BinaryOp, CompareOp, Direction, Op, Padding, ReduceOp, SliceRange, UnaryOp,
     WindowStep,

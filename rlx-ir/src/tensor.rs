@@ -1,18 +1,17 @@
 //! Tensors in host memory.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::{Arc, OnceLock};
 
 use half::{bf16, f16};
+use rustc_hash::FxBuildHasher;
 
+use crate::buffer::{Buffer, Mapped};
 use crate::error::ensure;
 use crate::number::Number;
 use crate::wording::counted;
-use crate::{DType, Error, Result, TensorType};
-
-/// A cache line, and the widest vector.
-const ALIGNMENT: usize = 64;
+use crate::{DType, Error, MappedFile, MappedFiles, Result, TensorType};
 
 /// How much of each end of a tensor is hashed.
 const HASHED_BYTES: usize = 128;
@@ -36,45 +35,17 @@ macro_rules! elements {
 elements!(bool => Bool, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
 elements!(i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64);
 
-/// A type and its elements, in row-major order and aligned to 64 bytes.
+/// A type and its elements, in row-major order.
 ///
-/// Clones share their memory until one is written. Two tensors are equal if their types and bits
+/// Its memory is aligned to 64 bytes, unless it is [mapped](Tensor::mapped) from a file. Clones share
+/// their memory until one is written.
+///
+/// Two tensors are equal if their types and bits
 /// are, so a NaN equals itself and the two zeros differ.
 #[derive(Clone)]
 pub struct Tensor {
     ty: TensorType,
     buffer: Arc<Buffer>,
-}
-
-/// Aligned by hand, because only an allocation of small alignment gets its zero pages lazily.
-struct Buffer(Box<[u8]>);
-
-impl Buffer {
-    fn zeroed(len: usize) -> Option<Buffer> {
-        bytemuck::try_zeroed_slice_box(len + ALIGNMENT).ok().map(Buffer)
-    }
-
-    fn aligned_range(&self) -> std::ops::Range<usize> {
-        let start = self.0.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        start..start + self.0.len() - ALIGNMENT
-    }
-
-    fn bytes(&self) -> &[u8] {
-        &self.0[self.aligned_range()]
-    }
-
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        let range = self.aligned_range();
-        &mut self.0[range]
-    }
-}
-
-impl Clone for Buffer {
-    fn clone(&self) -> Buffer {
-        let mut copy = Buffer(vec![0; self.0.len()].into());
-        copy.bytes_mut().copy_from_slice(self.bytes());
-        copy
-    }
 }
 
 impl Tensor {
@@ -100,6 +71,21 @@ impl Tensor {
             tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
         Ok(tensor)
+    }
+
+    /// A tensor that reads its elements from a file, at any offset. Writing to it makes a copy.
+    ///
+    /// Bools are copied at once, as by [`Tensor::from_bytes`].
+    pub fn mapped(ty: TensorType, file: &Arc<MappedFile>, offset: usize) -> Result<Tensor> {
+        ty.check()?;
+        let (range, size) = (offset..offset.saturating_add(ty.bytes()), file.bytes().len());
+        ensure!(range.end <= size, "expected {ty} at offset {offset}, found {size} bytes in all");
+        if ty.dtype == DType::Bool {
+            return Tensor::from_bytes(ty, &file.bytes()[range]);
+        }
+        let mapped =
+            Mapped { file: file.clone(), range, copy: OnceLock::new(), digest: OnceLock::new() };
+        Ok(Tensor { ty, buffer: Arc::new(Buffer::Mapped(mapped)) })
     }
 
     /// A tensor of zeros, unless it is past the limits or the system has no room for it.
@@ -155,7 +141,60 @@ impl Tensor {
         self.buffer.bytes()
     }
 
-    /// The bytes, copied first if a clone shares them. A bool must be left as 0 or 1.
+    /// Whether [`Tensor::bytes`] starts at a multiple of the element's size.
+    pub fn is_aligned(&self) -> bool {
+        self.bytes().as_ptr().addr().is_multiple_of(self.dtype().size())
+    }
+
+    /// As [`Tensor::bytes`], from a copy if those are not aligned.
+    pub fn aligned_bytes(&self) -> &[u8] {
+        match self.buffer.mapped().filter(|_| !self.is_aligned()) {
+            Some(mapped) => mapped.copy.get_or_init(|| Arc::new((*self.buffer).clone())).bytes(),
+            None => self.bytes(),
+        }
+    }
+
+    /// The file that the tensor is mapped from, if any.
+    pub fn file(&self) -> Option<&Arc<MappedFile>> {
+        self.buffer.mapped().map(|mapped| &mapped.file)
+    }
+
+    /// The same tensor, independent of any file. However often it is asked for, it is copied once.
+    pub fn detached(&self) -> Result<Tensor> {
+        let Some(Mapped { copy, range, .. }) = self.buffer.mapped() else {
+            return Ok(self.clone());
+        };
+        let buffer = match copy.get() {
+            Some(buffer) => buffer,
+            None => {
+                let room =
+                    Buffer::zeroed(range.len()).ok_or(Error::OutOfMemory(self.ty.clone()))?;
+                copy.get_or_init(|| Arc::new(self.buffer.copy_into(room)))
+            }
+        };
+        Ok(Tensor { ty: self.ty.clone(), buffer: buffer.clone() })
+    }
+
+    /// Frees the memory that reading a mapped tensor has taken. It can still be read afterwards.
+    pub fn release_pages(&self) {
+        if let Some(Mapped { file, range, .. }) = self.buffer.mapped() {
+            file.release(range.clone());
+        }
+    }
+
+    /// Calls `read` on the bytes. For a mapped tensor it fails if the file has changed, and it
+    /// releases the pages.
+    pub fn read_once<T, E: From<Error>>(
+        &self,
+        read: impl FnOnce(&[u8]) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let outcome =
+            self.file().into_iter().collect::<MappedFiles>().reading(|| read(self.bytes()));
+        self.release_pages();
+        outcome
+    }
+
+    /// The bytes, copied first if they are mapped or shared. A bool must be left as 0 or 1.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         Arc::make_mut(&mut self.buffer).bytes_mut()
     }
@@ -163,7 +202,7 @@ impl Tensor {
     /// The elements, if they are of type `T`.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         ensure!(self.dtype() == T::DTYPE, "expected a tensor of {}, found {}", T::DTYPE, self.ty);
-        bytemuck::checked::try_cast_slice(self.bytes())
+        bytemuck::checked::try_cast_slice(self.aligned_bytes())
             .map_err(|_| Error::Invalid(format!("{} holds a byte that is not 0 or 1", self.ty)))
     }
 
@@ -217,7 +256,7 @@ pub(crate) fn check_count(ty: &TensorType, found: usize) -> Result<()> {
 
 impl PartialEq for Tensor {
     fn eq(&self, other: &Tensor) -> bool {
-        let shared = Arc::ptr_eq(&self.buffer, &other.buffer);
+        let shared = std::ptr::eq(self.bytes(), other.bytes());
         self.ty == other.ty && (shared || self.bytes() == other.bytes())
     }
 }
@@ -226,10 +265,21 @@ impl Eq for Tensor {}
 
 impl Hash for Tensor {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let bytes = self.bytes();
-        let count = bytes.len().min(HASHED_BYTES);
-        (&self.ty, &bytes[..count], &bytes[bytes.len() - count..]).hash(state);
+        let ends = match self.buffer.mapped() {
+            Some(mapped) => mapped.digest.get_or_init(|| {
+                let digest = digest_of_ends(self.bytes());
+                self.release_pages();
+                digest
+            }),
+            None => &digest_of_ends(self.bytes()),
+        };
+        (&self.ty, ends).hash(state);
     }
+}
+
+fn digest_of_ends(bytes: &[u8]) -> u64 {
+    let count = bytes.len().min(HASHED_BYTES);
+    FxBuildHasher.hash_one((&bytes[..count], &bytes[bytes.len() - count..]))
 }
 
 /// The type and the first few elements, such as `f32[2,8] [0.5, 1.0, ...]`.

@@ -196,23 +196,44 @@ impl Packing {
     /// The packed copy of a constant.
     pub fn apply(&self, source: &Tensor) -> Result<Tensor> {
         let mut packed = Tensor::zeros(TensorType::new(source.dtype(), self.shape()))?;
-        let size = source.dtype().size();
-        let mut rows = packed.bytes_mut().chunks_exact_mut(self.tile * size);
-        let inner = offsets(&self.inner);
+        match source.dtype().size() {
+            1 => self.copy::<1>(source, &mut packed),
+            2 => self.copy::<2>(source, &mut packed),
+            4 => self.copy::<4>(source, &mut packed),
+            _ => self.copy::<8>(source, &mut packed),
+        }
+        source.release_pages();
+        Ok(packed)
+    }
+
+    /// Fills `packed` from a source whose elements have `SIZE` bytes, and may not be aligned.
+    fn copy<const SIZE: usize>(&self, source: &Tensor, packed: &mut Tensor) {
+        /// How much of a mapped source is read before its pages are given back.
+        const RELEASED_BYTES: usize = 16 << 20;
+        let (elements, _) = source.bytes().as_chunks::<SIZE>();
+        let mut rows = packed.bytes_mut().as_chunks_mut::<SIZE>().0.chunks_exact_mut(self.tile);
+        let (inner, Axis { extent, stride }) = (offsets(&self.inner), self.vector);
+        let mut bytes_read = 0;
         for outer in offsets(&self.outer) {
-            for first in (0..self.vector.extent).step_by(self.tile) {
+            for first in (0..extent).step_by(self.tile) {
+                let lanes = self.tile.min(extent - first);
                 for (inner, row) in inner.iter().zip(&mut rows) {
-                    let lanes = (first..self.vector.extent).zip(row.chunks_exact_mut(size));
-                    for (lane, element) in lanes {
-                        let from =
-                            (self.start.offset + outer + inner + lane as i64 * self.vector.stride)
-                                as usize;
-                        element.copy_from_slice(&source.bytes()[from * size..][..size]);
+                    let start = self.start.offset + outer + inner + first as i64 * stride;
+                    if stride == 1 {
+                        row[..lanes].copy_from_slice(&elements[start as usize..][..lanes]);
+                        continue;
                     }
+                    for (lane, element) in (0..).zip(&mut row[..lanes]) {
+                        *element = elements[(start + lane * stride) as usize];
+                    }
+                }
+                bytes_read += inner.len() * lanes * SIZE;
+                if bytes_read >= RELEASED_BYTES && stride != 1 {
+                    source.release_pages();
+                    bytes_read = 0;
                 }
             }
         }
-        Ok(packed)
     }
 }
 

@@ -23,5 +23,5 @@ mod signature;
 mod tests;
 
 pub use error::{Error, Result, UnknownOp};
-pub use model::{Model, Specialized};
+pub use model::{Model, Specialized, Stage};
 pub use signature::{Dim, Input, Output};

@@ -4,29 +4,39 @@ use std::path::Path;
 
 use prost::bytes::Bytes;
 use rlx_ir::custom::Catalog;
-use rlx_ir::{Graph, Name, Tensor};
+use rlx_ir::{Graph, MappedFiles, Name, Tensor};
 
 use crate::signature::match_inputs;
 use crate::{Dim, Error, Input, Output, Result, file, import};
 
-/// An ONNX model with its weights in memory. The graphs made from it share those weights.
+/// An ONNX model. Its large weights are mapped from their files, and its graphs share them.
 #[derive(Debug)]
 pub struct Model {
-    pub(crate) opset: i64,
     pub(crate) graph: file::Graph,
     pub(crate) inputs: Vec<Input>,
     pub(crate) outputs: Vec<Output>,
-    pub(crate) pins_trip_counts: bool,
+    pub(crate) files: MappedFiles,
+    pub(crate) is_differentiable: bool,
 }
 
 /// A model as a graph with static shapes.
 #[derive(Clone, Debug)]
 pub struct Specialized {
     /// Takes the supplied inputs, pinned or not, in the model's order and under their names.
+    /// After earlier stages it is the last [`Stage`] instead, and takes what it needs.
     pub graph: Graph,
     /// The inputs whose values shaped the graph, in the model's order. The graph is right for any
     /// inputs that have the same types, and the same values in these.
     pub pinned: Vec<Name>,
+}
+
+/// A part of a model that has to run before the shapes of the rest are known.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    /// Each of its inputs has the name of an input of the model, or of an earlier stage's output.
+    pub graph: Graph,
+    /// How many of its first outputs decide those shapes.
+    pub reads: usize,
 }
 
 impl Model {
@@ -39,9 +49,8 @@ impl Model {
     pub fn load_with(path: impl AsRef<Path>, catalog: &Catalog) -> Result<Model> {
         let path = path.as_ref();
         let unreadable = |cause| Error::Read { path: path.into(), cause };
-        let bytes = rlx_ir::read_model_file(path).map_err(unreadable)?;
-        let folder = file::Folder::of(path).map_err(unreadable)?;
-        file::read(bytes.into(), Some(&folder), catalog).map_err(|error| match error {
+        let (storage, bytes) = file::Storage::open(path).map_err(unreadable)?;
+        storage.reading(|| file::read(bytes, &storage, catalog)).map_err(|error| match error {
             Error::Invalid(problem) => Error::Invalid(format!("{}: {problem}", path.display())),
             placed => placed,
         })
@@ -49,7 +58,7 @@ impl Model {
 
     /// Reads a model that has no external data.
     pub fn from_bytes(bytes: &[u8]) -> Result<Model> {
-        file::read(Bytes::copy_from_slice(bytes), None, &Catalog::default())
+        file::read(Bytes::copy_from_slice(bytes), &file::Storage::default(), &Catalog::default())
     }
 
     /// The declared inputs, in order.
@@ -68,9 +77,10 @@ impl Model {
     }
 
     /// Readies the model for reverse mode. Each of `initializers` becomes an input with a default,
-    /// and a Loop's trip count is pinned even if its condition may end it earlier.
+    /// a Loop's trip count is pinned even if its condition may end it earlier, and the last graph is
+    /// the whole model even if stages ran before it.
     pub fn make_differentiable(&mut self, initializers: &[Name]) {
-        self.pins_trip_counts = true;
+        self.is_differentiable = true;
         for (name, tensor) in &self.graph.initializers {
             if initializers.contains(name) && self.inputs.iter().all(|input| input.name != *name) {
                 let dims = Some(tensor.shape().iter().copied().map(Dim::Fixed).collect());
@@ -84,7 +94,28 @@ impl Model {
     ///
     /// Their types fix every size. The value of a small input is read only where a shape, an axis,
     /// a trip count or the choice of a branch needs it: see [`Specialized::pinned`].
+    /// A model in which a size depends on more than that is refused.
     pub fn specialize(&self, inputs: &[(&str, &Tensor)]) -> Result<Specialized> {
-        import::specialize(self, match_inputs(&self.inputs, inputs)?)
+        let inputs = match_inputs(&self.inputs, inputs)?;
+        self.files.reading(|| import::specialize(self, inputs, None))
+    }
+
+    /// As [`Model::specialize`], but where a size depends on data, `run` gets a stage. It gives back
+    /// the outputs that are read, and keeps all of them for the later stages.
+    ///
+    /// Each stage is right for inputs that suit [`Specialized::pinned`] and make the earlier stages
+    /// give the same values to read.
+    pub fn specialize_in_stages<E: From<Error>>(
+        &self,
+        inputs: &[(&str, &Tensor)],
+        mut run: impl FnMut(Stage) -> std::result::Result<Vec<Tensor>, E>,
+    ) -> std::result::Result<Specialized, E> {
+        let (inputs, mut failure) = (match_inputs(&self.inputs, inputs)?, None);
+        let mut runner = |stage| match failure {
+            Some(_) => None,
+            None => run(stage).map_err(|error| failure = Some(error)).ok(),
+        };
+        let outcome = self.files.reading(|| import::specialize(self, inputs, Some(&mut runner)));
+        failure.map_or_else(|| Ok(outcome?), Err)
     }
 }

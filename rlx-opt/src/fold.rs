@@ -114,8 +114,10 @@ fn evaluate_constants(
     else {
         return Ok(results);
     };
-    let operands: Result<Vec<Tensor>> = literals.into_iter().map(|x| x.evaluate(budget)).collect();
-    match operands.and_then(|operands| evaluate_within(site.op, &operands, budget)) {
+    let operands: Result<Vec<Tensor>> = literals.iter().map(|x| x.evaluate(budget)).collect();
+    let folded = operands.and_then(|operands| evaluate_within(site.op, &operands, budget));
+    literals.iter().for_each(|literal| literal.tensor.release_pages());
+    match folded {
         Err(Error::OverBudget) => Ok(results),
         tensors => Ok(tensors?.into_iter().map(|tensor| out.constant(tensor)).collect()),
     }
@@ -129,9 +131,9 @@ struct Literal<'a> {
 }
 
 impl Literal<'_> {
-    fn evaluate(self, budget: &mut Budget) -> Result<Tensor> {
+    fn evaluate(&self, budget: &mut Budget) -> Result<Tensor> {
         let apply = |tensor, view| Ok(evaluate_within(view, &[tensor], budget)?.remove(0));
-        self.views.into_iter().rev().try_fold(self.tensor, apply)
+        self.views.iter().copied().rev().try_fold(self.tensor.clone(), apply)
     }
 }
 

@@ -101,7 +101,7 @@ fn map(bytes: usize) -> Result<MmapMut> {
 
 /// The verifier has seen to it that no kernel writes an input or a constant.
 fn read_only(tensor: &Tensor) -> Pointer {
-    Pointer(tensor.bytes().as_ptr().cast_mut())
+    Pointer(tensor.aligned_bytes().as_ptr().cast_mut())
 }
 
 impl Arena for CpuArena {

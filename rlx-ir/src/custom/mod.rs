@@ -119,7 +119,7 @@ impl Custom {
         match self.kernel().filter(|_| !self.has_function()) {
             Some(kernel) => kernel.evaluate(self, &signature, operands, written)?,
             None => {
-                let read = operands.iter().map(Tensor::bytes).collect();
+                let read = operands.iter().map(Tensor::aligned_bytes).collect();
                 self.call(&signature, read, written, &OneThread)?;
             }
         }

@@ -1,20 +1,25 @@
 //! Reads the tensors that a model keeps in files beside it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use rlx_ir::{DType, Tensor, TensorType};
+use rlx_ir::{DType, MappedFile, Tensor, TensorType};
 
 use super::proto::StringEntry;
+use super::storage::{MAPPED_FILE_BYTES, MAPPED_TENSOR_BYTES};
 use crate::error::{ensure, invalid};
 use crate::{Error, Result};
 
 /// How many times over a file may be read. Without a bound, a small model could fill the memory
 /// with overlapping ranges.
 const MAX_READS: u64 = 2;
+
+/// The most files that one model maps. Each stays open, and a process may have as few as 256 open.
+const MAX_MAPPED_FILES: usize = 128;
 
 /// The folder of a model: the only place from which its external data is read.
 pub struct Folder {
@@ -24,6 +29,7 @@ pub struct Folder {
     /// into one flat folder, so a link may also lead to a file directly in here.
     linked: PathBuf,
     files: RefCell<HashMap<PathBuf, DataFile>>,
+    mapped_files: Cell<usize>,
 }
 
 /// What has been read from one file.
@@ -32,6 +38,7 @@ struct DataFile {
     /// By offset and type. Tied weights share their memory.
     tensors: HashMap<(u64, TensorType), Tensor>,
     bytes_read: u64,
+    mapped: Option<Arc<MappedFile>>,
 }
 
 impl Folder {
@@ -41,7 +48,8 @@ impl Folder {
         let mut linked = model.canonicalize()?;
         named.pop();
         linked.pop();
-        Ok(Folder { named: named.canonicalize()?, linked, files: RefCell::default() })
+        let (files, mapped_files) = Default::default();
+        Ok(Folder { named: named.canonicalize()?, linked, files, mapped_files })
     }
 
     /// The tensor of type `ty` at the location and offset that `entries` give.
@@ -73,11 +81,23 @@ impl Folder {
             file.bytes_read / MAX_READS <= size,
             "tensors overlap in {location:?}: they take over {MAX_READS} times its {size} bytes"
         );
-        let mut tensor = Tensor::zeros(ty.clone())?;
-        read_at(&path, offset, tensor.bytes_mut()).map_err(unreadable)?;
-        if ty.dtype == DType::Bool {
-            tensor = Tensor::from_bytes(ty, tensor.bytes())?;
+        let is_large = ty.bytes() >= MAPPED_TENSOR_BYTES && size >= MAPPED_FILE_BYTES;
+        if is_large && file.mapped.is_none() && self.mapped_files.get() < MAX_MAPPED_FILES {
+            file.mapped = Some(Arc::new(MappedFile::open(&path).map_err(unreadable)?));
+            self.mapped_files.update(|count| count + 1);
         }
+        let tensor = match file.mapped.as_ref().filter(|_| is_large) {
+            Some(mapped) => Tensor::mapped(ty, mapped, offset as usize)?,
+            None => {
+                let mut tensor = Tensor::zeros(ty.clone())?;
+                read_at(&path, offset, tensor.bytes_mut()).map_err(unreadable)?;
+                if ty.dtype == DType::Bool {
+                    Tensor::from_bytes(ty, tensor.bytes())?
+                } else {
+                    tensor
+                }
+            }
+        };
         file.tensors.insert(key, tensor.clone());
         Ok(tensor)
     }

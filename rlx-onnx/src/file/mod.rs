@@ -2,17 +2,20 @@
 
 mod census;
 mod external;
+mod functions;
 pub mod proto;
 mod reader;
+mod storage;
 mod tensor;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use rlx_ir::{Name, Tensor};
 
 use crate::ops::Rule;
 pub use external::Folder;
 pub use reader::read;
+pub use storage::Storage;
 pub use tensor::{dtype, extents};
 
 /// The model's graph, or the body of a loop or branch. Values are known by name.
@@ -22,12 +25,39 @@ pub struct Graph {
     pub initializers: Vec<(Name, Tensor)>,
     pub nodes: Vec<Node>,
     pub outputs: Vec<Name>,
+    /// For each name that it reads, the position of the last node to do so, in a nested graph or
+    /// not. The outputs are read after the last node.
+    pub last_uses: HashMap<Name, usize>,
+}
+
+impl Graph {
+    fn new(
+        inputs: Vec<Name>,
+        initializers: Vec<(Name, Tensor)>,
+        nodes: Vec<Node>,
+        outputs: Vec<Name>,
+    ) -> Graph {
+        let mut last_uses = HashMap::new();
+        for (position, node) in nodes.iter().enumerate() {
+            let mut note = |name: &Name| _ = last_uses.insert(name.clone(), position);
+            node.inputs.iter().for_each(&mut note);
+            for attribute in node.attributes.values() {
+                if let Attribute::Graph(nested) = attribute {
+                    nested.last_uses.keys().for_each(&mut note);
+                }
+            }
+        }
+        last_uses.extend(outputs.iter().map(|name| (name.clone(), nodes.len())));
+        Graph { inputs, initializers, nodes, outputs, last_uses }
+    }
 }
 
 /// One application of an op. An optional input or output that is left out has an empty name.
 #[derive(Debug)]
 pub struct Node {
     pub op: Name,
+    /// The version of the default operator set. A function has its own.
+    pub opset: i64,
     pub rule: Rule,
     pub name: Name,
     pub inputs: Vec<Name>,

@@ -3,7 +3,7 @@
 use rlx_ir::wording::counted;
 use rlx_ir::{DType, Tensor, TensorType};
 
-use super::external::Folder;
+use super::Storage;
 use super::proto::TensorProto;
 use crate::Result;
 use crate::error::{ensure, invalid};
@@ -43,17 +43,17 @@ pub fn extents(numbers: &[i64], what: &str) -> Result<Vec<usize>> {
 }
 
 /// The tensor, from whichever field or file holds its elements.
-pub fn decode(proto: &TensorProto, folder: Option<&Folder>) -> Result<Tensor> {
+pub fn decode(proto: &TensorProto, storage: &Storage) -> Result<Tensor> {
     let ty = TensorType::new(dtype(proto.data_type.into())?, extents(&proto.dims, "the shape")?);
     ty.check()?;
     if proto.is_external {
-        let folder = folder.ok_or_else(|| {
+        let folder = storage.folder.as_ref().ok_or_else(|| {
             invalid!("its data is in another file\n  help: load the model by its path")
         })?;
         return folder.read(&proto.external_data, ty);
     }
     if !proto.raw_data.is_empty() {
-        return Ok(Tensor::from_bytes(ty, &proto.raw_data)?);
+        return storage.embedded(ty, &proto.raw_data);
     }
     match ty.dtype {
         DType::F32 => Ok(Tensor::new(ty.shape, &proto.float_data)?),

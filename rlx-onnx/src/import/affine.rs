@@ -69,13 +69,13 @@ impl From<Unknown> for Affine {
     }
 }
 
-struct Tracer<'a> {
+struct Tracer<'a, 'r> {
     b: &'a Builder,
-    known: &'a mut Known,
+    known: &'a mut Known<'r>,
     budget: usize,
 }
 
-impl Tracer<'_> {
+impl Tracer<'_, '_> {
     fn trace(&mut self, value: Value, element: usize) -> Result<Affine> {
         if self.known.is_knowable(self.b, value) {
             return Ok(self.known.require(self.b, value, "an index")?.to_i64()[element].into());

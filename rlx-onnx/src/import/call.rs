@@ -14,8 +14,8 @@ const LONGEST_LIST: usize = 1 << 16;
 
 /// One node during its import. An input or attribute that the rule does not read is refused
 /// afterwards, so that none is ever ignored.
-pub struct Call<'a> {
-    pub importer: &'a mut Importer,
+pub struct Call<'a, 'r> {
+    pub importer: &'a mut Importer<'r>,
     pub node: &'a Node,
     inputs: Vec<Option<Item>>,
     read_inputs: HashSet<usize>,
@@ -51,9 +51,9 @@ from_attribute! {
     &'a [String], "a list of strings", Strings(value) => value;
 }
 
-impl<'a> Call<'a> {
+impl<'a, 'r> Call<'a, 'r> {
     pub(super) fn new(
-        importer: &'a mut Importer,
+        importer: &'a mut Importer<'r>,
         node: &'a Node,
         inputs: Vec<Option<Item>>,
     ) -> Self {
@@ -63,7 +63,7 @@ impl<'a> Call<'a> {
 
     /// The version of the default operator set.
     pub fn opset(&self) -> i64 {
-        self.importer.opset
+        self.node.opset
     }
 
     /// A tensor that may be left out. A sequence in its place counts as not read, and so is refused.
@@ -106,7 +106,7 @@ impl<'a> Call<'a> {
         (first..self.inputs.len()).map(|position| self.input(position)).collect()
     }
 
-    /// The value of an input, which must be known before the run. `what` names it in errors.
+    /// The value of an input, which is pinned or read from a stage. `what` names it in errors.
     pub fn known_input(&mut self, b: &Builder, position: usize, what: &str) -> Result<Tensor> {
         let value = self.input(position)?;
         let what = format!("{what} ({:?})", self.node.inputs[position]);

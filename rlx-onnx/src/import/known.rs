@@ -1,50 +1,35 @@
-//! Computes values during the import, on demand, and records which inputs that took.
+//! Finds values during the import, on demand: by pinning small inputs, or by running a stage.
 
 use std::collections::{BTreeSet, HashMap};
 
-use rlx_ir::{Budget, Builder, Name, Node, Op, Tensor, Value};
+use rlx_ir::{Budget, Builder, Name, Op, Tensor, Value};
 
+use super::source::{SMALL_ELEMENTS, Source, ancestors, is_cheap, is_transparent};
+use super::stages::Stages;
 use crate::Result;
 use crate::error::invalid;
 
-/// The most elements of an input that may be pinned. A cache keeps and compares their values, and
-/// the longest list of sizes, the pads of a tensor of the highest rank, has half as many.
-const SMALL_ELEMENTS: usize = 256;
-
-/// The most elements that an op may read or write if it is evaluated without a need.
-const CHEAP_ELEMENTS: usize = 4096;
-
-/// The work that one import may spend on all the other ops: under a second's.
+/// The work that one import may spend on ops that are not cheap: under a second's.
 const MOST_OPERATIONS: usize = 1 << 26;
 
-/// What it takes to know a value before the run, easiest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Source {
-    /// A little work on literals.
-    Constant,
-    /// A little work on inputs that are one integer or bool each, such as a mode or a sample rate.
-    Settings,
-    /// The values of small inputs, or much work.
-    OnDemand,
-    /// The value of this input, which is too large to pin.
-    LargeInput(Value),
-    /// It differs between the steps of a loop.
-    Step,
-}
-
-/// The values that are known before the run.
-pub struct Known {
+/// The values that are known during the import.
+pub struct Known<'r> {
+    pub stages: Stages<'r>,
     inputs: HashMap<Value, (Name, Tensor)>,
     pinned: Vec<Value>,
     sources: HashMap<Value, Source>,
+    /// What the interpreter has computed.
     tensors: HashMap<Value, Tensor>,
+    /// What stages have computed.
+    read: HashMap<Value, Tensor>,
     budget: Budget,
 }
 
-impl Default for Known {
-    fn default() -> Known {
-        let (inputs, pinned, sources, tensors) = Default::default();
-        Known { inputs, pinned, sources, tensors, budget: Budget::new(MOST_OPERATIONS) }
+impl Default for Known<'_> {
+    fn default() -> Self {
+        let (stages, inputs, pinned, sources, tensors, read) = Default::default();
+        let budget = Budget::new(MOST_OPERATIONS);
+        Known { stages, inputs, pinned, sources, tensors, read, budget }
     }
 }
 
@@ -52,15 +37,11 @@ impl Default for Known {
 #[derive(Clone, Copy)]
 pub struct PinMark(usize);
 
-impl Known {
+impl Known<'_> {
     /// Records what was supplied for an input of the model.
     pub fn supply(&mut self, input: Value, name: Name, tensor: Tensor) {
-        let source = match tensor.ty().elements() {
-            1 if !tensor.dtype().is_float() => Source::Settings,
-            0..=SMALL_ELEMENTS => Source::OnDemand,
-            _ => Source::LargeInput(input),
-        };
-        self.sources.insert(input, source);
+        self.sources.insert(input, Source::of_input(&tensor));
+        self.stages.supply(input, name.clone());
         self.inputs.insert(input, (name, tensor));
     }
 
@@ -94,30 +75,31 @@ impl Known {
         self.source(b, value) <= Source::Settings
     }
 
-    /// Whether [`Known::require`] can give the value.
-    pub fn is_knowable(&mut self, b: &Builder, value: Value) -> bool {
-        self.source(b, value) <= Source::OnDemand
+    /// Whether [`Known::require`] can give the value without running a stage.
+    pub fn is_pinnable(&mut self, b: &Builder, value: Value) -> bool {
+        self.source(b, value) <= Source::SmallInputs
     }
 
-    /// The value, for which inputs are pinned if need be. `what` names it in the error.
+    /// Whether [`Known::require`] can give the value.
+    pub fn is_knowable(&mut self, b: &Builder, value: Value) -> bool {
+        let hardest = if self.stages.runner.is_some() { Source::Data } else { Source::SmallInputs };
+        self.source(b, value) <= hardest
+    }
+
+    /// The value, for which inputs are pinned or a stage is run if need be. `what` names it in the error.
     pub fn require(&mut self, b: &Builder, value: Value, what: &str) -> Result<Tensor> {
-        let obstacle = match self.source(b, value) {
-            Source::Constant | Source::Settings | Source::OnDemand => match self.evaluate(b, value)
-            {
+        let obstacle = if self.is_knowable(b, value) {
+            self.read_data(b, value)?;
+            match self.evaluate(b, value) {
                 Err(rlx_ir::Error::OverBudget) => format!(
                     "it was not found within the {MOST_OPERATIONS} operations that an import may take"
                 ),
                 outcome => return Ok(outcome?),
-            },
-            Source::LargeInput(input) => {
-                let (name, tensor) = &self.inputs[&input];
-                format!(
-                    "it depends on the values in input {name:?}, {}, and only inputs of up to \
-                     {SMALL_ELEMENTS} elements are read in advance",
-                    tensor.ty()
-                )
             }
-            Source::Step => "it changes from step to step of a loop".into(),
+        } else if self.source(b, value) == Source::Data {
+            "it depends on data\n  help: such a model is no one graph, and `Model` runs it in stages".into()
+        } else {
+            "it changes from step to step of a loop".into()
         };
         Err(invalid!("shapes are static, so {what} must be known before the run, but {obstacle}"))
     }
@@ -133,27 +115,59 @@ impl Known {
     }
 
     fn source(&mut self, b: &Builder, value: Value) -> Source {
-        for value in ancestors(b, value, &self.sources) {
+        for value in ancestors(b, &[value], |value| self.sources.contains_key(&value)) {
             let Some(node) = b.producer(value) else {
                 // The model's inputs have their entries already, so this is an input of a body.
                 self.sources.insert(value, Source::Step);
                 continue;
             };
-            let own = if is_cheap(b, node) { Source::Constant } else { Source::OnDemand };
-            let source =
-                node.operands.iter().map(|operand| self.sources[operand]).fold(own, Ord::max);
+            let hardest = node.operands.iter().map(|operand| self.sources[operand]).max();
+            let source = Source::of_node(b, node, hardest.unwrap_or(Source::Constant));
             self.sources.extend(node.results.iter().map(|&result| (result, source)));
         }
         self.sources[&value]
     }
 
+    fn found(&self, value: Value) -> Option<&Tensor> {
+        self.tensors.get(&value).or_else(|| self.read.get(&value))
+    }
+
+    /// Runs a stage for the data that `value` depends on. Shape arithmetic on that data is left to
+    /// the interpreter, so that the other sizes that follow from it need no stage of their own.
+    fn read_data(&mut self, b: &Builder, value: Value) -> Result<()> {
+        let (mut pending, mut seen, mut wanted) = (vec![value], BTreeSet::new(), Vec::new());
+        while let Some(value) = pending.pop() {
+            let is_missing = self.sources[&value] == Source::Data && self.found(value).is_none();
+            if is_missing && seen.insert(value) {
+                match b.producer(value).filter(|node| is_transparent(b, node)) {
+                    Some(node) => pending.extend(&node.operands),
+                    None => wanted.push(value),
+                }
+            }
+        }
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let mut live = self.stages.take_live(b);
+        // What follows from literals stays with its users, who may fold or pack it.
+        let depends_on_inputs =
+            |source| matches!(source, Source::Settings | Source::SmallInputs | Source::Data);
+        live.retain(|&value| depends_on_inputs(self.source(b, value)));
+        let tensors = self.stages.read(b, &wanted, &live)?;
+        self.read.extend(wanted.into_iter().zip(tensors));
+        Ok(())
+    }
+
     fn evaluate(&mut self, b: &Builder, value: Value) -> rlx_ir::Result<Tensor> {
-        for value in ancestors(b, value, &self.tensors) {
+        let computed = |known: &Known, value| {
+            known.found(value).expect("operands come before their users").clone()
+        };
+        for value in ancestors(b, &[value], |value| self.found(value).is_some()) {
             match b.producer(value) {
                 Some(_) if self.tensors.contains_key(&value) => {}
                 Some(node) => {
                     let operands: Vec<Tensor> =
-                        node.operands.iter().map(|operand| self.tensors[operand].clone()).collect();
+                        node.operands.iter().map(|&operand| computed(self, operand)).collect();
                     let results = match is_cheap(b, node) {
                         true => rlx_ir::evaluate(&node.op, &operands)?,
                         false => rlx_ir::evaluate_within(&node.op, &operands, &mut self.budget)?,
@@ -166,26 +180,6 @@ impl Known {
                 }
             }
         }
-        Ok(self.tensors[&value].clone())
+        Ok(computed(self, value))
     }
-}
-
-fn is_cheap(b: &Builder, node: &Node) -> bool {
-    let is_small = |&value: &Value| b.ty(value).elements() <= CHEAP_ELEMENTS;
-    matches!(node.op, Op::Constant(_))
-        || node.op.graphs().is_empty()
-            && !matches!(node.op, Op::Custom(_))
-            && node.operands.iter().chain(&node.results).all(is_small)
-}
-
-/// `value` and all that it depends on, operands first, as far back as the values that are `done`.
-fn ancestors<T>(b: &Builder, value: Value, done: &HashMap<Value, T>) -> Vec<Value> {
-    let mut found = BTreeSet::new();
-    let mut pending = vec![value];
-    while let Some(value) = pending.pop() {
-        if !done.contains_key(&value) && found.insert(value) {
-            pending.extend(b.producer(value).into_iter().flat_map(|node| &node.operands));
-        }
-    }
-    found.into_iter().collect()
 }

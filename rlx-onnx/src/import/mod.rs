@@ -4,6 +4,8 @@ mod affine;
 mod call;
 mod known;
 mod sequence;
+mod source;
+mod stages;
 mod windows;
 
 use std::collections::{HashMap, HashSet};
@@ -18,15 +20,14 @@ pub use affine::Affine;
 pub use call::Call;
 pub use known::Known;
 pub use sequence::{Carry, Item, Sequence};
+use stages::Runner;
 pub use windows::Windows;
 
 /// What the import of one model keeps from node to node.
-pub struct Importer {
-    /// The version of the default operator set.
-    pub opset: i64,
-    /// Whether a while loop gets its trip count as a literal where it can, as reverse mode needs.
-    pub pins_trip_counts: bool,
-    pub known: Known,
+pub struct Importer<'r> {
+    /// Whether loops get their trip counts as literals where they can, as reverse mode needs.
+    pub is_differentiable: bool,
+    pub known: Known<'r>,
     pub windows: Windows,
     /// The If nodes that failed to become a run-time branch. Trying them again at each level of
     /// nesting would take exponential time.
@@ -40,10 +41,15 @@ pub struct Importer {
 }
 
 /// Imports the outermost graph. An input that is not among `inputs` has an initializer.
-pub fn specialize(model: &Model, inputs: Vec<(Name, Tensor)>) -> Result<Specialized> {
-    let &Model { ref graph, opset, pins_trip_counts, .. } = model;
+pub fn specialize(
+    model: &Model,
+    inputs: Vec<(Name, Tensor)>,
+    runner: Option<Runner>,
+) -> Result<Specialized> {
+    let &Model { ref graph, is_differentiable, .. } = model;
     let mut b = Builder::new();
     let mut known = Known::default();
+    known.stages.runner = runner;
     let mut arguments = Vec::new();
     for (name, tensor) in inputs {
         let value = b.input(&name, tensor.ty().clone())?;
@@ -52,8 +58,7 @@ pub fn specialize(model: &Model, inputs: Vec<(Name, Tensor)>) -> Result<Speciali
     }
     let (windows, unlike_branches, scopes) = Default::default();
     let mut importer = Importer {
-        opset,
-        pins_trip_counts,
+        is_differentiable,
         known,
         windows,
         unlike_branches,
@@ -64,7 +69,12 @@ pub fn specialize(model: &Model, inputs: Vec<(Name, Tensor)>) -> Result<Speciali
     let outputs = importer.graph(&mut b, graph, arguments)?;
     let outputs = tensor_outputs(&graph.outputs, &outputs)?;
     importer.windows.check()?;
-    let graph = b.finish(graph.outputs.iter().cloned().zip(outputs))?;
+    let outputs: Vec<_> = graph.outputs.iter().cloned().zip(outputs).collect();
+    let stages = &importer.known.stages;
+    let graph = match stages.any() && !is_differentiable {
+        true => stages.extract(&b, &outputs)?,
+        false => b.finish(outputs)?,
+    };
     Ok(Specialized { graph, pinned: importer.known.pinned() })
 }
 
@@ -82,11 +92,15 @@ fn not_a_tensor(role: &str, name: &Name) -> Error {
     )
 }
 
-impl Importer {
-    /// Runs `import`. If that fails, forgets the inputs that it pinned and the windows it opened.
-    pub fn attempt<T>(&mut self, import: impl FnOnce(&mut Importer) -> Result<T>) -> Result<T> {
+impl Importer<'_> {
+    /// Runs `import`, which gets to run no stage. If it fails, forgets the inputs that it pinned and
+    /// the windows that it opened.
+    pub fn attempt<T>(&mut self, import: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let (pins, windows) = (self.known.mark(), self.windows.mark());
-        import(self).inspect_err(|_| {
+        let runner = self.known.stages.runner.take();
+        let outcome = import(self);
+        self.known.stages.runner = runner;
+        outcome.inspect_err(|_| {
             self.known.forget_since(pins);
             self.windows.forget_since(windows);
         })
@@ -128,7 +142,9 @@ impl Importer {
         arguments: Vec<(Name, Item)>,
     ) -> Result<Vec<Item>> {
         self.scopes.push(HashMap::new());
+        self.known.stages.open_graph();
         let outputs = self.graph_in_scope(b, graph, arguments);
+        self.known.stages.close_graph();
         self.scopes.pop();
         outputs
     }
@@ -150,6 +166,8 @@ impl Importer {
         }
         for node in &graph.nodes {
             self.node(b, node).map_err(|error| error.at_node(&node.op, &node.name))?;
+            self.hold_results(graph, node);
+            self.known.stages.advance();
         }
         graph.outputs.iter().map(|name| self.lookup("output", name)).collect()
     }
@@ -174,6 +192,17 @@ impl Importer {
             self.define(name, result)?;
         }
         Ok(())
+    }
+
+    /// Has the next stage compute those of a node's results that are still to be read then.
+    fn hold_results(&mut self, graph: &Graph, node: &Node) {
+        // A value in a body is computed there, whatever a stage does.
+        let Some(scope) = self.scopes.last().filter(|_| self.nesting == 0) else { return };
+        for name in &node.outputs {
+            if let (Some(item), Some(&last_use)) = (scope.get(name), graph.last_uses.get(name)) {
+                self.known.stages.hold(item.clone(), last_use);
+            }
+        }
     }
 
     fn define(&mut self, name: &Name, item: Item) -> Result<()> {

@@ -19,6 +19,7 @@ pub struct Windows(Vec<Window>);
 pub struct WindowMark(usize);
 
 /// A slice whose start is `start + drift * step`, plus anything from `least` to `most`.
+#[derive(Clone)]
 struct Window {
     node: Name,
     length: usize,
@@ -96,9 +97,16 @@ impl Windows {
     pub fn close_loop(&mut self, mark: WindowMark, steps: usize) {
         let Some(last_step) = steps.checked_sub(1) else { return self.forget_since(mark) };
         for window in &mut self.0[mark.0..] {
-            let travel = i128::from(std::mem::take(&mut window.drift)) * last_step as i128;
-            window.widen(travel.min(0), travel.max(0));
+            window.close(last_step);
         }
+    }
+
+    /// Whether the windows of the loop begun at `mark` are sure to fit for this many steps.
+    pub fn fit_for(&self, mark: WindowMark, steps: usize) -> bool {
+        self.0[mark.0..].iter().cloned().all(|mut window| {
+            window.close(steps.saturating_sub(1));
+            window.check().is_ok()
+        })
     }
 
     /// Refuses the first window that may leave its axis.
@@ -127,6 +135,11 @@ impl Window {
         self.start.terms.remove(&counter);
         self.drift = drift;
         Some(())
+    }
+
+    fn close(&mut self, last_step: usize) {
+        let travel = i128::from(std::mem::take(&mut self.drift)) * last_step as i128;
+        self.widen(travel.min(0), travel.max(0));
     }
 
     fn widen(&mut self, least: i128, most: i128) {

@@ -27,9 +27,11 @@ mod recurrent;
 mod reduction;
 mod runtime;
 mod sampling;
+mod selection;
 mod sequence;
 mod signal;
 mod slice;
+mod suppression;
 mod window;
 
 use std::sync::Arc;
@@ -117,6 +119,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("CenterCropPad", One(image::center_crop_pad)),
     ("Clip", One(elementwise::clip)),
     ("Col2Im", One(window::transposed::col2im)),
+    ("Compress", One(selection::compress)),
     ("Concat", One(layout::concat)),
     ("ConcatFromSequence", One(sequence::concat)),
     ("Constant", One(constant::constant)),
@@ -202,6 +205,8 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Multinomial", One(random::multinomial)),
     ("Neg", Unary(UnaryOp::Neg)),
     ("NegativeLogLikelihoodLoss", One(loss::negative_log_likelihood)),
+    ("NonMaxSuppression", One(suppression::non_max_suppression)),
+    ("NonZero", One(selection::non_zero)),
     ("Not", Unary(UnaryOp::Not)),
     ("OneHot", One(indexing::one_hot)),
     ("Or", Binary(BinaryOp::Or)),
@@ -279,6 +284,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("TopK", Many(ranking::top_k)),
     ("Transpose", One(layout::transpose)),
     ("Trilu", One(indexing::trilu)),
+    ("Unique", Many(selection::unique)),
     ("Unpack", One(quantized::packing::unpack)),
     ("Unsqueeze", One(layout::unsqueeze)),
     ("Upsample", One(sampling::resize::resize)),

@@ -82,7 +82,7 @@ fn window_length(start: &Affine, end: &Affine, step: i64) -> Result<usize> {
     length.ok_or_else(|| {
         invalid!(
             "shapes are static, so a slice's length must be known before the run, but its bounds \
-             depend on large inputs or change from step to step of a loop\n  \
+             change from step to step of a loop, or depend on data\n  \
              help: write the end as the start plus a constant, and use a positive step"
         )
     })

@@ -90,11 +90,14 @@ fn a_condition_on_a_shape_is_settled_without_pinning() {
 }
 
 #[test]
-fn unlike_branches_on_large_data_are_refused() {
+fn unlike_branches_on_data_read_the_condition() {
     let nodes = [node("c = ReduceMax flags"), choose(node("r = Not flags"), node("r = Not c"))];
-    let flags = Tensor::new([300], &[true; 300]).unwrap();
-    let result = try_run(21, graph("flags -> y", nodes), &[("flags", &flags)]);
-    assert_refused(result, &["If node \"y\"", "bool[300] in one branch, and bool[1] in the other"]);
+    for (flag, shape) in [(true, 300), (false, 1)] {
+        let flags = Tensor::new([300], &[flag; 300]).unwrap();
+        let run = run(graph("flags -> y", nodes.clone()), &[("flags", &flags)]);
+        assert_eq!(run.outputs, [Tensor::new([shape], &vec![!flag; shape]).unwrap()]);
+        assert!(run.earlier.len() == 1 && run.pinned().is_empty() && !run.has(is_branch));
+    }
 }
 
 #[test]

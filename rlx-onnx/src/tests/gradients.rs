@@ -15,7 +15,7 @@ fn vector(elements: &[f64]) -> Tensor {
 
 /// The gradient by `name` of the sum of the model's one output.
 fn gradient(model: GraphProto, inputs: &Inputs, name: &str) -> Vec<f64> {
-    let Run { specialized, outputs } = run(model, inputs);
+    let Run { specialized, outputs, .. } = run(model, inputs);
     let ones = vec![1.0; outputs[0].ty().elements()];
     let mut arguments: Vec<Tensor> = inputs.iter().map(|input| input.1.clone()).collect();
     arguments.push(Tensor::from_f64(DType::F32, outputs[0].shape(), &ones).unwrap());

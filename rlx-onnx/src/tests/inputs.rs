@@ -84,15 +84,6 @@ fn only_the_inputs_that_decide_a_shape_are_pinned() {
 }
 
 #[test]
-fn a_shape_that_depends_on_a_large_input_is_refused() {
-    let nodes = [node("shape = ReduceMax ids"), node("y = ConstantOfShape shape")];
-    assert_refused(
-        try_run(21, graph("ids -> y", nodes), &[("ids", &ints(&[1; 1000]))]),
-        &["ConstantOfShape node \"y\"", "(\"shape\")", "input \"ids\", i64[1000]"],
-    );
-}
-
-#[test]
 fn large_constants_stay_views() {
     let nodes = [
         constant("shape", &ints(&[1 << 18, 1 << 18])),

@@ -75,14 +75,15 @@ fn per_step_outputs_with_an_exit_on_a_counter_need_no_data() {
 }
 
 #[test]
-fn per_step_outputs_with_an_exit_on_data_pin_it_or_are_refused() {
-    let with = |x: Tensor| repeat("_ ys = Loop _ _ x", "Less greatest ten", &[&x]);
-    let run = with(floats(&[1], &[3])).unwrap();
-    assert_eq!((run.pinned(), &run.outputs), (vec!["x"], &vec![floats(&[2, 1], &[6, 12])]));
-    assert_refused(
-        with(counting(&[300])),
-        &["Loop node \"ys\"", "per-step outputs", "input \"x\""],
-    );
+fn per_step_outputs_with_an_exit_on_data_come_from_one_while_loop() {
+    for (limit, first, all) in [(100, 3, &[6, 12][..]), (2, 1, &[2, 4]), (0, 1, &[])] {
+        let inputs = [&int(limit), &floats(&[1], &[first])];
+        let run = repeat("y ys = Loop limit _ x", "Less greatest ten", &inputs).unwrap();
+        let last = *all.last().unwrap_or(&first);
+        assert_eq!(run.outputs, [floats(&[1], &[last]), floats(&[all.len(), 1], all)]);
+        assert!(run.pinned().is_empty() && run.earlier.len() == 1);
+        assert!(!run.has(|op| !op.graphs().is_empty()));
+    }
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Writes models in a few lines, and runs them.
 
+use std::collections::HashMap;
+
 use prost::Message;
-use rlx_ir::{DType, Op, Tensor};
+use rlx_ir::{DType, Graph, Name, Op, Tensor};
 
 use crate::file::proto::*;
 use crate::{Model, Result, Specialized};
@@ -110,24 +112,31 @@ pub fn declared(dtype: DType, dims: Option<&str>) -> Option<TypeProto> {
 /// The bytes of a model file.
 pub fn file(opset: i64, graph: GraphProto) -> Vec<u8> {
     let opset_import = vec![OperatorSetId { domain: String::new(), version: opset }];
-    ModelProto { graph: Some(graph), opset_import }.encode_to_vec()
+    ModelProto { graph: Some(graph), opset_import, functions: Vec::new() }.encode_to_vec()
 }
 
 /// A model that is specialised for some inputs, and its outputs for them.
 pub struct Run {
+    /// The stages before the last.
+    pub earlier: Vec<Graph>,
     pub specialized: Specialized,
     pub outputs: Vec<Tensor>,
 }
 
 impl Run {
     pub fn of(model: &Model, inputs: &Inputs) -> Result<Run> {
-        let specialized = model.specialize(inputs)?;
-        let graph = &specialized.graph;
-        rlx_ir::verify(graph).unwrap();
-        let supplied = |name: &str| inputs.iter().find(|input| input.0 == name).unwrap().1.clone();
-        let ordered: Vec<Tensor> = graph.inputs().iter().map(|port| supplied(&port.name)).collect();
-        let outputs = rlx_ir::interpret(graph, &ordered).unwrap();
-        Ok(Run { specialized, outputs })
+        let mut values: HashMap<Name, Tensor> =
+            inputs.iter().map(|&(name, tensor)| (name.into(), tensor.clone())).collect();
+        let mut earlier = Vec::new();
+        let specialized = model.specialize_in_stages(inputs, |stage| {
+            let outputs = interpret(&stage.graph, &values);
+            let names = stage.graph.outputs().iter().map(|port| port.name.clone());
+            values.extend(names.zip(outputs.clone()));
+            earlier.push(stage.graph);
+            Result::Ok(outputs[..stage.reads].to_vec())
+        })?;
+        let outputs = interpret(&specialized.graph, &values);
+        Ok(Run { earlier, specialized, outputs })
     }
 
     pub fn pinned(&self) -> Vec<&str> {
@@ -138,6 +147,13 @@ impl Run {
     pub fn has(&self, is_wanted: fn(&Op) -> bool) -> bool {
         self.specialized.graph.nodes().iter().any(|node| is_wanted(&node.op))
     }
+}
+
+fn interpret(graph: &Graph, values: &HashMap<Name, Tensor>) -> Vec<Tensor> {
+    rlx_ir::verify(graph).unwrap();
+    let inputs: Vec<Tensor> =
+        graph.inputs().iter().map(|port| values[&port.name].clone()).collect();
+    rlx_ir::interpret(graph, &inputs).unwrap()
 }
 
 /// Runs a graph whose inputs are declared with the element types of `inputs`, and any shapes.

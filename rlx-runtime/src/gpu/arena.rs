@@ -85,7 +85,7 @@ impl<B: Backend> Executable for Arc<Loaded<B>> {
             if let Some(Range { start, .. }) = constant.slot.range()
                 && self.shared[start.segment.0].is_none()
             {
-                arena.write(start, constant.tensor.bytes())?;
+                constant.tensor.read_once(|bytes| arena.write(start, bytes))?;
             }
         }
         arena.stream.finish()?;

@@ -58,9 +58,9 @@ impl<B: Backend> SharedConstant<B> {
 
     /// Makes its copy. Others see that only once it is complete.
     pub fn upload(&self, arrays: &Arrays<B>) -> Result<Arc<Allocation<B>>> {
-        let bytes = self.tensor.bytes();
-        let allocation = Arc::new(Allocation::new(&arrays.gpu, bytes.len(), Purpose::Segment)?);
-        arrays.write(&allocation, bytes)?;
+        let bytes = self.tensor.ty().bytes();
+        let allocation = Arc::new(Allocation::new(&arrays.gpu, bytes, Purpose::Segment)?);
+        self.tensor.read_once(|contents| arrays.write(&allocation, contents))?;
         *lock(&self.copy) = Some((arrays.gpu.pool.tick(), allocation.clone()));
         Ok(allocation)
     }

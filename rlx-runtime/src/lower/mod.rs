@@ -7,6 +7,7 @@ mod link;
 mod liveness;
 mod place;
 mod regions;
+mod weights;
 
 use rlx_ir::Graph;
 use rlx_kernel::{Target, Tuning};
@@ -29,7 +30,8 @@ pub fn lower(graph: &Graph, target: &Target, options: &Options) -> Result<Plan> 
     let _span = tracing::debug_span!("lower", device = target.name).entered();
     let graph = &*place::narrow_host_operands(graph, target, options.placement)?;
     let regions = regions::cut(graph, target, options.placement)?;
-    let linked = link::schedule_regions(graph, regions, target, &options.tuning)?;
+    let mut linked = link::schedule_regions(graph, regions, target, &options.tuning)?;
+    weights::detach_from_files(graph, &mut linked)?;
     let layout = arena::lay_out(&linked, target);
     let plan = assemble::assemble(graph, &linked, layout, target)?;
     plan.verify()?;

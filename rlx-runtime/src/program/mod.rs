@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rlx_ir::{Tensor, TensorType};
+use rlx_ir::{MappedFiles, Tensor, TensorType};
 
 use crate::gpu::Statistics;
 use crate::staging::Workspace;
@@ -25,6 +25,8 @@ pub struct Program {
     memory: Option<Arc<dyn Memory>>,
     steps: Vec<Step>,
     output_spans: Vec<HostOpSpan>,
+    /// Those of the mapped constants that runs read in place.
+    files: MappedFiles,
 }
 
 /// A program whose runs end when a token fires, from [`Program::until`].
@@ -50,7 +52,9 @@ impl Program {
         }
         plan.verify()?;
         let plan = Arc::new(plan);
+        let in_place = plan.constants.iter().filter(|constant| constant.slot.address().is_none());
         Ok(Program {
+            files: in_place.filter_map(|constant| constant.tensor.file()).collect(),
             workspaces: Workspaces::new(plan.clone(), device.load(&plan)?, device.memory())?,
             memory: device.memory(),
             steps: steps(&plan.thunks, host)?,
@@ -172,8 +176,8 @@ impl<'a> Until<'a> {
         for step in &program.steps {
             match step {
                 Step::Device(thunks) => {
-                    counts.launches +=
-                        workspace.arena.run(thunks.clone(), inputs, outputs, cancel)?;
+                    let run = || workspace.arena.run(thunks.clone(), inputs, outputs, cancel);
+                    counts.launches += program.files.reading(run)?;
                 }
                 Step::Host(op) => {
                     workspace.run_host_op(&op.0, op.1.until(cancel), inputs, &mut counts)?;

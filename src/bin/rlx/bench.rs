@@ -3,11 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rlx::Model;
-use rlx::runtime::Resident;
+use rlx::{Model, Prepared};
 
 use crate::arguments::Bench;
-use crate::explain::{counts_as_json, counts_as_text};
+use crate::summary::Summary;
 
 /// Long enough for pages to be touched, helpers to start and clocks to rise. At least one run.
 const WARM_UP: Duration = Duration::from_millis(100);
@@ -22,28 +21,34 @@ pub fn bench(arguments: &Bench) -> Result<String> {
     let model = arguments.job.open_model()?;
     let inputs = arguments.job.read_inputs(model.file())?;
     let start = Instant::now();
-    let (program, inputs) = model.prepare(&inputs.named())?;
+    let inputs = inputs.named();
+    let stages = model.prepare(&inputs)?;
     let compile_ms = milliseconds(start.elapsed());
 
-    let mut resident = program.resident(&inputs)?;
-    let (start, virtual_start) = (Instant::now(), virtual_now(&model));
-    let mut counts = resident.run()?;
+    let mut residents = Vec::new();
+    for Prepared { program, inputs } in &stages {
+        residents.push(program.resident(inputs)?);
+    }
+    let (mut summary, virtual_start) = (Summary::default(), virtual_now(&model));
+    for (stage, resident) in stages.iter().zip(&mut residents) {
+        summary.add(stage.program.plan(), resident.run()?);
+    }
     let virtual_ms =
         virtual_now(&model).zip(virtual_start).map(|(end, start)| milliseconds(end - start));
-    while start.elapsed() < WARM_UP {
-        counts = resident.run()?;
-    }
-    let mut times = time_runs(&mut resident, |runs, elapsed| match arguments.runs {
-        Some(wanted) => runs == wanted.get(),
-        None => runs >= FEWEST_RUNS && elapsed >= TIMED,
-    })?;
+    let mut times = if let [only] = &mut residents[..] {
+        time_runs(arguments, || Ok(only.run().map(drop)?))?
+    } else {
+        // Reading the sizes and choosing the next stage are part of a run.
+        drop(residents);
+        time_runs(arguments, || Ok(model.run(&inputs).map(drop)?))?
+    };
     times.sort_unstable();
     let runs = times.len();
     let median_ms = milliseconds((times[(runs - 1) / 2] + times[runs / 2]) / 2);
     let (min_ms, max_ms) = (milliseconds(times[0]), milliseconds(times[runs - 1]));
 
     if arguments.json {
-        let mut report = counts_as_json(program.plan(), counts);
+        let mut report = summary.as_json();
         report["compile_ms"] = compile_ms.into();
         report["median_ms"] = median_ms.into();
         report["min_ms"] = min_ms.into();
@@ -57,9 +62,8 @@ pub fn bench(arguments: &Bench) -> Result<String> {
     let simulated = virtual_ms.map(|ms| format!("virtual {ms:.4} ms\n")).unwrap_or_default();
     Ok(format!(
         "compiled for {} in {compile_ms:.1} ms\n\
-         median {median_ms:.4} ms of {runs} runs, from {min_ms:.4} to {max_ms:.4}\n{simulated}{}\n",
-        program.plan().target.name,
-        counts_as_text(program.plan(), counts)
+         median {median_ms:.4} ms of {runs} runs, from {min_ms:.4} to {max_ms:.4}\n{simulated}{summary}\n",
+        summary.device
     ))
 }
 
@@ -72,15 +76,20 @@ fn virtual_now(model: &Model) -> Option<Instant> {
     None
 }
 
-/// The time of each run, until `is_enough` holds of their number and their total.
-fn time_runs(
-    resident: &mut Resident,
-    is_enough: impl Fn(usize, Duration) -> bool,
-) -> Result<Vec<Duration>> {
+/// The time of each run after the warm-up.
+fn time_runs(arguments: &Bench, mut run: impl FnMut() -> Result<()>) -> Result<Vec<Duration>> {
+    let start = Instant::now();
+    while start.elapsed() < WARM_UP {
+        run()?;
+    }
+    let is_enough = |runs, elapsed| match arguments.runs {
+        Some(wanted) => runs == wanted.get(),
+        None => runs >= FEWEST_RUNS && elapsed >= TIMED,
+    };
     let (mut times, first) = (Vec::new(), Instant::now());
     while !is_enough(times.len(), first.elapsed()) {
         let start = Instant::now();
-        resident.run()?;
+        run()?;
         times.push(start.elapsed());
     }
     Ok(times)

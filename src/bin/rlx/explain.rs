@@ -3,25 +3,30 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use rlx::runtime::ByteSize;
-use rlx::{Counts, Plan};
-use serde_json::{Value, json};
+use rlx::Plan;
 
 use crate::arguments::Explain;
+use crate::summary::Summary;
 
 pub fn explain(arguments: &Explain) -> Result<String> {
     let job = &arguments.job;
     let options = job.options()?;
     let file = job.read_file()?;
-    let graph = file.graph(&job.read_inputs(&file)?.named())?;
-    let plan = rlx::plan(&graph, &options)?;
-    let optimized = arguments.graph.then(|| rlx::optimize(&graph)).transpose()?;
-    let optimized = optimized.map(|graph| format!("{graph:#}"));
-    let kernels = arguments.kernels.then(|| distinct_kernels(&plan));
+    let graphs = file.stages(&job.read_inputs(&file)?.named(), &options)?;
+    let plans = graphs.iter().map(|graph| rlx::plan(graph, &options));
+    let plans = plans.collect::<rlx::Result<Vec<_>>>()?;
+    let mut summary = Summary::default();
+    plans.iter().for_each(|plan| summary.add(plan, plan.counts()));
+    let optimized = arguments.graph.then(|| {
+        let texts = graphs.iter().map(|graph| Ok(format!("{:#}", rlx::optimize(graph)?)));
+        texts.collect::<Result<_>>().map(by_stage)
+    });
+    let optimized = optimized.transpose()?;
+    let kernels = arguments.kernels.then(|| distinct_kernels(&plans));
 
     if arguments.json {
-        let mut report = counts_as_json(&plan, plan.counts());
-        report["thunks"] = plan.thunk_lines().into();
+        let mut report = summary.as_json();
+        report["thunks"] = plans.iter().flat_map(Plan::thunk_lines).collect();
         if let Some(graph) = optimized {
             report["graph"] = graph.into();
         }
@@ -30,37 +35,23 @@ pub fn explain(arguments: &Explain) -> Result<String> {
         }
         return Ok(format!("{report}\n"));
     }
-    let thunks = format!("{plan}{}", counts_as_text(&plan, plan.counts()));
+    let thunks = format!("{}{summary}", by_stage(plans.iter().map(Plan::to_string).collect()));
     let sections = optimized.into_iter().chain([thunks]).chain(kernels.into_iter().flatten());
     Ok(sections.map(|section| format!("{}\n", section.trim_end())).collect::<Vec<_>>().join("\n"))
 }
 
+/// A text for each stage, under its number if there are several.
+fn by_stage(texts: Vec<String>) -> String {
+    if texts.len() == 1 {
+        return texts.concat();
+    }
+    texts.iter().enumerate().map(|(number, text)| format!("stage {number}\n{text}\n")).collect()
+}
+
 /// Each kernel once, under the label of its first launch.
-fn distinct_kernels(plan: &Plan) -> Vec<String> {
+fn distinct_kernels(plans: &[Plan]) -> Vec<String> {
     let mut seen = HashSet::new();
-    let firsts = plan.launches().into_iter().filter(|&launch| seen.insert(&launch.kernel));
+    let firsts =
+        plans.iter().flat_map(Plan::launches).filter(|&launch| seen.insert(&launch.kernel));
     firsts.map(|launch| format!("{}\n{}", launch.label, launch.kernel)).collect()
-}
-
-/// The keys that `explain` and `bench` share.
-pub fn counts_as_json(plan: &Plan, counts: Counts) -> Value {
-    json!({
-        "device": plan.target.name,
-        "host_ops": counts.host_ops,
-        "launches": counts.launches,
-        "bytes_to_host": counts.bytes_to_host,
-        "bytes_to_device": counts.bytes_to_device,
-        "arena_bytes": plan.arena_bytes(),
-    })
-}
-
-pub fn counts_as_text(plan: &Plan, counts: Counts) -> String {
-    format!(
-        "launches {}, host ops {}, down {}, up {}, arena {}",
-        counts.launches,
-        counts.host_ops,
-        ByteSize(counts.bytes_to_host),
-        ByteSize(counts.bytes_to_device),
-        ByteSize(plan.arena_bytes())
-    )
 }

@@ -10,6 +10,7 @@ mod hash;
 mod run;
 #[cfg(feature = "sim")]
 mod sim;
+mod summary;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;

@@ -1,4 +1,4 @@
-//! If: the chosen side where a setting decides or the sides differ in type, and otherwise a branch.
+//! If: the chosen side where a setting decides or no one branch fits both, and otherwise a branch.
 
 use std::cell::RefCell;
 

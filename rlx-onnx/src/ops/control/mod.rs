@@ -3,6 +3,7 @@
 mod body;
 mod branch;
 mod repeat;
+mod rounds;
 mod rows;
 mod scan;
 

@@ -18,25 +18,25 @@ use crate::ops::layout::merge_axes;
 use crate::ops::numbers::{Numbers, as_scalar};
 
 /// A Loop node's operands, and one step of it.
-struct Loop {
+pub(super) struct Loop {
     /// The most steps, an i64 scalar.
-    limit: Option<Value>,
+    pub limit: Option<Value>,
     /// Whether the first step runs.
-    starts: Value,
+    pub starts: Value,
     /// The first state: the step's number, then the node's carries that are tensors.
-    initial: Vec<Value>,
+    pub initial: Vec<Value>,
     /// Takes `captures` and a state. Gives the next state, whether to go on, and per-step outputs.
-    step: Arc<Graph>,
+    pub step: Arc<Graph>,
     captures: Vec<Value>,
     /// Whether the body never ends the loop.
     always_goes_on: bool,
 }
 
 /// What one step gives.
-struct Step {
-    state: Vec<Value>,
-    goes_on: Value,
-    per_step: Vec<Value>,
+pub(super) struct Step {
+    pub state: Vec<Value>,
+    pub goes_on: Value,
+    pub per_step: Vec<Value>,
 }
 
 pub fn repeat(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
@@ -71,22 +71,34 @@ fn tensor_results(
 ) -> Result<Vec<Value>> {
     let mark = call.importer.windows.mark();
     let repeat = Loop::import(b, call, carries, is_stacking)?;
-
-    let mut length = repeat.stated_length(b, call)?;
-    if length.is_none() && is_stacking {
-        let explain =
-            |error| invalid!("the loop has per-step outputs or carries a sequence: {error}");
-        length = Some(repeat.counted_length(b, call).map_err(explain)?);
-    }
     let has_windows = call.importer.windows.any_since(mark);
-    if length.is_none() && has_windows {
-        // Without a length the windows may still fit, and their check says so if they do not.
-        length = repeat.counted_length(b, call).ok();
+    let is_differentiable = call.importer.is_differentiable;
+
+    // Where a while loop will do, a length is not worth a stage, and a program for each value.
+    let can_get: Test = if is_stacking || is_differentiable { knowable } else { pinnable };
+    let mut length = repeat.stated_length(b, call, can_get)?;
+    let mut most_steps = length;
+    if length.is_none() && (is_stacking || has_windows) {
+        let count = repeat.as_while(b, repeat.limit, &repeat.deciding_state())?[0];
+        if !is_stacking && !pinnable(b, call, count) {
+            let limit = repeat.known_limit(b, call, can_get)?;
+            most_steps = limit.filter(|&steps| call.importer.windows.fit_for(mark, steps));
+        }
+        let is_data = !pinnable(b, call, count) && knowable(b, call, count);
+        if most_steps.is_none() && is_data && !is_differentiable {
+            b.set_name(call.node.name.clone());
+            let (steps, results) = repeat.in_rounds(b, &mut call.importer.known, is_stacking)?;
+            call.importer.windows.close_loop(mark, steps);
+            return Ok(results);
+        }
+        if most_steps.is_none() {
+            length = counted_length(b, call, count, is_stacking)?;
+            most_steps = length;
+        }
     }
-    let most_steps = match length {
-        None if has_windows || call.importer.pins_trip_counts => repeat.known_limit(b, call)?,
-        _ => length,
-    };
+    if most_steps.is_none() && (has_windows || is_differentiable) {
+        most_steps = repeat.known_limit(b, call, knowable)?;
+    }
     call.importer.windows.close_loop(mark, most_steps.unwrap_or(usize::MAX));
 
     match length {
@@ -99,6 +111,34 @@ fn tensor_results(
     }
 }
 
+/// The value of `count`, which is the part of a loop that decides its length.
+fn counted_length(
+    b: &Builder,
+    call: &mut Call,
+    count: Value,
+    is_stacking: bool,
+) -> Result<Option<usize>> {
+    match call.importer.known.require(b, count, "the number of steps") {
+        Ok(steps) => Ok(Some(steps.to_i64()[0] as usize)),
+        Err(error) if is_stacking => {
+            Err(invalid!("the loop has per-step outputs or carries a sequence: {error}"))
+        }
+        // Without a length the windows may still fit, and their check says so if they do not.
+        Err(_) => Ok(None),
+    }
+}
+
+/// Whether a value can be had during the import, at a price that is worth it.
+type Test = fn(&Builder, &mut Call, Value) -> bool;
+
+fn pinnable(b: &Builder, call: &mut Call, value: Value) -> bool {
+    call.importer.known.is_pinnable(b, value)
+}
+
+fn knowable(b: &Builder, call: &mut Call, value: Value) -> bool {
+    call.importer.known.is_knowable(b, value)
+}
+
 impl Loop {
     fn import(
         b: &mut Builder,
@@ -109,8 +149,7 @@ impl Loop {
         let body =
             Body { graph: call.required("body")?, first_carry_input: 2, first_carry_output: 1 };
         let limit = call.optional_input(0).map(|limit| as_limit(b, limit)).transpose()?;
-        let holds = b.scalar(DType::Bool, 1.0);
-        let starts = call.optional_input(1).unwrap_or(holds);
+        let starts = call.optional_input(1).unwrap_or_else(|| b.scalar(DType::Bool, 1.0));
         let (condition_type, starts) = (b.ty(starts).clone(), as_condition(b, starts)?);
         let mut initial = vec![b.scalar(DType::I64, 0.0)];
         initial.extend(carries.iter().filter_map(Item::tensor));
@@ -130,7 +169,7 @@ impl Loop {
             let importer = &mut *call.importer;
             let known = &mut importer.known;
             importer.windows.follow_carry(b, known, mark, [initial[0], state[0], next_number])?;
-            let answer = match is_stacking && known.is_knowable(b, goes_on) {
+            let answer = match is_stacking && known.is_pinnable(b, goes_on) {
                 true => Some(known.require(b, goes_on, "the condition")?),
                 false => known.constant(b, goes_on)?,
             };
@@ -138,7 +177,10 @@ impl Loop {
             Result::Ok(outputs)
         })?;
         ensure!(
-            limit.is_some() || !always_goes_on || !is_true(b, call, starts)?,
+            limit.is_some()
+                || !always_goes_on
+                || !pinnable(b, call, starts)
+                || !holds(b, call, starts)?,
             "expected a trip count or a condition that can fail, found a loop that never ends"
         );
 
@@ -149,27 +191,21 @@ impl Loop {
     }
 
     /// The trip count, if there is one and it can be known.
-    fn known_limit(&self, b: &Builder, call: &mut Call) -> Result<Option<usize>> {
-        let known = &mut call.importer.known;
-        let Some(limit) = self.limit.filter(|&limit| known.is_knowable(b, limit)) else {
+    fn known_limit(&self, b: &Builder, call: &mut Call, can_get: Test) -> Result<Option<usize>> {
+        let Some(limit) = self.limit.filter(|&limit| can_get(b, call, limit)) else {
             return Ok(None);
         };
-        Ok(Some(known.require(b, limit, "the trip count")?.to_i64()[0].max(0) as usize))
+        let limit = call.importer.known.require(b, limit, "the trip count")?;
+        Ok(Some(limit.to_i64()[0].max(0) as usize))
     }
 
     /// The number of steps, if the trip count and the first condition settle it.
-    fn stated_length(&self, b: &Builder, call: &mut Call) -> Result<Option<usize>> {
-        if !self.always_goes_on || !call.importer.known.is_knowable(b, self.starts) {
+    fn stated_length(&self, b: &Builder, call: &mut Call, can_get: Test) -> Result<Option<usize>> {
+        if !self.always_goes_on || !can_get(b, call, self.starts) {
             return Ok(None);
         }
-        let Some(limit) = self.known_limit(b, call)? else { return Ok(None) };
-        Ok(Some(if is_true(b, call, self.starts)? { limit } else { 0 }))
-    }
-
-    /// The number of steps, found by running the part of the loop that decides it.
-    fn counted_length(&self, b: &mut Builder, call: &mut Call) -> Result<usize> {
-        let count = self.as_while(b, self.limit, &self.deciding_state())?[0];
-        Ok(call.importer.known.require(b, count, "the number of steps")?.to_i64()[0] as usize)
+        let Some(limit) = self.known_limit(b, call, can_get)? else { return Ok(None) };
+        Ok(Some(if holds(b, call, self.starts)? { limit } else { 0 }))
     }
 
     /// The places in the state of the step's number and of all that the condition depends on.
@@ -191,7 +227,12 @@ impl Loop {
     }
 
     /// Adds a copy of `step`, which takes the captures and then `arguments`.
-    fn add_step(&self, b: &mut Builder, step: &Graph, arguments: &[Value]) -> rlx_ir::Result<Step> {
+    pub fn add_step(
+        &self,
+        b: &mut Builder,
+        step: &Graph,
+        arguments: &[Value],
+    ) -> rlx_ir::Result<Step> {
         let mut results = b.inline(step, &[&self.captures, arguments].concat())?;
         let rest = results.split_off(self.initial.len());
         Ok(Step { state: results, goes_on: rest[0], per_step: rest[1..].into() })
@@ -210,6 +251,18 @@ impl Loop {
         Ok(results.flatten().split_off(1))
     }
 
+    /// Whether the step of this number runs, given what the step before it said.
+    pub fn goes_on(
+        b: &mut Builder,
+        said: Value,
+        number: Value,
+        limit: Option<Value>,
+    ) -> rlx_ir::Result<Value> {
+        let Some(limit) = limit else { return Ok(said) };
+        let is_within = b.compare(CompareOp::Lt, number, limit)?;
+        b.binary(BinaryOp::And, said, is_within)
+    }
+
     /// The last values of these places in the state. They depend on no others, and include place 0.
     fn as_while(
         &self,
@@ -221,10 +274,7 @@ impl Loop {
             places.iter().map(|&place| state[place]).chain([goes_on]).collect::<Vec<_>>()
         };
         let condition = |b: &mut Builder, carries: &[Value]| {
-            let goes_on = carries[places.len()];
-            let Some(limit) = limit else { return Ok(goes_on) };
-            let is_within = b.compare(CompareOp::Lt, carries[0], limit)?;
-            b.binary(BinaryOp::And, goes_on, is_within)
+            Loop::goes_on(b, carries[places.len()], carries[0], limit)
         };
         let body = |b: &mut Builder, carries: &[Value]| {
             let mut state = self.initial.clone();
@@ -249,9 +299,6 @@ fn as_limit(b: &mut Builder, limit: Value) -> Result<Value> {
     as_scalar(b, limit, "the trip count")
 }
 
-/// Whether a condition is known to hold, pinning inputs to find out.
-fn is_true(b: &Builder, call: &mut Call, condition: Value) -> Result<bool> {
-    let known = &mut call.importer.known;
-    Ok(known.is_knowable(b, condition)
-        && known.require(b, condition, "the condition")?.to_i64() == [1])
+fn holds(b: &Builder, call: &mut Call, condition: Value) -> Result<bool> {
+    Ok(call.importer.known.require(b, condition, "the condition")?.to_i64() == [1])
 }

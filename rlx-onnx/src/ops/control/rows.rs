@@ -74,7 +74,7 @@ struct Walk {
 /// Finds how integers in a step depend on its number.
 struct Tracer {
     /// It has no inputs of the model, so it pins none.
-    known: Known,
+    known: Known<'static>,
     number: Value,
     steps: usize,
 }

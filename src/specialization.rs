@@ -1,0 +1,86 @@
+//! The programs that a model was compiled to for one kind of inputs, and a run's way through them.
+
+use std::sync::Arc;
+
+use rlx_ir::{Graph, Name, Tensor, TensorType};
+use rlx_runtime::Program;
+
+use crate::Result;
+use crate::stages::{Named, StageValues};
+
+/// What a model runs for inputs of these types and pinned values, if its stages read these sizes.
+#[derive(Debug)]
+pub(crate) struct Specialization {
+    pub types: Vec<(Name, TensorType)>,
+    pub pinned: Vec<(Name, Tensor)>,
+    /// Empty unless a size depends on data.
+    pub earlier: Vec<Reading>,
+    pub last: Arc<Stage>,
+}
+
+/// A program, and the graph by which another specialization can tell that it may share it.
+#[derive(Debug)]
+pub(crate) struct Stage {
+    pub graph: Graph,
+    pub program: Arc<Program>,
+}
+
+/// A stage that has run, and the values of its first outputs, which shape the later stages.
+#[derive(Clone, Debug)]
+pub(crate) struct Reading {
+    pub stage: Arc<Stage>,
+    pub read: Vec<Tensor>,
+}
+
+impl Specialization {
+    /// Whether it may be the one for these inputs. Only running its stages can tell for sure.
+    pub fn suits(&self, inputs: &Named) -> bool {
+        let given = |name: &Name| inputs.get(&**name).copied();
+        self.types.len() == inputs.len()
+            && self.types.iter().all(|(name, ty)| given(name).map(Tensor::ty) == Some(ty))
+            && self.pinned.iter().all(|(name, value)| given(name) == Some(value))
+    }
+
+    /// The stage at this position, if there are that many.
+    pub fn stage(&self, position: usize) -> Option<&Arc<Stage>> {
+        let last = (position == self.earlier.len()).then_some(&self.last);
+        self.earlier.get(position).map(|reading| &reading.stage).or(last)
+    }
+}
+
+/// How far one run has come.
+pub(crate) struct Progress<'a> {
+    pub values: StageValues<'a>,
+    pub done: Vec<Reading>,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(inputs: &'a Named<'a>) -> Progress<'a> {
+        Progress { values: StageValues::new(inputs), done: Vec::new() }
+    }
+
+    /// Runs the earlier stages of a specialization for as long as they read what it was made for,
+    /// and gives whether they all did.
+    pub fn follow(&mut self, specialization: &Specialization) -> Result<bool> {
+        for (position, Reading { stage, read }) in specialization.earlier.iter().enumerate() {
+            if self.read(position, stage, read.len())? != read {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The first outputs of the stage at this position. It is run unless it has been.
+    pub fn read(&mut self, position: usize, stage: &Arc<Stage>, reads: usize) -> Result<&[Tensor]> {
+        let is_same = |done: &Reading| {
+            done.read.len() == reads
+                && (Arc::ptr_eq(&done.stage, stage) || done.stage.graph == stage.graph)
+        };
+        if !self.done.get(position).is_some_and(is_same) {
+            self.done.truncate(position);
+            let read = self.values.advance(&stage.program, reads)?;
+            self.done.push(Reading { stage: stage.clone(), read });
+        }
+        Ok(&self.done[position].read)
+    }
+}

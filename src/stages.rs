@@ -1,0 +1,65 @@
+//! Runs the stages of a model whose sizes depend on data, and keeps what they hand on.
+
+use std::collections::HashMap;
+
+use rlx_ir::{Name, Tensor};
+use rlx_runtime::{DeviceArray, Program};
+
+use crate::Result;
+
+/// A model's inputs, by name.
+pub(crate) type Named<'a> = HashMap<&'a str, &'a Tensor>;
+
+/// What the stages of one run take by name: the model's inputs, and the outputs of earlier stages.
+/// They stay on the device, but for the few values that decide sizes.
+pub(crate) struct StageValues<'a> {
+    inputs: &'a Named<'a>,
+    arrays: HashMap<Name, DeviceArray>,
+}
+
+impl<'a> StageValues<'a> {
+    pub fn new(inputs: &'a Named<'a>) -> StageValues<'a> {
+        StageValues { inputs, arrays: HashMap::new() }
+    }
+
+    /// Runs a stage that is not the last, and gives its first `reads` outputs.
+    pub fn advance(&mut self, program: &Program, reads: usize) -> Result<Vec<Tensor>> {
+        let outputs = program.run_on_device(&self.arrays_for(program)?)?;
+        let read = download(&outputs[..reads])?;
+        let names = program.plan().outputs.iter().map(|slot| slot.name.clone());
+        self.arrays.extend(names.zip(outputs));
+        Ok(read)
+    }
+
+    /// Runs the last stage, and gives the model's outputs.
+    pub fn finish(&mut self, program: &Program) -> Result<Vec<Tensor>> {
+        if self.arrays.is_empty() {
+            return Ok(program.run(&self.tensors_for(program)?)?);
+        }
+        download(&program.run_on_device(&self.arrays_for(program)?)?)
+    }
+
+    /// The inputs of a stage, on the host.
+    pub fn tensors_for(&self, program: &Program) -> Result<Vec<Tensor>> {
+        let tensor = |name: &Name| match self.inputs.get(&**name) {
+            Some(&tensor) => Ok(tensor.clone()),
+            None => Ok(self.arrays[name].download()?),
+        };
+        program.plan().inputs.iter().map(|slot| tensor(&slot.name)).collect()
+    }
+
+    fn arrays_for(&mut self, program: &Program) -> Result<Vec<DeviceArray>> {
+        let mut arrays = Vec::new();
+        for name in program.plan().inputs.iter().map(|slot| &slot.name) {
+            if !self.arrays.contains_key(name) {
+                self.arrays.insert(name.clone(), program.upload(self.inputs[&**name])?);
+            }
+            arrays.push(self.arrays[name].clone());
+        }
+        Ok(arrays)
+    }
+}
+
+fn download(arrays: &[DeviceArray]) -> Result<Vec<Tensor>> {
+    arrays.iter().map(|array| Ok(array.download()?)).collect()
+}
