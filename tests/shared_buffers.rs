@@ -1,6 +1,6 @@
-//! Values that lowering puts in one buffer, at sizes too large for the table of graphs.
+//! Values that share memory, at sizes too large for the table of graphs.
 
-use rlx::{Graph, Options, Tensor};
+use rlx::{Builder, DType, Graph, Options, Program, Result, Tensor, TensorType};
 
 /// A loop whose weights and per-step outputs may be the two parts of one concatenation. Its length
 /// leaves one step over after its blocks.
@@ -41,4 +41,26 @@ fn an_output_beside_a_constant_is_not_packed_before_it_is_computed() {
     let alone = last_carry("last");
     assert!(alone.to_f64().iter().any(|value| value.abs() > 1e-3));
     rlx_testing::compare(&[last_carry("last, all")], &[alone]).unwrap();
+}
+
+#[test]
+fn programs_share_packed_weights_until_those_change() -> Result<()> {
+    let mut weights = Tensor::new([64, 256], &[1.0f32; 64 * 256])?;
+    let product = |weights: &Tensor, rows: usize| -> Result<Program> {
+        let mut b = Builder::new();
+        let x = b.input("x", TensorType::new(DType::F32, [rows, 64]))?;
+        let weights = b.constant(weights.clone());
+        let y = b.matmul(x, weights)?;
+        rlx::compile(&b.finish([("y", y)])?, &Options::default())
+    };
+    let packed = |program: &Program| program.plan().constants[0].tensor.bytes().as_ptr();
+    let (first, second) = (product(&weights, 240)?, product(&weights, 480)?);
+    assert_ne!(packed(&first), weights.bytes().as_ptr());
+    assert_eq!(packed(&first), packed(&second));
+
+    weights.bytes_mut().fill(0);
+    let x = Tensor::new([240, 64], &[1.0f32; 240 * 64])?;
+    assert_eq!(product(&weights, 240)?.run(std::slice::from_ref(&x))?[0].to_f64()[0], 0.0);
+    assert_eq!(first.run(&[x])?[0].to_f64()[0], 64.0);
+    Ok(())
 }

@@ -1,7 +1,9 @@
 //! The memory behind a tensor: its own, or a part of a mapped file.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use memmap2::MmapMut;
 
 use crate::MappedFile;
 
@@ -11,9 +13,19 @@ const ALIGNMENT: usize = 64;
 /// How much of a file is in memory twice while it is being copied.
 const COPIED_BYTES: usize = 4 << 20;
 
-pub(crate) enum Buffer {
+/// From this size on, memory that is to last asks for huge pages, which are quicker to fill and to read.
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+pub(crate) struct Buffer {
+    storage: Storage,
+    /// Copies of the contents in other arrangements, for as long as something uses them.
+    pub rearranged: Mutex<Vec<(Vec<i64>, Weak<Buffer>)>>,
+}
+
+enum Storage {
     /// Aligned by hand, because only an allocation of small alignment gets its zero pages lazily.
-    Owned(Box<[u8]>),
+    Heap(Box<[u8]>),
+    Pages(MmapMut),
     Mapped(Mapped),
 }
 
@@ -27,14 +39,36 @@ pub(crate) struct Mapped {
 }
 
 impl Buffer {
+    fn new(storage: Storage) -> Buffer {
+        Buffer { storage, rearranged: Mutex::default() }
+    }
+
     pub fn zeroed(len: usize) -> Option<Buffer> {
-        bytemuck::try_zeroed_slice_box(len + ALIGNMENT).ok().map(Buffer::Owned)
+        let padded = bytemuck::try_zeroed_slice_box(len + ALIGNMENT).ok()?;
+        Some(Buffer::new(Storage::Heap(padded)))
+    }
+
+    /// As [`Buffer::zeroed`], for weights.
+    pub fn lasting(len: usize) -> Option<Buffer> {
+        if len < HUGE_PAGE_BYTES {
+            return Buffer::zeroed(len);
+        }
+        let pages = MmapMut::map_anon(len).ok()?;
+        // Without the advice the pages are merely small.
+        #[cfg(target_os = "linux")]
+        let _ = pages.advise(memmap2::Advice::HugePage);
+        Some(Buffer::new(Storage::Pages(pages)))
+    }
+
+    pub fn of_file(mapped: Mapped) -> Buffer {
+        Buffer::new(Storage::Mapped(mapped))
     }
 
     pub fn bytes(&self) -> &[u8] {
-        match self {
-            Buffer::Owned(padded) => &padded[aligned_range(padded)],
-            Buffer::Mapped(Mapped { file, range, .. }) => &file.bytes()[range.clone()],
+        match &self.storage {
+            Storage::Heap(padded) => &padded[aligned_range(padded)],
+            Storage::Pages(pages) => pages,
+            Storage::Mapped(Mapped { file, range, .. }) => &file.bytes()[range.clone()],
         }
     }
 
@@ -42,16 +76,19 @@ impl Buffer {
         if self.mapped().is_some() {
             *self = self.clone();
         }
-        let Buffer::Owned(padded) = self else { unreachable!("a clone is owned") };
-        let range = aligned_range(padded);
-        &mut padded[range]
+        self.rearranged = Mutex::default();
+        match &mut self.storage {
+            Storage::Heap(padded) => {
+                let range = aligned_range(padded);
+                &mut padded[range]
+            }
+            Storage::Pages(pages) => pages,
+            Storage::Mapped(_) => unreachable!("a clone is owned"),
+        }
     }
 
     pub fn mapped(&self) -> Option<&Mapped> {
-        match self {
-            Buffer::Owned(_) => None,
-            Buffer::Mapped(mapped) => Some(mapped),
-        }
+        if let Storage::Mapped(mapped) = &self.storage { Some(mapped) } else { None }
     }
 
     /// Fills `target`, which has the same length.
@@ -73,7 +110,7 @@ impl Buffer {
 /// The clone is always owned.
 impl Clone for Buffer {
     fn clone(&self) -> Buffer {
-        self.copy_into(Buffer::Owned(vec![0; self.bytes().len() + ALIGNMENT].into()))
+        self.copy_into(Buffer::new(Storage::Heap(vec![0; self.bytes().len() + ALIGNMENT].into())))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, PoisonError};
 
 use half::{bf16, f16};
 use rustc_hash::FxBuildHasher;
@@ -85,7 +85,7 @@ impl Tensor {
         }
         let mapped =
             Mapped { file: file.clone(), range, copy: OnceLock::new(), digest: OnceLock::new() };
-        Ok(Tensor { ty, buffer: Arc::new(Buffer::Mapped(mapped)) })
+        Ok(Tensor { ty, buffer: Arc::new(Buffer::of_file(mapped)) })
     }
 
     /// A tensor of zeros, unless it is past the limits or the system has no room for it.
@@ -168,11 +168,36 @@ impl Tensor {
             Some(buffer) => buffer,
             None => {
                 let room =
-                    Buffer::zeroed(range.len()).ok_or(Error::OutOfMemory(self.ty.clone()))?;
+                    Buffer::lasting(range.len()).ok_or(Error::OutOfMemory(self.ty.clone()))?;
                 copy.get_or_init(|| Arc::new(self.buffer.copy_into(room)))
             }
         };
         Ok(Tensor { ty: self.ty.clone(), buffer: buffer.clone() })
+    }
+
+    /// A tensor of type `ty` that `fill` makes from this one's contents, in a way that `recipe` fully
+    /// describes. While the result lives, asking again with that recipe gives it again.
+    ///
+    /// So the programs of one model share their packed weights.
+    pub fn rearranged(
+        &self,
+        ty: TensorType,
+        recipe: Vec<i64>,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Tensor> {
+        ty.check()?;
+        let mut known = self.buffer.rearranged.lock().unwrap_or_else(PoisonError::into_inner);
+        known.retain(|(_, copy)| copy.strong_count() > 0);
+        let mut copies =
+            known.iter().filter(|copy| copy.0 == recipe).filter_map(|copy| copy.1.upgrade());
+        if let Some(buffer) = copies.find(|copy| copy.bytes().len() == ty.bytes()) {
+            return Ok(Tensor { ty, buffer });
+        }
+        let mut buffer = Buffer::lasting(ty.bytes()).ok_or(Error::OutOfMemory(ty.clone()))?;
+        fill(buffer.bytes_mut());
+        let buffer = Arc::new(buffer);
+        known.push((recipe, Arc::downgrade(&buffer)));
+        Ok(Tensor { ty, buffer })
     }
 
     /// Frees the memory that reading a mapped tensor has taken. It can still be read afterwards.

@@ -195,23 +195,26 @@ impl Packing {
 
     /// The packed copy of a constant.
     pub fn apply(&self, source: &Tensor) -> Result<Tensor> {
-        let mut packed = Tensor::zeros(TensorType::new(source.dtype(), self.shape()))?;
-        match source.dtype().size() {
-            1 => self.copy::<1>(source, &mut packed),
-            2 => self.copy::<2>(source, &mut packed),
-            4 => self.copy::<4>(source, &mut packed),
-            _ => self.copy::<8>(source, &mut packed),
-        }
+        let axes = self.outer.iter().chain([&self.vector]).chain(&self.inner);
+        let mut recipe = vec![self.start.offset, self.tile as i64, self.outer.len() as i64];
+        recipe.extend(axes.flat_map(|axis| [axis.extent as i64, axis.stride]));
+        let ty = TensorType::new(source.dtype(), self.shape());
+        let packed = source.rearranged(ty, recipe, |packed| match source.dtype().size() {
+            1 => self.copy::<1>(source, packed),
+            2 => self.copy::<2>(source, packed),
+            4 => self.copy::<4>(source, packed),
+            _ => self.copy::<8>(source, packed),
+        })?;
         source.release_pages();
         Ok(packed)
     }
 
     /// Fills `packed` from a source whose elements have `SIZE` bytes, and may not be aligned.
-    fn copy<const SIZE: usize>(&self, source: &Tensor, packed: &mut Tensor) {
+    fn copy<const SIZE: usize>(&self, source: &Tensor, packed: &mut [u8]) {
         /// How much of a mapped source is read before its pages are given back.
         const RELEASED_BYTES: usize = 16 << 20;
         let (elements, _) = source.bytes().as_chunks::<SIZE>();
-        let mut rows = packed.bytes_mut().as_chunks_mut::<SIZE>().0.chunks_exact_mut(self.tile);
+        let mut rows = packed.as_chunks_mut::<SIZE>().0.chunks_exact_mut(self.tile);
         let (inner, Axis { extent, stride }) = (offsets(&self.inner), self.vector);
         let mut bytes_read = 0;
         for outer in offsets(&self.outer) {
