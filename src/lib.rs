@@ -7,6 +7,7 @@
 //! run, and [`devices`] what this machine has.
 
 mod budget;
+mod check;
 mod compiler;
 pub mod custom;
 mod devices;
@@ -19,6 +20,7 @@ mod signature;
 mod specialization;
 mod stages;
 
+pub use check::{Finding, Place, Verdict};
 pub use compiler::{Compiler, compile, optimize, plan, plan_for};
 pub use devices::{Device, DeviceStatus, devices};
 pub use error::{Error, Result};

@@ -42,6 +42,8 @@ pub struct Model {
 /// A program, and its inputs in the order in which it takes them.
 #[derive(Clone, Debug)]
 pub struct Prepared {
+    /// What the program was compiled from.
+    pub graph: Graph,
     /// What runs.
     pub program: Arc<Program>,
     /// What it runs on.
@@ -91,7 +93,7 @@ impl Model {
         let found = self.reach_last_stage(inputs, &named, &mut progress)?;
         let prepare = |stage: &Arc<Stage>| {
             let inputs = progress.values.tensors_for(&stage.program)?;
-            Ok(Prepared { program: stage.program.clone(), inputs })
+            Ok(Prepared { graph: stage.graph.clone(), program: stage.program.clone(), inputs })
         };
         found
             .earlier

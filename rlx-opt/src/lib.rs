@@ -20,7 +20,7 @@ mod signature;
 pub use autodiff::{grad, jvp, value_and_grad, vjp};
 pub use batch::vmap;
 pub use checkpoint::{checkpoint_choices, choose_checkpoints, count_sweeps};
-pub use expand::{block_reductions, pad_in_place};
+pub use expand::{block_reductions, expand_backward_sweeps, pad_in_place};
 pub use lanes::{Lane, Lanes};
 pub use loops::narrow_operands;
 pub use precompute::precompute;

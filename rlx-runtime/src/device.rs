@@ -78,7 +78,7 @@ pub trait Executable: Send + Sync {
 pub trait Arena: Any + Send {
     /// Starts a range of [`Plan::thunks`], and gives the number of launches that it makes.
     ///
-    /// The ranges asked for are the longest that hold no host op. The tensors are the caller's, of
+    /// A range is the longest that holds no host op, or one thunk in a trace. The tensors are the caller's, of
     /// the plan's types, for a device whose launches use them in place; others ignore them.
     fn run(
         &mut self,

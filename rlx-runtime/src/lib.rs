@@ -31,7 +31,7 @@ pub use host_op::{HostOpDesc, HostOpSpan};
 pub use lower::{Options, Placement, lower};
 pub use plan::{Constant, Plan};
 pub use print::ByteSize;
-pub use program::{Program, Resident, Until};
+pub use program::{Program, Resident, Span, Track, Until};
 pub use registry::Registry;
 pub use slot::{ALIGNMENT, Address, Location, Offset, Segment, Slot};
 pub use thunk::{Call, Launch, LibraryCall, Thunk};

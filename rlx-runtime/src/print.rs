@@ -83,6 +83,27 @@ impl Plan {
     }
 }
 
+impl Thunk {
+    /// Its kind and what it does, with which its line begins.
+    pub(crate) fn label(&self) -> String {
+        match self {
+            Thunk::Launch(launch) => format!("kernel  {}", launch.label),
+            Thunk::Library(call) => {
+                let Product { batch, rows, depth, columns, .. } = call.product;
+                let batch = if batch == 1 { String::new() } else { format!("{batch} of ") };
+                format!("library {} dot, {batch}{rows}x{depth}x{columns}", call.library)
+            }
+            Thunk::Function(call) => format!("call    {}", custom::label(&call.op)),
+            Thunk::Repeat { name, steps, .. } => {
+                format!("{}  {}", named("repeat ", name), counted(*steps, "step"))
+            }
+            Thunk::While { name, .. } => named("while  ", name),
+            Thunk::Branch { name, .. } => named("branch ", name),
+            Thunk::HostOp(op) => format!("host    {}", op.label()),
+        }
+    }
+}
+
 #[derive(Default)]
 struct Printer {
     lines: Vec<String>,
@@ -106,31 +127,19 @@ impl Printer {
     fn line(&mut self, thunk: &Thunk) -> String {
         let reads = self.slots(&thunk.reads());
         let writes = self.slots(&thunk.writes());
+        let label = thunk.label();
         match thunk {
-            Thunk::Launch(launch) => {
-                let pieces = match launch.pieces {
-                    1 => String::new(),
-                    pieces => format!("   {pieces} pieces"),
-                };
-                format!("kernel  {} {reads} ->{writes}{pieces}", launch.label)
+            Thunk::Launch(launch) if launch.pieces != 1 => {
+                format!("{label} {reads} ->{writes}   {} pieces", launch.pieces)
             }
-            Thunk::Library(call) => {
-                let Product { batch, rows, depth, columns, .. } = call.product;
-                let batch = if batch == 1 { String::new() } else { format!("{batch} of ") };
-                let library = call.library;
-                format!("library {library} dot, {batch}{rows}x{depth}x{columns} {reads} ->{writes}")
+            Thunk::Launch(_) | Thunk::Library(_) | Thunk::Function(_) => {
+                format!("{label} {reads} ->{writes}")
             }
-            Thunk::Function(call) => {
-                format!("call    {} {reads} ->{writes}", custom::label(&call.op))
-            }
-            Thunk::Repeat { name, steps, .. } => {
-                format!("{}  {}", named("repeat ", name), counted(*steps, "step"))
-            }
-            Thunk::While { name, .. } => format!("{} {reads}", named("while  ", name)),
-            Thunk::Branch { name, .. } => format!("{} {reads}", named("branch ", name)),
+            Thunk::Repeat { .. } => label,
+            Thunk::While { .. } | Thunk::Branch { .. } => format!("{label} {reads}"),
             Thunk::HostOp(op) => {
                 let (down, up) = (ByteSize(op.bytes_to_host()), ByteSize(op.bytes_to_device()));
-                format!("host    {} {reads} ->{writes}   down {down}, up {up}", op.label())
+                format!("{label} {reads} ->{writes}   down {down}, up {up}")
             }
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rlx_ir::{Tensor, TensorType};
 
-use crate::{Arena, Counts, HostOpDesc, HostOpSpan, Location, Plan, Result, Slot, Until};
+use crate::{Arena, Counts, HostOpDesc, HostOpSpan, Location, Plan, Result, Slot};
 
 /// An arena, and the host memory that goes with it. One run uses it at a time, and runs reuse it.
 pub(crate) struct Workspace {
@@ -37,7 +37,7 @@ impl Workspace {
     pub fn run_host_op(
         &mut self,
         op: &HostOpDesc,
-        body: Until<'_>,
+        body: impl FnOnce(&[Tensor], &mut Vec<Tensor>) -> Result<()>,
         inputs: &[Tensor],
         counts: &mut Counts,
     ) -> Result<()> {
@@ -56,7 +56,7 @@ impl Workspace {
                 placeholders.push((position, placeholder));
             }
         }
-        body.run_into(operands, results)?;
+        body(operands, results)?;
         // A clone that stayed would make its owner copy the tensor before the next write.
         for (position, placeholder) in placeholders {
             operands[position] = placeholder;

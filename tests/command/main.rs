@@ -1,6 +1,7 @@
 //! The `rlx` command as its users see it: exit statuses, messages and files.
 
 mod arrays;
+mod diagnosis;
 mod names;
 #[cfg(feature = "sim")]
 mod sim;

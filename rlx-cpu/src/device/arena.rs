@@ -118,8 +118,7 @@ impl Arena for CpuArena {
         };
         let is_callable =
             agree(inputs, &script.plan.inputs) && agree(outputs, &script.plan.outputs);
-        let section = script.sections.iter().find(|(range, _)| *range == thunks);
-        let Some((_, steps)) = section.filter(|_| is_callable) else {
+        let Some(steps) = script.steps_for(&thunks).filter(|_| is_callable) else {
             return Err(failure("the thunks or tensors are not those of the plan".into()));
         };
         for (input, entries) in inputs.iter().zip(&script.input_entries) {
@@ -129,7 +128,7 @@ impl Arena for CpuArena {
             frame.point(entries, Pointer(output.bytes_mut().as_mut_ptr()));
         }
         frame.launches = 0;
-        frame.run(steps, cancel)?;
+        frame.run(&steps, cancel)?;
         Ok(frame.launches)
     }
 

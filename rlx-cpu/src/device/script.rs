@@ -1,5 +1,6 @@
 //! A plan in the form that the CPU runs: launches grouped into jobs, over one table of pointers.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 use std::vec;
@@ -12,7 +13,7 @@ use crate::Compiled;
 pub(super) struct Script {
     pub plan: Arc<Plan>,
     /// The steps for each range of thunks between host ops.
-    pub sections: Vec<(Range<usize>, Vec<Step>)>,
+    sections: Vec<(Range<usize>, Vec<Step>)>,
     /// What each entry of the table points to.
     pub table: Vec<Location>,
     /// The entries that point to each input.
@@ -33,6 +34,7 @@ pub(super) struct Script {
 #[derive(Clone, Copy)]
 pub(super) struct Entry(pub usize);
 
+#[derive(Clone)]
 pub(super) enum Step {
     Batch(Batch),
     /// Its operands and then its results are neighbours in the table, from `arguments` on.
@@ -59,6 +61,7 @@ pub(super) enum Step {
 }
 
 /// Launches that follow each other, perhaps as the whole body of a loop. It runs as one job.
+#[derive(Clone)]
 pub(super) struct Batch {
     pub calls: Vec<Call>,
     /// The loop's counter, if there is a loop.
@@ -70,6 +73,7 @@ pub(super) struct Batch {
     pub width: usize,
 }
 
+#[derive(Clone)]
 pub(super) struct Call {
     pub code: Arc<Compiled>,
     /// The first of its arguments, which are neighbours in the table.
@@ -100,6 +104,30 @@ impl Script {
             start += thunks.len() + 1;
         }
         script
+    }
+
+    /// The steps for all the thunks between two host ops, or for one thunk.
+    pub fn steps_for(&self, thunks: &Range<usize>) -> Option<Cow<'_, [Step]>> {
+        let (whole, steps) = self.sections.iter().find(|(all, _)| all.contains(&thunks.start))?;
+        if whole == thunks {
+            return Some(Cow::Borrowed(steps));
+        }
+        let mut skipped = (thunks.len() == 1).then_some(thunks.start - whole.start)?;
+        for step in steps {
+            match step {
+                Step::Batch(batch) if batch.counter.is_none() => match batch.calls.get(skipped) {
+                    Some(call) => {
+                        let mut single = Vec::new();
+                        append_call(&mut single, call.clone());
+                        return Some(Cow::Owned(single));
+                    }
+                    None => skipped -= batch.calls.len(),
+                },
+                _ if skipped == 0 => return Some(Cow::Borrowed(std::slice::from_ref(step))),
+                _ => skipped -= 1,
+            }
+        }
+        None
     }
 
     fn steps(&mut self, thunks: &[Thunk], code: &mut vec::IntoIter<Arc<Compiled>>) -> Vec<Step> {

@@ -14,7 +14,7 @@ use rlx_ir::{Graph, Op, Result};
 use crate::rewrite::everywhere;
 
 /// Turns each `ScanBackward` into scans.
-pub(crate) fn expand_backward_sweeps(graph: &Graph) -> Result<Graph> {
+pub fn expand_backward_sweeps(graph: &Graph) -> Result<Graph> {
     everywhere(graph, &mut |site, out| match site.op {
         Op::ScanBackward(sweep) => backward::as_scans(sweep, site.operands, out).map(Some),
         _ => Ok(None),

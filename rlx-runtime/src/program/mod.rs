@@ -1,6 +1,7 @@
 //! The executor: runs a loaded plan, handing its thunks to the device and its host ops to the host.
 
 mod arrays;
+mod trace;
 mod workspaces;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use crate::staging::Workspace;
 use crate::{
     Cancel, Counts, Device, Error, Host, HostOpDesc, HostOpSpan, Memory, Plan, Result, Thunk,
 };
+pub use trace::{Span, Track};
 use workspaces::Workspaces;
 
 /// A compiled graph. Any number of threads may run it at once; on a GPU they take turns.
@@ -180,7 +182,10 @@ impl<'a> Until<'a> {
                     counts.launches += program.files.reading(run)?;
                 }
                 Step::Host(op) => {
-                    workspace.run_host_op(&op.0, op.1.until(cancel), inputs, &mut counts)?;
+                    let body = |operands: &_, results: &mut _| {
+                        op.1.until(cancel).run_into(operands, results)
+                    };
+                    workspace.run_host_op(&op.0, body, inputs, &mut counts)?;
                 }
             }
             // A kernel that has seen the token fire leaves its results unfinished.

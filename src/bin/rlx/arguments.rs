@@ -23,6 +23,8 @@ pub enum Command {
     Bench(Bench),
     /// Print the plan for a model. The device need not be present
     Explain(Explain),
+    /// Compare a run with the interpreter's, and name where they part or where a NaN begins
+    Check(Check),
     /// List each backend, and why one is unavailable
     Devices(Devices),
     /// Print or check SHA-3 and SHAKE digests, as sha256sum does
@@ -48,6 +50,18 @@ pub struct Bench {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+    /// Also write the timeline of one run's thunks and transfers, for Perfetto
+    #[arg(long, value_name = "FILE.json")]
+    pub trace: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub job: Job,
+    /// The difference allowed, as a share of a tensor's largest magnitude [default: 1e-4 for f32]
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub tolerance: Option<f64>,
 }
 
 #[derive(Args)]
@@ -119,6 +133,11 @@ enum Placement {
 
 pub fn size(text: &str) -> Result<usize> {
     Ok(parse_size::parse_size(text)?.try_into()?)
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number| (0.0..f64::INFINITY).contains(number));
+    number.ok_or("expected a number of at least 0")
 }
 
 pub fn positive(text: &str) -> Result<NonZeroUsize, &'static str> {

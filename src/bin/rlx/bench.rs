@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rlx::{Model, Prepared};
+use rlx::{Cancel, Model, Prepared};
 
 use crate::arguments::Bench;
 use crate::summary::Summary;
+use crate::timeline;
 
 /// Long enough for pages to be touched, helpers to start and clocks to rise. At least one run.
 const WARM_UP: Duration = Duration::from_millis(100);
@@ -26,7 +27,7 @@ pub fn bench(arguments: &Bench) -> Result<String> {
     let compile_ms = milliseconds(start.elapsed());
 
     let mut residents = Vec::new();
-    for Prepared { program, inputs } in &stages {
+    for Prepared { program, inputs, .. } in &stages {
         residents.push(program.resident(inputs)?);
     }
     let (mut summary, virtual_start) = (Summary::default(), virtual_now(&model));
@@ -36,12 +37,21 @@ pub fn bench(arguments: &Bench) -> Result<String> {
     let virtual_ms =
         virtual_now(&model).zip(virtual_start).map(|(end, start)| milliseconds(end - start));
     let mut times = if let [only] = &mut residents[..] {
-        time_runs(arguments, || Ok(only.run().map(drop)?))?
+        let times = time_runs(arguments, || Ok(only.run().map(drop)?))?;
+        drop(residents);
+        times
     } else {
         // Reading the sizes and choosing the next stage are part of a run.
         drop(residents);
         time_runs(arguments, || Ok(model.run(&inputs).map(drop)?))?
     };
+    if let Some(path) = &arguments.trace {
+        let (now, mut spans) = (|| virtual_now(&model).unwrap_or_else(Instant::now), Vec::new());
+        for Prepared { program, inputs, .. } in &stages {
+            spans.extend(program.until(&Cancel::new()).trace(inputs, &now)?);
+        }
+        timeline::write(path, &summary.device, &spans)?;
+    }
     times.sort_unstable();
     let runs = times.len();
     let median_ms = milliseconds((times[(runs - 1) / 2] + times[runs / 2]) / 2);

@@ -3,6 +3,7 @@
 mod arguments;
 mod arrays;
 mod bench;
+mod check;
 mod devices;
 mod environment;
 mod explain;
@@ -11,6 +12,7 @@ mod run;
 #[cfg(feature = "sim")]
 mod sim;
 mod summary;
+mod timeline;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -38,6 +40,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Run(arguments) => run::run(&arguments)?,
         Command::Bench(arguments) => bench::bench(&arguments)?,
         Command::Explain(arguments) => explain::explain(&arguments)?,
+        Command::Check(arguments) => check::check(&arguments)?,
         Command::Devices(arguments) => devices::devices(&arguments),
         Command::Hash(arguments) => return hash::hash(&arguments),
     };

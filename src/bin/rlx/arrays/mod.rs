@@ -64,7 +64,7 @@ fn distinct(tensors: &[(Name, Tensor)]) -> Result<Vec<(&str, &Tensor)>> {
 }
 
 /// Fills a temporary file, which then takes the place of `path`.
-fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     // A pipe or a device must be written to, not replaced.
     if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         let (mut destination, mut temporary) = (File::create(path)?, tempfile::tempfile()?);

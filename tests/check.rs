@@ -1,0 +1,121 @@
+//! `Compiler::check` names the node and the step where a device goes wrong, or a NaN begins.
+
+use rlx::custom::{CustomOp, Item, Items, Registry};
+use rlx::{Builder, CompareOp, Compiler, DType, Direction, Graph, Op, Options, ReduceOp, Result};
+use rlx::{ScanOutputs, Tensor, TensorType, UnaryOp, Value, Verdict};
+
+/// The identity by its definition, but its kernel takes the magnitude.
+fn faulty() -> Op {
+    let op = CustomOp::new("faulty", |operands, _| Ok(operands.to_vec())).function(|call| {
+        call.result::<f32>(0)?.copy_from_slice(call.operand::<f32>(0)?);
+        Ok(())
+    });
+    let kernel = |k: &mut Item| {
+        let i = k.index();
+        let x = k.get(k.operand(0), i);
+        let y = k.math(UnaryOp::Abs, x);
+        k.set(k.result(0), i, y);
+        Ok(Some(Items::new(k.signature().results[0].elements())))
+    };
+    let mut registry = Registry::new();
+    registry.register_with_kernel(op, kernel).unwrap();
+    registry.op("faulty", &[]).unwrap()
+}
+
+/// The total of a scan that applies `op` to the running sums of `x`.
+fn running_sums(op: Op, direction: Direction) -> Result<Graph> {
+    let mut b = Builder::new();
+    let x = b.input("x", TensorType::new(DType::F32, [6]))?;
+    let (x, zero) = (b.neg(x)?, b.scalar(DType::F32, 0.0));
+    b.set_name("sums");
+    let scan = b.scan_with(6, direction, &[zero], &[x], |b, sum, x| {
+        b.set_name("next");
+        let next = b.sub(sum[0], x[0])?;
+        b.set_name("suspect");
+        Ok(ScanOutputs { carries: vec![next], per_step: vec![b.apply(op, &[next])?] })
+    })?;
+    b.set_name("total");
+    let total = b.reduce(ReduceOp::Sum, scan.per_step[0], &[0])?;
+    Ok(b.finish([("total", total)])?)
+}
+
+fn check(graph: &Graph, x: &[f32]) -> Result<Verdict> {
+    let shape = graph.shape(graph.input_values()[0]);
+    Compiler::new(&Options::default())?.check(graph, &[Tensor::new(shape, x)?], None)
+}
+
+const DIPS: [f32; 6] = [1.0, 1.0, 1.0, -4.0, 1.0, 1.0];
+
+#[test]
+fn a_run_that_is_right_agrees() -> Result<()> {
+    let verdict = check(&running_sums(faulty(), Direction::Forward)?, &[1.0; 6])?;
+    assert_eq!(verdict, Verdict::Agree { difference: 0.0 });
+    Ok(())
+}
+
+#[test]
+fn a_wrong_kernel_is_named_with_its_step() -> Result<()> {
+    let verdict = check(&running_sums(faulty(), Direction::Forward)?, &DIPS)?;
+    let expected = "the device and the interpreter part at custom \"suspect\", in step 3 of scan \"sums\"\n  \
+                    f32[]: the device gives 1.0, and the interpreter -1.0\n  1 of 1 elements differ";
+    assert_eq!(verdict.to_string(), expected);
+    Ok(())
+}
+
+#[test]
+fn a_reversed_scan_names_the_index_that_it_reads() -> Result<()> {
+    let dips = [1.0, -9.0, 1.0, 1.0, 1.0, 1.0];
+    let Verdict::Part(finding) = check(&running_sums(faulty(), Direction::Reverse)?, &dips)? else {
+        panic!("they part")
+    };
+    assert_eq!(finding.path[0].step, Some(1));
+    Ok(())
+}
+
+#[test]
+fn a_while_names_its_step() -> Result<()> {
+    let mut b = Builder::new();
+    let x = b.input("x", TensorType::new(DType::F32, []))?;
+    let [one, floor] = [1.0, -5.0].map(|number| b.scalar(DType::F32, number));
+    let step = |b: &mut Builder, now: &[Value]| {
+        let next = b.sub(now[0], one)?;
+        Ok(vec![next, b.apply(faulty(), &[next])?])
+    };
+    let last = b.while_loop(&[x, x], |b, now| b.compare(CompareOp::Gt, now[0], floor), step)?;
+    let Verdict::Part(finding) = check(&b.finish([("y", last[1])])?, &[7.0])? else {
+        panic!("they part")
+    };
+    let path: Vec<_> = finding.path.iter().map(|place| (place.op, place.step)).collect();
+    assert_eq!(path, [("while", Some(7)), ("custom", None)]);
+    Ok(())
+}
+
+#[test]
+fn a_nan_is_followed_back_to_its_step_or_to_an_input() -> Result<()> {
+    let graph = running_sums(Op::Unary(UnaryOp::Sqrt), Direction::Forward)?;
+    let expected = "a NaN first appears at sqrt \"suspect\", in step 3 of scan \"sums\"\n  \
+                    f32[] is NaN, from -1.0";
+    assert_eq!(check(&graph, &DIPS)?.to_string(), expected);
+    let expected = "a NaN first appears at input \"x\"\n  element [2] of f32[6] is NaN";
+    assert_eq!(check(&graph, &[0.0, 0.0, f32::NAN, 0.0, 0.0, 0.0])?.to_string(), expected);
+    Ok(())
+}
+
+#[test]
+fn a_nan_in_a_gradient_is_found_in_the_backward_sweep() -> Result<()> {
+    // At 0 the slope of the root is infinite, and that of the square is 0.
+    let mut b = Builder::new();
+    let x = b.input("x", TensorType::new(DType::F32, [6]))?;
+    let zero = b.scalar(DType::F32, 0.0);
+    let scan = b.scan(&[zero], &[x], |b, sum, x| {
+        let square = b.mul(x[0], x[0])?;
+        let norm = b.unary(UnaryOp::Sqrt, square)?;
+        Ok(ScanOutputs { carries: vec![b.add(sum[0], norm)?], per_step: Vec::new() })
+    })?;
+    let graph = rlx::grad(&b.finish([("loss", scan.carries[0])])?, &["x"])?;
+    let Verdict::Nan(finding) = check(&graph, &[1.0, 2.0, 3.0, 4.0, 0.0, 5.0])? else {
+        panic!("it has a NaN")
+    };
+    assert!(finding.path.iter().any(|place| place.step == Some(4)), "{finding}");
+    Ok(())
+}
