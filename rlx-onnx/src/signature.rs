@@ -85,8 +85,11 @@ impl Output {
     }
 }
 
+/// The type of a tensor, or of an optional one, which has to be there.
 fn tensor_type(info: &ValueInfoProto) -> Option<&TensorTypeProto> {
-    info.ty.as_ref()?.tensor_type.as_ref()
+    let ty = info.ty.as_ref()?;
+    let element = ty.optional_type.as_ref().and_then(|optional| optional.elem_type.as_deref());
+    element.unwrap_or(ty).tensor_type.as_ref()
 }
 
 fn dims(ty: &TensorTypeProto) -> Option<Vec<Dim>> {

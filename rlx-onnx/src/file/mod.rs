@@ -3,6 +3,7 @@
 mod census;
 mod external;
 mod functions;
+mod narrow;
 pub mod proto;
 mod reader;
 mod storage;
@@ -14,6 +15,7 @@ use rlx_ir::{Name, Tensor};
 
 use crate::ops::Rule;
 pub use external::Folder;
+pub use narrow::{Encoding, Narrow, Specials};
 pub use reader::read;
 pub use storage::Storage;
 pub use tensor::{dtype, extents};
@@ -72,6 +74,8 @@ pub enum Attribute {
     Int(i64),
     String(String),
     Tensor(Tensor),
+    /// A tensor of a narrow type, in the type that holds that.
+    Narrow(Tensor, Narrow),
     Graph(Graph),
     Floats(Vec<f32>),
     Ints(Vec<i64>),
@@ -88,6 +92,7 @@ impl Attribute {
             Attribute::Int(_) => "an integer",
             Attribute::String(_) => "a string",
             Attribute::Tensor(_) => "a tensor",
+            Attribute::Narrow(..) => "a tensor of a narrow type",
             Attribute::Graph(_) => "a graph",
             Attribute::Floats(_) => "a list of floats",
             Attribute::Ints(_) => "a list of integers",

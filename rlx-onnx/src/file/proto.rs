@@ -164,6 +164,14 @@ pub struct TypeProto {
     /// Absent for a sequence, a map, an optional or a sparse tensor.
     #[prost(message, optional, tag = "1")]
     pub tensor_type: Option<TensorTypeProto>,
+    #[prost(message, optional, tag = "9")]
+    pub optional_type: Option<OptionalTypeProto>,
+}
+
+#[derive(Clone, Message)]
+pub struct OptionalTypeProto {
+    #[prost(message, optional, boxed, tag = "1")]
+    pub elem_type: Option<Box<TypeProto>>,
 }
 
 #[derive(Clone, Message)]

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use prost::Message;
 use prost::bytes::Bytes;
 use rlx_ir::custom::Catalog;
-use rlx_ir::{MAX_NESTING, MAX_NODES, MappedFile, Name, Tensor};
+use rlx_ir::{MAX_NESTING, MAX_NODES, MappedFile, Name};
 
 use super::functions::{Functions, Scope, canonical};
 use super::proto::{
     AttributeKind, AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto,
     ValueInfoProto,
 };
-use super::{Attribute, Graph, Node, Storage, census, tensor};
+use super::{Attribute, Graph, Narrow, Node, Storage, census, tensor};
 use crate::error::{ensure, invalid};
 use crate::{Error, Input, Model, Output, Result, UnknownOp, ops};
 
@@ -98,13 +98,15 @@ impl Reader<'_> {
         if !proto.sparse_initializer.is_empty() {
             self.fault.get_or_insert(invalid!("sparse initializers are not supported"));
         }
-        let mut initializers = Vec::new();
+        let (mut initializers, mut nodes) = (Vec::new(), Vec::new());
         for proto in &proto.initializer {
             let name = scope.value(&proto.name)?;
             let tensor = self.tensor(proto).map_err(|error| error.within("initializer", &name));
-            initializers.extend(self.defer(tensor).map(|tensor| (name, tensor)));
+            match self.defer(tensor) {
+                Some(Attribute::Tensor(tensor)) => initializers.push((name, tensor)),
+                narrow => nodes.extend(narrow.map(|value| constant(name, value))),
+            }
         }
-        let mut nodes = Vec::new();
         for node in &proto.node {
             self.node(node, scope, depth, &mut nodes)?;
         }
@@ -211,7 +213,7 @@ impl Reader<'_> {
                     let nested = decode(proto.graph.clone()).map_err(place)?;
                     Ok(Attribute::Graph(self.graph(&nested, origin, depth + 1).map_err(place)?))
                 }
-                (AttributeKind::Tensor, Some(tensor)) => self.tensor(tensor).map(Attribute::Tensor),
+                (AttributeKind::Tensor, Some(tensor)) => self.tensor(tensor),
                 _ => Ok(plain_attribute(proto)),
             };
             let Some(value) = self.defer(value.map_err(place)) else { continue };
@@ -222,10 +224,13 @@ impl Reader<'_> {
         Ok(attributes)
     }
 
-    fn tensor(&mut self, proto: &TensorProto) -> Result<Tensor> {
+    fn tensor(&mut self, proto: &TensorProto) -> Result<Attribute> {
+        if let Some(narrow) = Narrow::of(proto.data_type.into()) {
+            return Ok(Attribute::Narrow(narrow.decode(proto, self.storage)?, narrow));
+        }
         let tensor = tensor::decode(proto, self.storage)?;
         self.files.extend(tensor.file().cloned());
-        Ok(tensor)
+        Ok(Attribute::Tensor(tensor))
     }
 }
 
@@ -247,6 +252,14 @@ fn identity(name: &Name, input: Name, output: Name) -> Node {
     let (op, name, attributes) = (Name::from("Identity"), name.clone(), BTreeMap::new());
     let rule = ops::rule(&op).expect("Identity is supported");
     let (inputs, outputs) = (vec![input], vec![output]);
+    Node { op, opset: *OPSETS.end(), rule, name, inputs, outputs, attributes }
+}
+
+/// A node that stands for an initializer of a narrow type, which no input can replace.
+fn constant(name: Name, value: Attribute) -> Node {
+    let (op, attributes) = (Name::from("Constant"), BTreeMap::from([("value".into(), value)]));
+    let rule = ops::rule(&op).expect("Constant is supported");
+    let (inputs, outputs) = (Vec::new(), vec![name.clone()]);
     Node { op, opset: *OPSETS.end(), rule, name, inputs, outputs, attributes }
 }
 

@@ -29,7 +29,7 @@ pub fn dtype(code: i64) -> Result<DType> {
         16 => DType::BF16,
         8 => return unsupported("string"),
         14 | 15 => return unsupported("complex"),
-        17..=28 => return unsupported("floats under 16 bits and integers under 8 are unsupported"),
+        17..=28 => return unsupported("a narrow type, for quantised values inside a model"),
         _ => return unsupported("undefined"),
     })
 }
@@ -46,6 +46,11 @@ pub fn extents(numbers: &[i64], what: &str) -> Result<Vec<usize>> {
 pub fn decode(proto: &TensorProto, storage: &Storage) -> Result<Tensor> {
     let ty = TensorType::new(dtype(proto.data_type.into())?, extents(&proto.dims, "the shape")?);
     ty.check()?;
+    elements(proto, ty, storage)
+}
+
+/// As [`decode`], with the data read as this type.
+pub fn elements(proto: &TensorProto, ty: TensorType, storage: &Storage) -> Result<Tensor> {
     if proto.is_external {
         let folder = storage.folder.as_ref().ok_or_else(|| {
             invalid!("its data is in another file\n  help: load the model by its path")

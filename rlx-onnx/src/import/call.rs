@@ -82,8 +82,21 @@ impl<'a, 'r> Call<'a, 'r> {
 
     /// A tensor that must be there.
     pub fn input(&mut self, position: usize) -> Result<Value> {
-        let tensor = self.item(position)?.tensor();
-        tensor.ok_or_else(|| not_a_tensor("input", &self.node.inputs[position]))
+        let item = self.item(position)?;
+        item.tensor().ok_or_else(|| not_a_tensor("input", &self.node.inputs[position], &item))
+    }
+
+    /// As [`Call::input`], where the tensor may be of a narrow type, in the type that holds that.
+    pub fn held_input(&mut self, position: usize) -> Result<Value> {
+        match self.item(position)? {
+            Item::Narrow(holder, _) => Ok(holder),
+            _ => self.input(position),
+        }
+    }
+
+    /// Whether the node names an input at this position.
+    pub fn has_input(&self, position: usize) -> bool {
+        self.inputs.get(position).is_some_and(Option::is_some)
     }
 
     /// A sequence that must be there.
@@ -222,8 +235,10 @@ impl<'a, 'r> Call<'a, 'r> {
         }
         for (position, name) in self.node.inputs.iter().enumerate() {
             let was_read = name.is_empty() || self.read_inputs.contains(&position);
-            if !was_read && matches!(self.inputs[position], Some(Item::Sequence(_))) {
-                return Err(not_a_tensor("input", name));
+            if let Some(item) = self.inputs[position].as_ref().filter(|_| !was_read)
+                && item.tensor().is_none()
+            {
+                return Err(not_a_tensor("input", name, item));
             }
             ensure!(was_read, "expected no input at position {position}, found {name:?}");
         }

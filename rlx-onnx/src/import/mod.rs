@@ -81,15 +81,12 @@ pub fn specialize(
 /// The outputs of a graph, which have these names, where none may be a sequence.
 pub fn tensor_outputs(names: &[Name], outputs: &[Item]) -> Result<Vec<Value>> {
     let tensor =
-        |(name, item): (_, &Item)| item.tensor().ok_or_else(|| not_a_tensor("output", name));
+        |(name, item): (_, &Item)| item.tensor().ok_or_else(|| not_a_tensor("output", name, item));
     names.iter().zip(outputs).map(tensor).collect()
 }
 
-fn not_a_tensor(role: &str, name: &Name) -> Error {
-    invalid!(
-        "{role} {name:?}: expected a tensor, found a sequence\n  \
-         help: ConcatFromSequence, which `torch.stack` and `torch.cat` export as, makes one of it"
-    )
+fn not_a_tensor(role: &str, name: &Name, item: &Item) -> Error {
+    invalid!("{role} {name:?}: expected a tensor, found {}", item.kind())
 }
 
 impl Importer<'_> {

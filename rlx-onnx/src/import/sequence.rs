@@ -8,12 +8,17 @@ use rlx_ir::{Builder, DType, Value};
 
 use crate::Result;
 use crate::error::{ensure, invalid};
+use crate::file::Narrow;
 
 /// What a name in a graph stands for.
 #[derive(Clone)]
 pub enum Item {
     Tensor(Value),
     Sequence(Sequence),
+    /// A tensor of a narrow type, in the type that holds that. Only a few ops take one.
+    Narrow(Value, Narrow),
+    /// An optional without an element.
+    Absent,
 }
 
 impl Item {
@@ -21,7 +26,23 @@ impl Item {
     pub fn tensor(&self) -> Option<Value> {
         match self {
             Item::Tensor(value) => Some(*value),
-            Item::Sequence(_) => None,
+            _ => None,
+        }
+    }
+
+    /// What an error calls an item of this kind, with advice where a tensor was expected.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Item::Tensor(_) => "a tensor",
+            Item::Sequence(_) => {
+                "a sequence\n  help: ConcatFromSequence, which `torch.stack` and `torch.cat` \
+                 export as, makes one of it"
+            }
+            Item::Narrow(..) => {
+                "one of floats under 16 bits or integers under 8\n  \
+                 help: DequantizeLinear or Cast widens it"
+            }
+            Item::Absent => "an empty optional",
         }
     }
 }

@@ -87,7 +87,8 @@ impl Stages<'_> {
         for OpenGraph { position, defined } in &mut self.open {
             for (item, _) in defined.drain(..).filter(|(_, last_use)| last_use >= position) {
                 match item {
-                    Item::Tensor(value) => live.push(value),
+                    Item::Tensor(value) | Item::Narrow(value, _) => live.push(value),
+                    Item::Absent => {}
                     Item::Sequence(sequence) => live.extend(sequence.blocks()),
                 }
             }

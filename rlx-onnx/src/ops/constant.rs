@@ -6,10 +6,14 @@ use super::axes::positions;
 use super::numbers::{Numbers, as_scalar, stash_type, working_type};
 use crate::Result;
 use crate::error::{ensure, invalid};
-use crate::file::extents;
-use crate::import::Call;
+use crate::file::{Attribute, extents};
+use crate::import::{Call, Item};
 
-pub fn constant(b: &mut Builder, call: &mut Call) -> Result<Value> {
+pub fn constant(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
+    if let Some(Attribute::Narrow(tensor, narrow)) = call.node.attributes.get("value") {
+        call.irrelevant("value");
+        return Ok(vec![Item::Narrow(b.constant(tensor.clone()), *narrow)]);
+    }
     let tensor = if let Some(tensor) = call.optional::<&Tensor>("value")? {
         tensor.clone()
     } else if let Some(number) = call.optional::<f64>("value_float")? {
@@ -24,7 +28,7 @@ pub fn constant(b: &mut Builder, call: &mut Call) -> Result<Value> {
         let found: Vec<&String> = call.node.attributes.keys().collect();
         return Err(invalid!("expected a dense, numeric value, found the attributes {found:?}"));
     };
-    Ok(b.constant(tensor))
+    Ok(vec![Item::Tensor(b.constant(tensor))])
 }
 
 pub fn constant_of_shape(b: &mut Builder, call: &mut Call) -> Result<Value> {

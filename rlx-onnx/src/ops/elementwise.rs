@@ -8,8 +8,10 @@ use rlx_ir::UnaryOp::{Abs, Expm1, Log1p};
 use rlx_ir::{Builder, DType, Op, TensorType, Value};
 
 use super::numbers::{Numbers, as_scalar, check_float, of_floats};
+use super::quantized::narrow::round_to;
 use crate::Result;
-use crate::import::Call;
+use crate::file::{Encoding, Narrow};
+use crate::import::{Call, Item};
 
 /// From here on `exp(-x)` is lost beside `exp(x)`, even in f64.
 const ONE_SIDED: f64 = 20.0;
@@ -17,9 +19,15 @@ const ONE_SIDED: f64 = 20.0;
 /// From here on 1 is lost beside `x * x`, even in f64.
 const HUGE: f64 = (1 << 28) as f64;
 
-pub fn cast(b: &mut Builder, call: &mut Call) -> Result<Value> {
+pub fn cast(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
+    let narrow = Narrow::of(call.required("to")?);
+    if let Some(narrow @ Narrow { encoding: Encoding::Float { .. }, .. }) = narrow {
+        call.irrelevant("round_mode");
+        let rounded = round_to(b, call.held_input(0)?, narrow, call.flag("saturate", true)?)?;
+        return Ok(vec![Item::Narrow(rounded, narrow)]);
+    }
     let dtype = call.dtype("to", None)?;
-    convert(b, call, dtype)
+    Ok(vec![Item::Tensor(convert(b, call, dtype)?)])
 }
 
 pub fn cast_like(b: &mut Builder, call: &mut Call) -> Result<Value> {
@@ -31,7 +39,7 @@ fn convert(b: &mut Builder, call: &mut Call, dtype: DType) -> Result<Value> {
     // Both apply to 8-bit floats alone.
     call.irrelevant("saturate");
     call.irrelevant("round_mode");
-    Ok(b.convert(call.input(0)?, dtype)?)
+    Ok(b.convert(call.held_input(0)?, dtype)?)
 }
 
 pub fn bit_cast(b: &mut Builder, call: &mut Call) -> Result<Value> {

@@ -18,6 +18,7 @@ mod layout;
 mod loss;
 mod normalization;
 mod numbers;
+mod optional;
 mod pad;
 mod product;
 mod quantized;
@@ -111,7 +112,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("BitwiseOr", Binary(BinaryOp::Or)),
     ("BitwiseXor", Binary(BinaryOp::Xor)),
     ("BlackmanWindow", One(signal::tables::blackman)),
-    ("Cast", One(elementwise::cast)),
+    ("Cast", Items(elementwise::cast)),
     ("CastLike", One(elementwise::cast_like)),
     ("CausalConvWithState", Many(attention::cache::causal_convolution)),
     ("Ceil", Unary(UnaryOp::Ceil)),
@@ -122,7 +123,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Compress", One(selection::compress)),
     ("Concat", One(layout::concat)),
     ("ConcatFromSequence", One(sequence::concat)),
-    ("Constant", One(constant::constant)),
+    ("Constant", Items(constant::constant)),
     ("ConstantOfShape", One(constant::constant_of_shape)),
     ("Conv", One(window::convolution::conv)),
     ("ConvInteger", One(quantized::products::conv_integer)),
@@ -209,6 +210,9 @@ pub const RULES: &[(&str, Rule)] = &[
     ("NonZero", One(selection::non_zero)),
     ("Not", Unary(UnaryOp::Not)),
     ("OneHot", One(indexing::one_hot)),
+    ("Optional", Items(optional::construct)),
+    ("OptionalGetElement", Items(optional::get_element)),
+    ("OptionalHasElement", One(optional::has_element)),
     ("Or", Binary(BinaryOp::Or)),
     ("Pack", One(quantized::packing::pack)),
     ("Pad", One(pad::pad)),
@@ -216,7 +220,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("PRelu", One(activation::prelu)),
     ("QLinearConv", One(quantized::products::linear_conv)),
     ("QLinearMatMul", One(quantized::products::linear_matmul)),
-    ("QuantizeLinear", One(quantized::quantize_linear)),
+    ("QuantizeLinear", Items(quantized::quantize_linear)),
     ("RandomNormal", One(random::normal)),
     ("RandomNormalLike", One(random::normal)),
     ("RandomUniform", One(random::uniform)),
@@ -253,6 +257,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("SequenceErase", Items(sequence::erase)),
     ("SequenceInsert", Items(sequence::insert)),
     ("SequenceLength", One(sequence::length)),
+    ("SequenceMap", Items(sequence::map)),
     ("Shape", One(constant::shape)),
     ("Shrink", One(activation::shrink)),
     ("Sigmoid", Unary(UnaryOp::Logistic)),
@@ -303,7 +308,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("com.microsoft.MatMulIntegerToFloat", One(runtime::products::matmul_integer_to_float)),
     ("com.microsoft.MatMulNBits", One(runtime::products::matmul_n_bits)),
     ("com.microsoft.MultiHeadAttention", Many(runtime::attention::multi_head)),
-    ("com.microsoft.QuantizeLinear", One(quantized::quantize_linear)),
+    ("com.microsoft.QuantizeLinear", Items(quantized::quantize_linear)),
     ("com.microsoft.QuickGelu", One(runtime::layers::quick_gelu)),
     ("com.microsoft.RotaryEmbedding", One(runtime::attention::rotary_embedding)),
     ("com.microsoft.SkipLayerNormalization", Many(runtime::layers::skip_standard)),

@@ -1,6 +1,6 @@
 //! The ops that make and read sequences.
 
-use rlx_ir::{Builder, DType, Tensor, Value};
+use rlx_ir::{Builder, DType, Direction, ScanOutputs, Tensor, Value};
 
 use super::axes::{self, axis_of, insert_axis, wrap};
 use super::indexing::pick;
@@ -8,8 +8,8 @@ use super::layout::{merge_axes, parts};
 use super::numbers::as_scalar;
 use crate::Result;
 use crate::error::{ensure, invalid};
-use crate::file::extents;
-use crate::import::{Call, Item, Sequence};
+use crate::file::{Graph, extents};
+use crate::import::{Call, Item, Sequence, tensor_outputs};
 
 pub fn empty(_: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![Item::Sequence(Sequence::new(call.dtype("dtype", Some(DType::F32))?, None))])
@@ -121,6 +121,45 @@ pub fn concat(b: &mut Builder, call: &mut Call) -> Result<Value> {
         *block = if is_new { moved } else { merge_axes(b, moved, axis)? };
     }
     Ok(b.concat(&blocks, axis)?)
+}
+
+/// SequenceMap: a scan over elements of one shape, and otherwise a copy of the body for each.
+pub fn map(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
+    let (body, length): (&Graph, _) = (call.required("body")?, call.sequence(0)?.length()?);
+    ensure!(length > 0, "expected a sequence with elements, found an empty one");
+    let inputs = (0..call.node.inputs.len()).map(|position| call.item(position));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let mut sequences = Vec::new();
+    for input in &inputs {
+        let Item::Sequence(sequence) = input else { continue };
+        let found = sequence.length()?;
+        ensure!(found == length, "expected sequences of one length, found {length} and {found}");
+        sequences.push(sequence);
+    }
+    let stacks = sequences.iter().map(|sequence| sequence.stacked(b));
+    let stacks = stacks.collect::<Result<Option<Vec<_>>>>()?;
+    let runs = if stacks.is_some() { 1 } else { length };
+
+    let mut results = vec![Vec::new(); body.outputs.len()];
+    for run in 0..runs {
+        let element = |sequence: &&Sequence| Ok(sequence.part(b, run..run + 1)?[0]);
+        let rows = stacks
+            .clone()
+            .map_or_else(|| sequences.iter().map(element).collect::<Result<_>>(), Ok)?;
+        let mapped =
+            b.try_scan(length / runs, Direction::Forward, &[], &rows, |b, _, elements| {
+                let mut arguments = inputs.clone();
+                let places =
+                    arguments.iter_mut().filter(|input| matches!(input, Item::Sequence(_)));
+                places.zip(elements).for_each(|(place, &element)| *place = Item::Tensor(element));
+                let per_step =
+                    tensor_outputs(&body.outputs, &call.importer.body(b, body, &arguments)?)?;
+                Ok::<_, crate::Error>(ScanOutputs { carries: vec![], per_step })
+            })?;
+        results.iter_mut().zip(mapped.per_step).for_each(|(blocks, block)| blocks.push(block));
+    }
+    let sequences = results.iter().map(|blocks| of_blocks(b, b.dtype(blocks[0]), blocks));
+    Ok(sequences.collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn position(named: i64, length: usize) -> Result<usize> {

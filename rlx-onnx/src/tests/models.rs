@@ -106,7 +106,10 @@ pub fn declared(dtype: DType, dims: Option<&str>) -> Option<TypeProto> {
         Err(_) => DimensionProto { dim_value: None, dim_param: word.into() },
     };
     let shape = dims.map(|dims| ShapeProto { dim: dims.split_whitespace().map(dim).collect() });
-    Some(TypeProto { tensor_type: Some(TensorTypeProto { elem_type: code(dtype), shape }) })
+    Some(TypeProto {
+        tensor_type: Some(TensorTypeProto { elem_type: code(dtype), shape }),
+        optional_type: None,
+    })
 }
 
 /// The bytes of a model file.

@@ -238,7 +238,7 @@ fn what_a_rule_does_not_implement_is_refused_and_not_ignored() {
         (node("y = Softmax x").int("axis", 3), "expected an axis of f32[1,1,2], found 3"),
         (node("y = Concat x"), "\"axis\": expected an integer, found nothing"),
         (node("y = Gelu x").string("approximate", "fast"), "found \"fast\""),
-        (node("y = Cast x").int("to", 17), "\"to\": expected a bool, an integer or a float"),
+        (node("y = Cast x").int("to", 22), "\"to\": expected a bool, an integer or a float"),
         (node("y = Transpose x").ints("perm", &[0, 0, 1]), "expected distinct axes"),
     ];
     for (node, problem) in cases {

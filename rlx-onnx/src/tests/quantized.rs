@@ -4,6 +4,7 @@ use rlx_ir::Tensor;
 
 use super::attention::fused;
 use super::models::*;
+use crate::file::proto::TensorProto;
 
 fn bytes(shape: &[usize], elements: &[u8]) -> Tensor {
     Tensor::new(shape, elements).unwrap()
@@ -75,4 +76,54 @@ fn four_bit_weights_are_centred_on_eight() {
     let product = fused("y = MatMulNBits x w s").int("K", 2).int("N", 1).int("block_size", 16);
     let inputs = [&floats(&[1, 2], &[1, 10]), &bytes(&[1, 1, 8], &[0xb7; 8]), &floats(&[1], &[2])];
     assert_eq!(apply(product, &inputs), [floats(&[1, 1], &[58])]);
+}
+
+#[test]
+fn narrow_initializers_are_widened_exactly_and_only_on_request() {
+    let cases: [(i32, &[u8], [f64; 3]); 5] = [
+        (22, &[0x78, 0x0f], [-8.0, 7.0, -1.0]),
+        (25, &[0b10_11_01], [1.0, 3.0, 2.0]),
+        (17, &[0x7e, 0x81, 0x38], [448.0, -1.0 / 512.0, 1.0]),
+        (19, &[0x7b, 0xfc, 0x01], [57344.0, f64::NEG_INFINITY, 1.0 / 65536.0]),
+        (23, &[0x97, 0x03], [6.0, -0.5, 1.5]),
+    ];
+    for (data_type, data, expected) in cases {
+        let raw_data = data.to_vec().into();
+        let codes = TensorProto {
+            name: "w".into(),
+            dims: vec![3],
+            data_type,
+            raw_data,
+            ..Default::default()
+        };
+        let read = |line| {
+            let mut model = graph("s -> y", [node(line)]);
+            model.initializer.push(codes.clone());
+            try_run(24, model, &[("s", &Tensor::scalar(1f32))])
+        };
+        assert_close(&read("y = DequantizeLinear w s").unwrap().outputs[0], &[3], &expected);
+        assert_refused(read("y = Neg w"), &["input \"w\"", "DequantizeLinear or Cast widens it"]);
+    }
+}
+
+#[test]
+fn quantising_to_a_narrow_type_rounds_and_saturates_as_that_type() {
+    let x = Tensor::new([4], &[2.5f32, 17.0, -1000.0, 0.003]).unwrap();
+    let cases = [
+        (22, 1, [2.0, 7.0, -8.0, 0.0]),
+        (17, 1, [2.5, 16.0, -448.0, 1.0 / 256.0]),
+        (23, 0, [2.0, 6.0, -6.0, 0.0]),
+    ];
+    for (code, saturate, expected) in cases {
+        let quantize = node("q = QuantizeLinear x s").int("output_dtype", code);
+        let model = graph(
+            "x s -> y",
+            [quantize.int("saturate", saturate), node("y = DequantizeLinear q s")],
+        );
+        assert_close(
+            &run(model, &[("x", &x), ("s", &Tensor::scalar(1f32))]).outputs[0],
+            &[4],
+            &expected,
+        );
+    }
 }

@@ -140,3 +140,33 @@ fn other_uses_of_a_sequence_are_refused() {
         assert_refused(with(counting(&[2]), 2, &[node]), &[message]);
     }
 }
+
+#[test]
+fn a_map_takes_elements_of_one_shape_or_of_several() {
+    for (second, expected) in [(counting(&[2]), &[2, 4, 2, 4][..]), (counting(&[1]), &[2, 4, 2])] {
+        let nodes = [
+            node("all = SequenceConstruct a b b"),
+            node("list = SequenceErase all"),
+            node("doubled = SequenceMap list")
+                .graph("body", graph("v -> w", [node("w = Add v v")])),
+            node("y = ConcatFromSequence doubled").int("axis", 0),
+        ];
+        let outputs =
+            run(graph("a b -> y", nodes), &[("a", &counting(&[2])), ("b", &second)]).outputs;
+        assert_eq!(outputs, [floats(&[expected.len()], expected)]);
+    }
+}
+
+#[test]
+fn an_optional_is_resolved_during_the_import() {
+    let x = counting(&[2]);
+    let query = |make, ask| try_run(18, graph("x -> y", [node(make), node(ask)]), &[("x", &x)]);
+    for (make, is_there) in [("o = Optional x", true), ("o = Optional", false)] {
+        assert_eq!(
+            query(make, "y = OptionalHasElement o").unwrap().outputs,
+            [Tensor::scalar(is_there)]
+        );
+    }
+    assert_eq!(query("o = Optional x", "y = OptionalGetElement o").unwrap().outputs[0], x);
+    assert_refused(query("o = Optional", "y = OptionalGetElement o"), &["found an empty one"]);
+}

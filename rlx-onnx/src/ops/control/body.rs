@@ -86,11 +86,11 @@ impl Body<'_> {
         let mut arguments: Vec<Item> = tensors.by_ref().take(self.first_carry_input).collect();
         for (position, item) in initial.iter().enumerate() {
             arguments.extend(match item {
-                Item::Tensor(_) => tensors.next(),
                 Item::Sequence(first) => {
                     let carry = Carry { nesting, position };
                     Some(Item::Sequence(Sequence::new(first.dtype, Some(carry))))
                 }
+                _ => tensors.next(),
             });
         }
         arguments.extend(tensors);

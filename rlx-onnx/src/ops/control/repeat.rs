@@ -42,6 +42,10 @@ pub(super) struct Step {
 pub fn repeat(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
     let carries = (2..call.node.inputs.len()).map(|position| call.item(position));
     let mut carries: Vec<Item> = carries.collect::<Result<_>>()?;
+    for (carry, name) in carries.iter().zip(call.node.inputs.iter().skip(2)) {
+        let can_be_carried = matches!(carry, Item::Tensor(_) | Item::Sequence(_));
+        ensure!(can_be_carried, "carry {name:?}: expected a tensor, found {}", carry.kind());
+    }
     let sequences = carries.iter().filter(|carry| carry.tensor().is_none()).count();
     let is_stacking =
         sequences > 0 || call.node.outputs.iter().skip(carries.len()).any(|name| !name.is_empty());
@@ -51,12 +55,12 @@ pub fn repeat(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
     let mut results = results.into_iter().map(Item::Tensor);
     for carry in &mut carries {
         match carry {
-            Item::Tensor(_) => *carry = results.next().expect("each carry has a last value"),
             Item::Sequence(sequence) => {
                 let blocks = appended.next().expect("each sequence has a per-step output");
                 let rows = merge_axes(b, blocks, 0)?;
                 sequence.extend(b, rows)?;
             }
+            _ => *carry = results.next().expect("each carry has a last value"),
         }
     }
     Ok(carries.into_iter().chain(results).collect())

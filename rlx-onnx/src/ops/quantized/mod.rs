@@ -1,6 +1,7 @@
 //! Linear quantisation: a real number is `(code - zero point) * scale`.
 
 pub mod blocks;
+pub mod narrow;
 pub mod packing;
 pub mod products;
 
@@ -11,34 +12,47 @@ use super::attributes::{float_type, optional_count};
 use super::axes::{along, axis_of, check_shape, insert_axis, with_extent};
 use super::layout::merge_axes;
 use super::normalization::combine;
-use super::numbers::{Numbers, check_float, working_type};
+use super::numbers::{Numbers, check_float, widen, working_type};
 use crate::Result;
 use crate::error::ensure;
-use crate::import::Call;
+use crate::file::Narrow;
+use crate::import::{Call, Item};
 
-pub fn quantize_linear(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    let [x, scale] = call.inputs()?;
-    let zero_point = call.optional_input(2);
-    call.irrelevant("saturate");
-    let dtype = match call.attribute("output_dtype", 0i64)? {
-        0 => zero_point.map_or(DType::U8, |zero_point| b.dtype(zero_point)),
-        _ => call.dtype("output_dtype", None)?,
-    };
-    ensure!(dtype.is_integer(), "expected integers as the codes, found {dtype}");
+pub fn quantize_linear(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
+    let (x, scale) = (call.input(0)?, call.held_input(1)?);
     let natural = if b.dtype(scale).is_float() { b.dtype(scale) } else { DType::F64 };
     let precision = float_type(call, "precision", natural)?;
     let scale = spread(b, call, scale, x)?;
     let (dividend, divisor) = (b.convert(x, precision)?, b.convert(scale, precision)?);
     let steps = b.div(dividend, divisor)?;
-    let zero_point = zero_point.map(|zero_point| spread(b, call, zero_point, x)).transpose()?;
-    encode(b, steps, zero_point, dtype)
+
+    let (zero_point, saturates) = (zero_point(b, call, x)?, call.flag("saturate", true)?);
+    let stated = call.attribute("output_dtype", 0i64)?;
+    let narrow = match call.item(2) {
+        Ok(Item::Narrow(_, narrow)) if stated == 0 => Some(narrow),
+        _ => Narrow::of(stated),
+    };
+    let dtype = match narrow {
+        Some(narrow) => narrow.holder(),
+        None if stated == 0 => zero_point.map_or(DType::U8, |zero_point| b.dtype(zero_point)),
+        None => call.dtype("output_dtype", None)?,
+    };
+    let Some(narrow) = narrow else {
+        ensure!(dtype.is_integer(), "expected integers as the codes, found {dtype}");
+        return Ok(vec![Item::Tensor(encode(b, steps, zero_point, dtype)?)]);
+    };
+    let codes = match dtype.is_integer() {
+        true => encode(b, steps, zero_point, dtype)?,
+        false => shifted(b, steps, zero_point)?,
+    };
+    Ok(vec![Item::Narrow(narrow::round_to(b, codes, narrow, saturates)?, narrow)])
 }
 
 pub fn dequantize_linear(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    let [x, scale] = call.inputs()?;
+    let (x, scale) = (call.held_input(0)?, call.held_input(1)?);
     let dtype = float_type(call, "output_dtype", b.dtype(scale))?;
-    let zero_point = call.optional_input(2).map(|zero_point| spread(b, call, zero_point, x));
-    let steps = centred(b, x, zero_point.transpose()?, working_type(dtype))?;
+    let zero_point = zero_point(b, call, x)?;
+    let steps = centred(b, x, zero_point, working_type(dtype))?;
     let scale = spread(b, call, scale, x)?;
     let scale = b.convert(scale, b.dtype(steps))?;
     let y = b.mul(steps, scale)?;
@@ -68,13 +82,24 @@ pub fn quantize_by_range(b: &mut Builder, x: Value) -> Result<[Value; 3]> {
 
 /// `round(steps) + zero_point`, held to the range of an integer type.
 fn encode(b: &mut Builder, steps: Value, zero_point: Option<Value>, dtype: DType) -> Result<Value> {
-    let steps = b.convert(steps, working_type(b.dtype(steps)))?;
-    let mut codes = b.unary(UnaryOp::Round, steps)?;
-    if let Some(zero_point) = zero_point {
-        let zero_point = b.convert(zero_point, b.dtype(codes))?;
-        codes = b.add(codes, zero_point)?;
-    }
+    let steps = widen(b, steps)?;
+    let whole = b.unary(UnaryOp::Round, steps)?;
+    let codes = shifted(b, whole, zero_point)?;
     Ok(b.convert(codes, dtype)?)
+}
+
+/// `steps + zero_point`, in the working type of the steps.
+fn shifted(b: &mut Builder, steps: Value, zero_point: Option<Value>) -> Result<Value> {
+    let Some(zero_point) = zero_point else { return Ok(steps) };
+    let steps = widen(b, steps)?;
+    let zero_point = b.convert(zero_point, b.dtype(steps))?;
+    Ok(b.add(steps, zero_point)?)
+}
+
+/// The third input, if it is there, in a shape that broadcasts to `x`.
+fn zero_point(b: &mut Builder, call: &mut Call, x: Value) -> Result<Option<Value>> {
+    let given = call.has_input(2).then(|| call.held_input(2)).transpose()?;
+    given.map(|given| spread(b, call, given, x)).transpose()
 }
 
 /// `codes - zero_point`, computed in `dtype`. The zero point broadcasts to the codes.

@@ -35,12 +35,15 @@ enum Mapping {
     Crop,
 }
 
+/// Makes a coordinate whole.
+type Rounding = fn(f64) -> f64;
+
 /// The attributes that say how pixels are made.
 struct Method {
     filter: Filter,
     mapping: Mapping,
     /// Picks the nearest pixel. Old opsets have none: they round toward the finer grid.
-    round: Option<fn(f64) -> f64>,
+    round: Option<Rounding>,
     cubic: [[f64; 4]; 2],
     antialias: bool,
     exclude_outside: bool,
@@ -209,7 +212,7 @@ impl Method {
             ("tf_half_pixel_for_nn", Mapping::Shifted),
             ("tf_crop_and_resize", Mapping::Crop),
         ];
-        let roundings: [(_, fn(f64) -> f64); 4] = [
+        let roundings: [(_, Rounding); 4] = [
             ("round_prefer_floor", |at| (at - 0.5).ceil()),
             ("round_prefer_ceil", |at| (at + 0.5).floor()),
             ("floor", f64::floor),
