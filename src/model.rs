@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rlx_ir::{Graph, Name, Tensor};
-use rlx_runtime::Program;
+use rlx_runtime::{Cancel, Program};
 
 use crate::specialization::{Progress, Specialization, Stage};
 use crate::stages::Named;
@@ -78,8 +78,17 @@ impl Model {
 
     /// The outputs, with their names and in the model's order. The inputs may come in any order.
     pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<(Name, Tensor)>> {
+        self.run_until(inputs, Cancel::NEVER)
+    }
+
+    /// As [`run`](Model::run), but it ends early if `cancel` fires. Compiling is not interrupted.
+    pub fn run_until(
+        &self,
+        inputs: &[(&str, &Tensor)],
+        cancel: &Cancel,
+    ) -> Result<Vec<(Name, Tensor)>> {
         let named: Named = inputs.iter().copied().collect();
-        let mut progress = Progress::new(&named);
+        let mut progress = Progress::new(&named, cancel);
         let program = &self.reach_last_stage(inputs, &named, &mut progress)?.last.program;
         let names = program.plan().outputs.iter().map(|slot| slot.name.clone());
         Ok(names.zip(progress.values.finish(program)?).collect())
@@ -88,8 +97,17 @@ impl Model {
     /// What a run on these inputs consists of: one program, unless a size depends on data. Then
     /// there is one for each stage, and all but the last have been run to find them.
     pub fn prepare(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Prepared>> {
+        self.prepare_until(inputs, Cancel::NEVER)
+    }
+
+    /// As [`prepare`](Model::prepare), but a stage that it runs ends early if `cancel` fires.
+    pub fn prepare_until(
+        &self,
+        inputs: &[(&str, &Tensor)],
+        cancel: &Cancel,
+    ) -> Result<Vec<Prepared>> {
         let named: Named = inputs.iter().copied().collect();
-        let mut progress = Progress::new(&named);
+        let mut progress = Progress::new(&named, cancel);
         let found = self.reach_last_stage(inputs, &named, &mut progress)?;
         let prepare = |stage: &Arc<Stage>| {
             let inputs = progress.values.tensors_for(&stage.program)?;

@@ -108,7 +108,7 @@ impl ModelFile {
     pub fn stages(&self, inputs: &[(&str, &Tensor)], options: &Options) -> Result<Vec<Graph>> {
         let on_cpu = Options { device: Device::Cpu, ..options.clone() };
         let named: Named = inputs.iter().copied().collect();
-        let (mut values, mut graphs) = (StageValues::new(&named), Vec::new());
+        let (mut values, mut graphs) = (StageValues::new(&named, crate::Cancel::NEVER), Vec::new());
         let mut run = |graph: Graph, reads| {
             let read = values.advance(&crate::compile(&graph, &on_cpu)?, reads)?;
             graphs.push(graph);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rlx_ir::{Graph, Name, Tensor, TensorType};
-use rlx_runtime::Program;
+use rlx_runtime::{Cancel, Program};
 
 use crate::Result;
 use crate::stages::{Named, StageValues};
@@ -55,8 +55,8 @@ pub(crate) struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(inputs: &'a Named<'a>) -> Progress<'a> {
-        Progress { values: StageValues::new(inputs), done: Vec::new() }
+    pub fn new(inputs: &'a Named<'a>, cancel: &'a Cancel) -> Progress<'a> {
+        Progress { values: StageValues::new(inputs, cancel), done: Vec::new() }
     }
 
     /// Runs the earlier stages of a specialization for as long as they read what it was made for,

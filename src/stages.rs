@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rlx_ir::{Name, Tensor};
-use rlx_runtime::{DeviceArray, Program};
+use rlx_runtime::{Cancel, DeviceArray, Program};
 
 use crate::Result;
 
@@ -15,16 +15,17 @@ pub(crate) type Named<'a> = HashMap<&'a str, &'a Tensor>;
 pub(crate) struct StageValues<'a> {
     inputs: &'a Named<'a>,
     arrays: HashMap<Name, DeviceArray>,
+    cancel: &'a Cancel,
 }
 
 impl<'a> StageValues<'a> {
-    pub fn new(inputs: &'a Named<'a>) -> StageValues<'a> {
-        StageValues { inputs, arrays: HashMap::new() }
+    pub fn new(inputs: &'a Named<'a>, cancel: &'a Cancel) -> StageValues<'a> {
+        StageValues { inputs, arrays: HashMap::new(), cancel }
     }
 
     /// Runs a stage that is not the last, and gives its first `reads` outputs.
     pub fn advance(&mut self, program: &Program, reads: usize) -> Result<Vec<Tensor>> {
-        let outputs = program.run_on_device(&self.arrays_for(program)?)?;
+        let outputs = program.until(self.cancel).run_on_device(&self.arrays_for(program)?)?;
         let read = download(&outputs[..reads])?;
         let names = program.plan().outputs.iter().map(|slot| slot.name.clone());
         self.arrays.extend(names.zip(outputs));
@@ -34,9 +35,9 @@ impl<'a> StageValues<'a> {
     /// Runs the last stage, and gives the model's outputs.
     pub fn finish(&mut self, program: &Program) -> Result<Vec<Tensor>> {
         if self.arrays.is_empty() {
-            return Ok(program.run(&self.tensors_for(program)?)?);
+            return Ok(program.until(self.cancel).run(&self.tensors_for(program)?)?);
         }
-        download(&program.run_on_device(&self.arrays_for(program)?)?)
+        download(&program.until(self.cancel).run_on_device(&self.arrays_for(program)?)?)
     }
 
     /// The inputs of a stage, on the host.

@@ -1,8 +1,9 @@
-//! A host op moves its operands and results, and not the rest of the arena.
+//! A host op moves its operands and results, and not the rest of the arena. It also takes what is too
+//! large for the device.
 
 use std::process::ExitCode;
 
-use rlx::{Compiler, Device, Graph, Options, Tensor};
+use rlx::{Compiler, Device, Graph, LimitOverrides, Options, Tensor};
 use rlx_testing::driver;
 
 /// 64 MiB of f32.
@@ -53,7 +54,58 @@ fn check(compiler: Compiler) {
     }
 }
 
+/// 200 MiB of u32, which is more than the 128 MiB that WebGPU guarantees for one binding.
+fn larger_than_a_binding(compiler: Compiler) {
+    const ROWS: usize = 50;
+    const WIDTH: usize = 1 << 20;
+    let text = format!(
+        "rlx 1
+        input x: u32[{ROWS},{WIDTH}]
+        squares = mul(x, x)
+        sums = reduce(squares) op=sum axes=[1]
+        first: u32[{WIDTH}] = iota() axis=0
+        last = scan(; first; squares) length={ROWS} {{
+          input state: u32[{WIDTH}]
+          input row: u32[{WIDTH}]
+          doubled = add(state, state)
+          next = add(doubled, row)
+          yield next
+        }}
+        mixed = mul(last, last)
+        output squares, sums, mixed"
+    );
+    let x = Tensor::new([ROWS, WIDTH], &Vec::from_iter(0..(ROWS * WIDTH) as u32)).unwrap();
+    let program = compiler.compile(&text.parse().unwrap()).unwrap();
+    let outputs = program.run(&[x]).unwrap();
+    let [squares, sums, mixed] = [0, 1, 2].map(|n| outputs[n].as_slice::<u32>().unwrap());
+    let mut state = Vec::from_iter(0..WIDTH as u32);
+    for (row, squares) in squares.chunks(WIDTH).enumerate() {
+        let (mut sum, mut column) = (0u32, 0);
+        // A plain loop, since iterators take far longer in a debug build.
+        while column < WIDTH {
+            let element = (row * WIDTH + column) as u32;
+            let square = element.wrapping_mul(element);
+            assert!(squares[column] == square, "row {row}, column {column}");
+            state[column] = (state[column] << 1).wrapping_add(square);
+            (sum, column) = (sum.wrapping_add(square), column + 1);
+        }
+        assert_eq!(sums[row], sum);
+    }
+    assert!(state.iter().map(|last| last.wrapping_mul(*last)).eq(mixed.iter().copied()));
+}
+
 fn main() -> ExitCode {
-    let open = || Compiler::new(&Options { device: Device::Wgpu, ..Options::default() });
-    driver::run(vec![driver::trial("a_small_scan_leaves_large_tensors_on_the_device", open, check)])
+    let open = || {
+        let placement = rlx::Placement::Host;
+        Compiler::new(&Options { device: Device::Wgpu, placement, ..Options::default() })
+    };
+    let open_small = || {
+        let device_limits =
+            LimitOverrides { largest_binding: Some(128 << 20), ..Default::default() };
+        Compiler::new(&Options { device: Device::Wgpu, device_limits, ..Options::default() })
+    };
+    driver::run(vec![
+        driver::trial("a_small_scan_leaves_large_tensors_on_the_device", open, check),
+        driver::trial("a_tensor_larger_than_a_binding_is_right", open_small, larger_than_a_binding),
+    ])
 }

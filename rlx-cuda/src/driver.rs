@@ -21,7 +21,7 @@ const HELP: &str = "install NVIDIA's driver, version 525 or later; `nvidia-smi` 
 
 /// What is needed to learn the driver's release, and then the rest.
 const FIRST_FUNCTIONS: [&str; 2] = ["cuDriverGetVersion", "cuGetErrorString"];
-const FUNCTIONS: [&str; 33] = [
+const FUNCTIONS: [&str; 34] = [
     "cuInit",
     "cuDeviceGetCount",
     "cuDeviceGet",
@@ -54,6 +54,7 @@ const FUNCTIONS: [&str; 33] = [
     "cuModuleLoadData",
     "cuModuleUnload",
     "cuModuleGetFunction",
+    "cuFuncSetAttribute",
     "cuLaunchKernel",
 ];
 
@@ -101,6 +102,8 @@ pub(crate) struct Properties {
     pub name: String,
     pub architecture: Architecture,
     pub cores: usize,
+    /// The most that one block can ask for.
+    pub shared_bytes: usize,
 }
 
 /// The primary context of a device, which other libraries in the process share.
@@ -130,10 +133,13 @@ impl Context {
                 minor: attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             };
             let cores = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
+            let shared_bytes =
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+                    as usize;
             let handle = Handle::created(|place| call!(cuDevicePrimaryCtxRetain(place, device)))?;
             Ok((
                 Context { device, handle },
-                Properties { name: text_in(&name), architecture, cores },
+                Properties { name: text_in(&name), architecture, cores, shared_bytes },
             ))
         }
     }
@@ -279,11 +285,22 @@ impl Driver for Context {
         self.enter(|| unsafe { call!(cuModuleUnload(module.as_ptr())) })
     }
 
-    unsafe fn function(&self, module: Handle, name: &CStr) -> Result<Handle> {
+    unsafe fn function(&self, module: Handle, name: &CStr, shared_bytes: u32) -> Result<Handle> {
         // SAFETY: the caller's promise.
         let get =
             |place| unsafe { call!(cuModuleGetFunction(place, module.as_ptr(), name.as_ptr())) };
-        self.enter(|| Handle::created(get))
+        self.enter(|| {
+            let function = Handle::created(get)?;
+            if shared_bytes > 0 {
+                let limit =
+                    sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                // SAFETY: the function has just been found.
+                unsafe {
+                    call!(cuFuncSetAttribute(function.as_ptr(), limit, shared_bytes as c_int))
+                }?;
+            }
+            Ok(function)
+        })
     }
 
     unsafe fn launch(
@@ -294,10 +311,13 @@ impl Driver for Context {
         parameters: &[u64],
     ) -> Result<()> {
         let (function, stream) = (function.as_ptr(), stream.as_ptr());
-        let (blocks, threads, unused) = (grid.blocks, grid.threads_per_block, ptr::null_mut());
+        let Grid { blocks, threads_per_block: threads, shared_bytes: shared } = grid;
+        let unused = ptr::null_mut();
         // SAFETY: the caller's promise. The driver only reads the parameters, during the call.
         let launch = |extra| unsafe {
-            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, unused, extra))
+            call!(cuLaunchKernel(
+                function, blocks, 1, 1, threads, 1, 1, shared, stream, unused, extra
+            ))
         };
         self.enter(|| with_extra(parameters, LAUNCH_PARAM_END, launch))
     }

@@ -20,7 +20,7 @@ const LIBRARY: ProductLibrary = ProductLibrary { name: "cuBLASLt", has_half_floa
 
 /// What an H100 with cuBLASLt can do, for planning when no device is present.
 pub fn target() -> Target {
-    rlx_gpu::target(NAME, 132, Some(LIBRARY))
+    rlx_gpu::target(NAME, 132, 227 << 10, Some(LIBRARY))
 }
 
 /// The number of devices.
@@ -38,7 +38,12 @@ pub fn open(number: usize, options: &Options) -> Result<Device> {
     let blas = blas::CublasLt::find(&context, release, options);
     Ok(Device::new(Hardware {
         description: format!("{}, {}", properties.name, properties.architecture),
-        target: rlx_gpu::target(NAME, properties.cores, blas.as_ref().map(|_| LIBRARY)),
+        target: rlx_gpu::target(
+            NAME,
+            properties.cores,
+            properties.shared_bytes,
+            blas.as_ref().map(|_| LIBRARY),
+        ),
         driver: context,
         compiler,
         blas: blas.map(|blas| Arc::new(blas) as Arc<dyn Blas>),

@@ -43,7 +43,7 @@ impl Kernels {
     pub(crate) fn parts(&self, call: Call<'_>) -> Vec<Part> {
         let mut parts = match call {
             Call::Launch(launch) => {
-                let (work, team) = (self.functions[&launch.kernel].work, launch.kernel.team);
+                let (work, team) = (self.functions[&launch.kernel].entry.work, launch.kernel.team);
                 BUDGET.parts(work, team, launch.pieces, THREADS_PER_LAUNCH / team)
             }
             Call::Library(call) => {

@@ -32,8 +32,14 @@ pub struct Hardware {
     pub blas: Option<Arc<dyn Blas>>,
 }
 
-/// The target for a device with so many multiprocessors or compute units.
-pub fn target(name: &str, cores: usize, library: Option<ProductLibrary>) -> Target {
+/// The target for a device with so many multiprocessors or compute units, where one block can have
+/// `shared_bytes` of shared memory.
+pub fn target(
+    name: &str,
+    cores: usize,
+    shared_bytes: usize,
+    library: Option<ProductLibrary>,
+) -> Target {
     Target {
         name: name.to_owned(),
         dtypes: DType::ALL.into(),
@@ -44,8 +50,7 @@ pub fn target(name: &str, cores: usize, library: Option<ProductLibrary>) -> Targ
             has_watchdog: false,
             largest_team: 1024,
             core_registers: 64 << 10,
-            // Of the 48 KiB that every device has, team folds take a little.
-            shared_bytes: 40 << 10,
+            shared_bytes: shared_bytes.saturating_sub(source::FOLD_BYTES),
             access_bytes: 16,
             cores: cores.max(1),
             bindings: source::MAX_ARGUMENTS,

@@ -58,6 +58,8 @@ pub enum Transfer {
 pub struct Grid {
     pub blocks: u32,
     pub threads_per_block: u32,
+    /// What each block gets beyond the shared arrays that its kernel declares.
+    pub shared_bytes: u32,
 }
 
 /// One device of a vendor's driver. Any thread may call it, and is left as it was found.
@@ -122,8 +124,8 @@ pub trait Driver: Send + Sync {
     /// Releases a module and its functions.
     unsafe fn unload_module(&self, module: Handle) -> Result<()>;
 
-    /// A kernel of a module.
-    unsafe fn function(&self, module: Handle, name: &CStr) -> Result<Handle>;
+    /// A kernel of a module, which may be launched with so many [`Grid::shared_bytes`].
+    unsafe fn function(&self, module: Handle, name: &CStr, shared_bytes: u32) -> Result<Handle>;
 
     /// Queues a kernel, each of whose parameters has 8 bytes. They are copied before this returns.
     unsafe fn launch(

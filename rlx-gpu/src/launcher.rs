@@ -138,12 +138,13 @@ impl Launcher {
     ) -> Result<()> {
         match (&self.commands[call], &mut self.products) {
             (Command::Launch { kernel, function, arguments, params }, _) => {
-                let (grid, cells) = (source::grid(kernel, pieces.len()), self.cells.at(0, 0)?);
+                let (entry, cells) = (function.entry, self.cells.at(0, 0)?);
+                let grid = source::grid(kernel, pieces.len(), entry.shared_bytes);
                 let params = params.iter().copied().map(param);
                 self.parameters.clear();
                 self.parameters.extend(source::parameters(pieces, arguments, cells, params));
                 // SAFETY: lowering keeps a kernel within its slots, and those lie in the segments.
-                unsafe { self.driver.launch(self.stream, function.handle, grid, &self.parameters) }
+                unsafe { self.driver.launch(self.stream, entry.handle, grid, &self.parameters) }
             }
             // SAFETY: the verifier keeps the matrices within their slots.
             (Command::Multiply(gemm), Some(products)) => unsafe { products.queue.multiply(gemm) },

@@ -15,9 +15,17 @@ use crate::{Compiler, Handle, Result, source};
 /// A kernel that is ready to launch.
 #[derive(Clone)]
 pub(crate) struct Function {
-    pub handle: Handle,
-    pub work: Work,
+    pub entry: Entry,
     module: Arc<Loaded>,
+}
+
+/// It is good for as long as its module is loaded.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    pub handle: Handle,
+    /// What each launch has to bring.
+    pub shared_bytes: u32,
+    pub work: Work,
 }
 
 struct Loaded {
@@ -34,7 +42,7 @@ impl Drop for Loaded {
     }
 }
 
-type Known = FxHashMap<Arc<Kernel>, (Handle, Work, Weak<Loaded>)>;
+type Known = FxHashMap<Arc<Kernel>, (Entry, Weak<Loaded>)>;
 
 pub(crate) struct Modules {
     driver: Link,
@@ -65,10 +73,13 @@ impl Modules {
             let loaded = Arc::new(Loaded { driver: self.driver.clone(), handle, _image: image });
             for (name, kernel) in module.names.iter().zip(&mut missing) {
                 let name = CString::new(name.as_str()).expect("the printer's names have no zeros");
+                let scalar = rlx_kernel::vectorize(kernel, 0);
+                let shared_bytes = source::launch_shared_bytes(&scalar);
                 // SAFETY: the module is loaded.
-                let handle = unsafe { self.driver.function(loaded.handle, &name) }?;
-                let work = Work::of(&rlx_kernel::vectorize(kernel, 0), THREAD_ITERATIONS);
-                let function = Function { handle, work, module: loaded.clone() };
+                let handle = unsafe { self.driver.function(loaded.handle, &name, shared_bytes) }?;
+                let entry =
+                    Entry { handle, shared_bytes, work: Work::of(&scalar, THREAD_ITERATIONS) };
+                let function = Function { entry, module: loaded.clone() };
                 self.remember(kernel, &function);
                 functions.insert(kernel.clone(), function);
             }
@@ -78,16 +89,16 @@ impl Modules {
 
     fn find(&self, kernel: &Arc<Kernel>) -> Option<Function> {
         let known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        let (handle, work, module) = known.get(kernel)?;
-        Some(Function { handle: *handle, work: *work, module: module.upgrade()? })
+        let (entry, module) = known.get(kernel)?;
+        Some(Function { entry: *entry, module: module.upgrade()? })
     }
 
-    fn remember(&self, kernel: &Arc<Kernel>, Function { handle, work, module }: &Function) {
+    fn remember(&self, kernel: &Arc<Kernel>, Function { entry, module }: &Function) {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         // Sweeping only when the table is about to grow keeps the cost constant for each entry.
         if known.len() == known.capacity() {
-            known.retain(|_, (.., module)| module.strong_count() > 0);
+            known.retain(|_, (_, module)| module.strong_count() > 0);
         }
-        known.insert(kernel.clone(), (*handle, *work, Arc::downgrade(module)));
+        known.insert(kernel.clone(), (*entry, Arc::downgrade(module)));
     }
 }

@@ -242,7 +242,7 @@ impl Driver for Gpu {
         self.enter(|| unsafe { call!(self.hip, hipModuleUnload(module.as_ptr())) })
     }
 
-    unsafe fn function(&self, module: Handle, name: &CStr) -> Result<Handle> {
+    unsafe fn function(&self, module: Handle, name: &CStr, _: u32) -> Result<Handle> {
         let (module, name) = (module.as_ptr(), name.as_ptr());
         // SAFETY: the caller's promise.
         let get = |place| unsafe { call!(self.hip, hipModuleGetFunction(place, module, name)) };
@@ -257,13 +257,14 @@ impl Driver for Gpu {
         parameters: &[u64],
     ) -> Result<()> {
         let (function, stream) = (function.as_ptr(), stream.as_ptr());
-        let (blocks, threads, unused) = (grid.blocks, grid.threads_per_block, ptr::null_mut());
+        let Grid { blocks, threads_per_block: threads, shared_bytes: shared } = grid;
+        let unused = ptr::null_mut();
         // SAFETY: the caller's promise. The runtime only reads the parameters, during the call.
         let launch = |extra| unsafe {
             call!(
                 self.hip,
                 hipModuleLaunchKernel(
-                    function, blocks, 1, 1, threads, 1, 1, 0, stream, unused, extra
+                    function, blocks, 1, 1, threads, 1, 1, shared, stream, unused, extra
                 )
             )
         };

@@ -20,9 +20,12 @@ const NAME: &str = "rocm";
 /// The function for half floats takes other type codes in each major release, so it is not used.
 const LIBRARY: ProductLibrary = ProductLibrary { name: "hipBLAS", has_half_floats: false };
 
+/// What one workgroup can have on every architecture that ROCm 6 supports.
+const SHARED_BYTES: usize = 64 << 10;
+
 /// What an MI210 with hipBLAS can do, for planning when no device is present.
 pub fn target() -> Target {
-    rlx_gpu::target(NAME, 104, Some(LIBRARY))
+    rlx_gpu::target(NAME, 104, SHARED_BYTES, Some(LIBRARY))
 }
 
 /// The number of devices.
@@ -40,7 +43,12 @@ pub fn open(number: usize, options: &Options) -> Result<Device> {
     let blas = blas::HipBlas::find(&gpu, release, options);
     Ok(Device::new(Hardware {
         description: format!("{}, {}", properties.name, properties.architecture),
-        target: rlx_gpu::target(NAME, properties.cores, blas.as_ref().map(|_| LIBRARY)),
+        target: rlx_gpu::target(
+            NAME,
+            properties.cores,
+            SHARED_BYTES,
+            blas.as_ref().map(|_| LIBRARY),
+        ),
         driver: gpu,
         compiler,
         blas: blas.map(|blas| Arc::new(blas) as Arc<dyn Blas>),

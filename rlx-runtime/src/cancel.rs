@@ -24,8 +24,8 @@ struct State {
 }
 
 impl Cancel {
-    /// That of a plain run.
-    pub(crate) const NEVER: &'static Cancel = &Cancel(None);
+    /// That of a plain run. It cannot be cancelled.
+    pub const NEVER: &'static Cancel = &Cancel(None);
 
     /// A token that fires when it is cancelled.
     pub fn new() -> Cancel {

@@ -3,6 +3,7 @@
 //! - No segment is larger than the target allows. Each slot is aligned, and within its segment.
 //! - A slot that is used in place has the type of the tensor that it names.
 //! - A launch matches its kernel's arguments and parameters, and names no slot twice.
+//! - On a GPU, a launch names no more segments than there are bindings, and no function is called.
 //! - The matrices of a library call lie within its slots, which are in the arena.
 //! - A function's slots have the sizes in its signature, and it names a result only once.
 //! - Nothing writes an input or a constant, and they are intact at the end, as are the outputs.
@@ -15,7 +16,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rlx_ir::TensorType;
-use rlx_kernel::{Counter, FunctionCall};
+use rlx_kernel::{Counter, FunctionCall, Machine};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Address, Error, HostOpDesc, Launch, LibraryCall, Location, Plan, Result, Slot, Thunk};
@@ -76,6 +77,7 @@ impl<'a> Verifier<'a> {
         match thunk {
             Thunk::Launch(launch) => {
                 self.signature(launch)?;
+                self.bindings(launch)?;
                 self.accesses(thunk)
             }
             Thunk::Library(call) => {
@@ -83,6 +85,8 @@ impl<'a> Verifier<'a> {
                 self.accesses(thunk)
             }
             Thunk::Function(call) => {
+                let is_cpu = matches!(self.plan.target.machine, Machine::Cpu(_));
+                require(is_cpu, || "a GPU would call a function".into())?;
                 check_function(call)?;
                 self.accesses(thunk)
             }
@@ -116,6 +120,15 @@ impl<'a> Verifier<'a> {
             && launch.params.len() == kernel.params
             && launch.params.iter().all(|counter| counter.0 < self.plan.counters);
         require(matches, || format!("the launch of {} does not match its kernel", launch.label))
+    }
+
+    fn bindings(&self, launch: &Launch) -> Result<()> {
+        let Machine::Gpu(gpu) = self.plan.target.machine else { return Ok(()) };
+        let addresses = launch.slots.iter().filter_map(Slot::address);
+        let segments: FxHashSet<_> = addresses.map(|address| address.segment).collect();
+        require(segments.len() <= gpu.bindings, || {
+            format!("{} needs {} of {} bindings", launch.label, segments.len(), gpu.bindings)
+        })
     }
 
     /// Writes come first, so that one which takes the bytes of the same thunk's operand is caught.

@@ -5,6 +5,7 @@ mod diagnosis;
 mod names;
 #[cfg(feature = "sim")]
 mod sim;
+mod stopping;
 mod text;
 
 use std::fs::{self, File};

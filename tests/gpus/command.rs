@@ -208,7 +208,7 @@ fn calls(vendor: &'static Vendor) {
     assert_eq!(count(&["Alloc", "Malloc"]), count(&["Free"]));
     assert_eq!(count(&["Create", "Retain", "Load"]), count(&["Destroy", "Release", "Unload"]));
 
-    let kinds = [("Memcpy", "copy"), ("Launch", "launch"), ("Synchronize", "wait")];
+    let kinds = [("Memcpy", "copy"), ("Launch", "launch"), ("EventRecord", "wait")];
     let kind = |call: &str| kinds.iter().find(|kind| call.contains(kind.0)).map(|kind| kind.1);
     let work = trace.lines().filter_map(kind).collect::<Vec<_>>().join(" ");
     // Only the waits of the stream's end may follow.

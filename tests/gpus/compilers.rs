@@ -54,6 +54,12 @@ pub fn trials() -> Vec<Trial> {
         assert!(error.contains("cannot compile for gfx9999"), "{error}");
     }));
     for architecture in ["sm_90", "gfx90a"] {
+        let name = format!("{architecture}::compiles_counters_and_large_shared_arrays");
+        let test = |(compiler, target): (Compiler, Target)| {
+            let kernels = crate::loops::kernels(&target);
+            compiler.compile(&source::modules(kernels.iter().map(AsRef::as_ref)).unwrap()).unwrap();
+        };
+        trials.push(driver::trial(name, || compiler(architecture), test));
         let name = format!("{architecture}::an_error_has_the_compilers_log");
         trials.push(driver::trial(
             name,

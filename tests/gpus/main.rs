@@ -1,5 +1,5 @@
 //! The CUDA and ROCm backends on a machine with no GPU: run against a stand-in driver, and compiled
-//! by the vendors' real compilers.
+//! by the vendors' real compilers. What all GPUs share runs on wgpu as well.
 
 mod arrays;
 mod command;
@@ -9,8 +9,12 @@ mod compilers;
 #[path = "../custom_ops/mod.rs"]
 mod custom_ops;
 mod hashing;
+mod limits;
+mod loops;
 mod mutations;
+mod opened;
 mod runs;
+mod sharing;
 mod stand_in;
 
 use std::process::ExitCode;
@@ -24,6 +28,9 @@ fn main() -> ExitCode {
         hashing::trials,
         runs::trials,
         arrays::trials,
+        loops::trials,
+        limits::trials,
+        sharing::trials,
         mutations::trials,
         command::trials,
     ];

@@ -1,14 +1,13 @@
 //! Shows that the stand-in catches the mistakes that it exists for, by making them on purpose.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use rlx::runtime::gpu::GpuDevice;
-use rlx::runtime::{Device as _, Thunk};
-use rlx::{Device, Graph, Options, Program, Tensor};
+use rlx::runtime::Thunk;
+use rlx::{Graph, Options, Tensor};
 use rlx_kernel::ir::{Access, Array, Block, Expr, Stmt};
 use rlx_testing::driver::Trial;
 
+use crate::opened::Opened;
 use crate::runs::inputs_of;
 use crate::stand_in::{self, IGNORING_WAITS, Vendor};
 
@@ -50,22 +49,15 @@ fn survives(
     edit: &mut dyn FnMut(&mut Vec<Stmt>),
 ) -> Result<bool, String> {
     let graph: Graph = source.parse().unwrap();
-    let path = rlx_gpu::Options { library_path: options.library_path.clone(), kernel_cache: None };
-    let device = match options.device {
-        Device::Cuda(number) => rlx_cuda::open(number, &path).unwrap(),
-        Device::Rocm(number) => rlx_rocm::open(number, &path).unwrap(),
-        other => panic!("{other} has no stand-in"),
-    };
-    let device = GpuDevice::new(device, &options.device_limits);
-    let mut plan = rlx::plan_for(&graph, device.target(), options).unwrap();
+    let gpu = Opened::new(options).unwrap();
+    let mut plan = rlx::plan_for(&graph, gpu.device.target(), options).unwrap();
     for thunk in &mut plan.thunks {
         if let Thunk::Launch(launch) = thunk {
             edit_blocks(&mut Arc::make_mut(&mut launch.kernel).body, edit);
         }
     }
-    let host = rlx_cpu::Cpu::new(NonZeroUsize::MIN, rlx::Emitter::best()).unwrap();
     let inputs: Vec<Tensor> = inputs_of(&graph);
-    let outputs = Program::load(plan, &device, &host).unwrap().run(&inputs);
+    let outputs = gpu.load(plan).run(&inputs);
     let expected = rlx::compile(&graph, &Options::default()).unwrap().run(&inputs).unwrap();
     Ok(rlx_testing::compare(&outputs.map_err(|error| error.to_string())?, &expected).is_ok())
 }

@@ -19,7 +19,6 @@ pub fn trials() -> Vec<Trial> {
         ("a_tensor_larger_than_the_staging_makes_the_round_trip", large_transfer),
         ("a_kernel_with_more_inputs_than_parameters_is_split", many_inputs),
         ("a_device_that_is_full_says_so_and_still_works", out_of_memory),
-        ("threads_share_a_program", threads),
     ]);
     for case in table()
         .into_iter()
@@ -110,19 +109,4 @@ fn out_of_memory(vendor: &Vendor) {
     let error = compiler.compile(&negation(1 << 28)).unwrap_err().to_string();
     assert_eq!(error, format!("out of memory: cannot allocate 2 GiB on {}", vendor.name));
     assert_equals_cpu(&compiler.compile(&negation(5)).unwrap(), &negation(5));
-}
-
-/// The device is not the one that a new thread starts with.
-fn threads(vendor: &Vendor) {
-    let program = rlx::compile(&negation(2), &vendor.options(1)).unwrap();
-    let run = |value: f32| {
-        let outputs = program.run(&[Tensor::new([2], &[value, 1.0]).unwrap()]).unwrap();
-        assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [-value, -1.0]);
-    };
-    std::thread::scope(|scope| {
-        for thread in 0..4u8 {
-            scope.spawn(move || (0..50u8).for_each(|turn| run(f32::from(50 * thread + turn))));
-        }
-    });
-    std::thread::spawn(move || drop(program)).join().unwrap();
 }

@@ -47,12 +47,43 @@ pub static VENDORS: [&Vendor; 2] = [&CUDA, &ROCM];
 
 static FOLDER: LazyLock<Result<PathBuf, String>> = LazyLock::new(|| {
     let folder = build().map_err(|cause| format!("cannot build the stand-in driver: {cause}"))?;
-    let options = rlx_gpu::Options { library_path: vec![folder.clone()], kernel_cache: None };
-    rlx_gpu::Library::search(&[DRIVER], &options)
-        .next()
-        .ok_or("cannot load the stand-in driver")?;
+    library(&folder).ok_or("cannot load the stand-in driver")?;
     Ok(folder)
 });
+
+fn library(folder: &Path) -> Option<rlx_gpu::Library> {
+    let options = rlx_gpu::Options { library_path: vec![folder.to_owned()], kernel_cache: None };
+    rlx_gpu::Library::search(&[DRIVER], &options).next()
+}
+
+/// How many graphs this thread has launched.
+#[allow(unsafe_code)]
+pub fn graphs_launched() -> usize {
+    let library = library(folder().unwrap()).unwrap();
+    // SAFETY: the type is that in `library.cpp`.
+    let count = unsafe { library.function::<extern "C" fn() -> usize>("stand_in_graphs_launched") };
+    count.unwrap()()
+}
+
+/// What can befall the work that a thread waits for, as `work.h` numbers it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mishap {
+    Fault = 1,
+    Hang = 2,
+}
+
+impl Mishap {
+    #[allow(unsafe_code)]
+    pub fn during<T>(self, calls: impl FnOnce() -> T) -> T {
+        let library = library(folder().unwrap()).unwrap();
+        // SAFETY: the type is that in `library.cpp`.
+        let cause = unsafe { library.function::<extern "C" fn(i32)>("stand_in_cause") }.unwrap();
+        cause(self as i32);
+        let outcome = calls();
+        cause(0);
+        outcome
+    }
+}
 
 /// The folder that holds the stand-in under each of its names, once it has been loaded.
 pub fn folder() -> Result<&'static Path, &'static str> {

@@ -8,22 +8,15 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Instant;
 use std::{ptr, slice};
 
-use memmap2::MmapMut;
 use rlx_ir::Tensor;
 use rlx_kernel::FunctionCall;
-use rlx_runtime::{Address, Arena, Cancel, Error, HostOpSpan, Location, Result, Slot};
+use rlx_runtime::{Address, Arena, Cancel, HostOpSpan, Location, Result, Slot};
 
+use super::failure;
 use super::pace::Pace;
+use super::pages::Pages;
 use super::script::{Batch, Call, Entry, Script, Step};
-use super::{NAME, failure};
 use crate::threads::{Job, Team};
-
-/// Threads' private memories are whole pages apart, since prefetchers run on within a page.
-const PAGE_BYTES: usize = 4096;
-
-/// From this size on a segment asks for huge pages: it is past what the TLB covers with small ones.
-#[cfg(target_os = "linux")]
-const HUGE_PAGE_THRESHOLD: usize = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
@@ -36,9 +29,9 @@ unsafe impl Sync for Pointer {}
 
 pub(super) struct CpuArena {
     script: Arc<Script>,
-    segments: Vec<MmapMut>,
-    /// Backs `Frame::private`.
-    _private: MmapMut,
+    segments: Vec<Pages>,
+    /// Backs `Frame::private`. Threads share no page, since prefetchers run on within one.
+    _private: Vec<Pages>,
     frame: Frame,
 }
 
@@ -58,8 +51,8 @@ struct Frame {
 impl CpuArena {
     pub fn new(script: Arc<Script>, team: Arc<Team>) -> Result<CpuArena> {
         let plan = &script.plan;
-        let mut segments: Vec<MmapMut> =
-            plan.segments.iter().map(|&bytes| map(bytes)).collect::<Result<_>>()?;
+        let mut segments: Vec<Pages> =
+            plan.segments.iter().map(|&bytes| Pages::new(bytes)).collect::<Result<_>>()?;
         let bases: Vec<*mut u8> = segments.iter_mut().map(|segment| segment.as_mut_ptr()).collect();
         let pointer = |location: &Location| match *location {
             Location::Arena(at) => Pointer(bases[at.segment.0].wrapping_add(at.offset.0)),
@@ -68,35 +61,20 @@ impl CpuArena {
         };
 
         let threads = if script.width > 1 { team.threads() } else { 1 };
-        let stride = script.scratch_bytes + (script.params + 1) * size_of::<i64>();
-        let stride = stride.max(1).next_multiple_of(PAGE_BYTES);
-        let mut private = map(threads * stride)?;
-        let base = private.as_mut_ptr();
+        let bytes = script.scratch_bytes + (script.params + 1) * size_of::<i64>();
+        let mut private: Vec<Pages> =
+            (0..threads).map(|_| Pages::new(bytes)).collect::<Result<_>>()?;
         let frame = Frame {
             team,
             table: script.table.iter().map(pointer).collect(),
             counters: vec![0; plan.counters],
-            private: (0..threads)
-                .map(|thread| Pointer(base.wrapping_add(thread * stride)))
-                .collect(),
+            private: private.iter_mut().map(|pages| Pointer(pages.as_mut_ptr())).collect(),
             scratch_bytes: script.scratch_bytes,
             launches: 0,
             pace: Pace::new(script.shared_loops),
         };
         Ok(CpuArena { script, segments, _private: private, frame })
     }
-}
-
-fn map(bytes: usize) -> Result<MmapMut> {
-    let pages =
-        MmapMut::map_anon(bytes).map_err(|_| Error::OutOfMemory { device: NAME.into(), bytes })?;
-    #[cfg(target_os = "linux")]
-    if bytes >= HUGE_PAGE_THRESHOLD
-        && let Err(error) = pages.advise(memmap2::Advice::HugePage)
-    {
-        tracing::debug!("no huge pages: {error}");
-    }
-    Ok(pages)
 }
 
 /// The verifier has seen to it that no kernel writes an input or a constant.

@@ -3,6 +3,7 @@
 mod arena;
 mod kernels;
 mod pace;
+mod pages;
 mod script;
 
 use std::num::NonZeroUsize;

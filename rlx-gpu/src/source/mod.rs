@@ -27,6 +27,12 @@ const BLOCK_THREADS: usize = 128;
 /// beside them, and a large plan still has modules for every core.
 const MODULE_BYTES: usize = 48 << 10;
 
+/// The shared memory that is left for team folds.
+pub(crate) const FOLD_BYTES: usize = 8 << 10;
+
+/// CUDA lets a kernel declare 48 KiB of shared arrays. More has to come with the launch.
+const DECLARED_SHARED_BYTES: usize = (48 << 10) - FOLD_BYTES;
+
 const PRELUDE: &str = include_str!("prelude.cu");
 
 /// Some kernels that are compiled together.
@@ -54,10 +60,21 @@ pub fn modules<'a>(kernels: impl IntoIterator<Item = &'a Kernel>) -> Result<Vec<
 }
 
 /// The threads that run so many pieces.
-pub(crate) fn grid(kernel: &Kernel, pieces: usize) -> Grid {
+pub(crate) fn grid(kernel: &Kernel, pieces: usize, shared_bytes: u32) -> Grid {
     let threads = block_threads(kernel);
     let blocks = pieces.div_ceil(threads / kernel.team);
-    Grid { blocks: blocks as u32, threads_per_block: threads as u32 }
+    Grid { blocks: blocks as u32, threads_per_block: threads as u32, shared_bytes }
+}
+
+/// The shared memory that comes with each launch of a scalar kernel: none, or all its shared arrays.
+pub(crate) fn launch_shared_bytes(kernel: &Kernel) -> u32 {
+    let total: usize = kernel.scratch.iter().map(shared_bytes).sum();
+    if total > DECLARED_SHARED_BYTES { total as u32 } else { 0 }
+}
+
+fn shared_bytes(scratch: &Scratch) -> usize {
+    let bytes = if scratch.shared { scratch.len.max(1) * scratch.dtype.size() } else { 0 };
+    bytes.next_multiple_of(Kernel::GPU_ALIGNMENT)
 }
 
 /// The value of a loop's counter: a number plus what a cell of device memory holds.
@@ -93,7 +110,7 @@ fn function(name: &str, kernel: &Kernel) -> Result<String> {
     let threads = block_threads(kernel);
     let arguments: String = kernel.arguments.iter().enumerate().map(parameter).collect();
     let (counters, params) = counters(kernel.params);
-    let scratch: String = kernel.scratch.iter().enumerate().map(scratch_array).collect();
+    let scratch: String = scratch_arrays(kernel);
     let position = match kernel.team {
         1 => format!("blockIdx.x * {threads} + threadIdx.x"),
         _ => "blockIdx.x".to_owned(),
@@ -137,7 +154,22 @@ fn parameter((position, argument): (usize, &Argument)) -> String {
     format!(",\n    {constant}{}* __restrict__ {name}", argument.dtype)
 }
 
-fn scratch_array((position, scratch): (usize, &Scratch)) -> String {
+fn scratch_arrays(kernel: &Kernel) -> String {
+    let (is_carved, mut start) = (launch_shared_bytes(kernel) > 0, 0);
+    let declare = |(position, scratch): (usize, &Scratch)| {
+        if !(is_carved && scratch.shared) {
+            return scratch_array(position, scratch);
+        }
+        let (name, dtype, offset) = (array_name(Array::Scratch(position)), scratch.dtype, start);
+        start += shared_bytes(scratch);
+        format!(
+            "    {dtype}* const {name} = reinterpret_cast<{dtype}*>(launch_shared + {offset});\n"
+        )
+    };
+    kernel.scratch.iter().enumerate().map(declare).collect()
+}
+
+fn scratch_array(position: usize, scratch: &Scratch) -> String {
     let (name, len) = (array_name(Array::Scratch(position)), scratch.len.max(1));
     let alignment = Kernel::GPU_ALIGNMENT;
     match scratch.shared {

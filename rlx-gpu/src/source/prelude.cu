@@ -134,3 +134,6 @@ __device__ inline T team_fold(T total, Combine combine) {
     }
     return total;
 }
+
+// The shared memory that comes with a launch.
+alignas(16) extern __shared__ u8 launch_shared[];

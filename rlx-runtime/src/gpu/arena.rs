@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rlx_ir::Tensor;
+use rustc_hash::FxHashSet;
 
 use super::arrays::Arrays;
 use super::constants::{Constants, SharedConstant};
@@ -47,12 +48,14 @@ impl<B: Backend> Loaded<B> {
         let parts = |position, call| gpu.backend.parts(&kernels, position, call);
         let script = Script::new(plan, B::BLOCK_COMMANDS, &parts);
 
-        let mut shared = vec![None; plan.segments.len()];
+        let (mut shared, mut taken) = (vec![None; plan.segments.len()], FxHashSet::default());
         for constant in &plan.constants {
             if let Some(Address { segment, .. }) = constant.slot.address()
                 && plan.segments[segment.0] == constant.tensor.bytes().len()
             {
-                shared[segment.0] = Some(known.share(gpu, &constant.tensor));
+                // Equal constants of one plan stay apart, since a launch may name both.
+                let found = known.share(gpu, &constant.tensor);
+                shared[segment.0] = taken.insert(Arc::as_ptr(&found)).then_some(found);
             }
         }
         Ok(Loaded { plan: plan.clone(), kernels, script, shared, arrays: arrays.clone() })

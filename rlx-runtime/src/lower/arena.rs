@@ -8,7 +8,11 @@ use rlx_kernel::{BufferId, Machine, Target, staggered};
 use super::allocator::Allocator;
 use super::link::{Home, Linked, Step};
 use super::liveness::{Lifetime, lifetimes};
-use crate::{ALIGNMENT, Address};
+use crate::{ALIGNMENT, Address, Offset, Segment};
+
+/// On a GPU, a constant of this size has a segment to itself, so that programs can share it. A smaller
+/// one is not worth an allocation.
+const SHARED_CONSTANT_BYTES: usize = 64 << 10;
 
 pub(super) struct Layout {
     /// For each buffer. One that is unused or outside the arena has none.
@@ -38,7 +42,10 @@ pub(super) fn lay_out(linked: &Linked, target: &Target) -> Layout {
         Machine::Gpu(gpu) => largest_segment.min(gpu.segment_bytes),
     };
     let capacity = capacity - capacity % ALIGNMENT;
-    let mut blocks = blocks(linked, target.machine, capacity);
+    let mut lifetimes = lifetimes(linked);
+    let shared = shared_constants(linked);
+    shared.iter().for_each(|buffer| lifetimes[buffer.0] = None);
+    let mut blocks = blocks(linked, lifetimes, target.machine, capacity);
     blocks.sort_by_key(|block| block.start);
 
     let mut allocator = Allocator::new(capacity);
@@ -60,13 +67,30 @@ pub(super) fn lay_out(linked: &Linked, target: &Target) -> Layout {
     }
     // Only padding is cut off here. A buffer that is itself too large fails verification.
     let sizes = allocator.into_segments().into_iter();
-    Layout { addresses, segments: sizes.map(|bytes| bytes.min(largest_segment)).collect() }
+    let mut segments: Vec<usize> = sizes.map(|bytes| bytes.min(largest_segment)).collect();
+    for buffer in shared {
+        addresses[buffer.0] = Some(Address { segment: Segment(segments.len()), offset: Offset(0) });
+        segments.push(linked.buffers[buffer.0].ty.bytes());
+    }
+    Layout { addresses, segments }
+}
+
+fn shared_constants(linked: &Linked) -> Vec<BufferId> {
+    let is_shared = |buffer: &BufferId| {
+        let stored = &linked.buffers[buffer.0];
+        stored.home == Home::Resident && stored.ty.bytes() >= SHARED_CONSTANT_BYTES
+    };
+    linked.constants.iter().map(|constant| constant.0).filter(is_shared).collect()
 }
 
 /// Groups the slots of each host op, so that its span is tight. Its resident slots form a block of
 /// their own, or the others would have to be allocated from the start too.
-fn blocks(linked: &Linked, machine: Machine, capacity: usize) -> Vec<Block> {
-    let mut unclaimed = lifetimes(linked);
+fn blocks(
+    linked: &Linked,
+    mut unclaimed: Vec<Option<Lifetime>>,
+    machine: Machine,
+    capacity: usize,
+) -> Vec<Block> {
     let mut claim = |buffer: BufferId, home: Home| {
         let stored = &linked.buffers[buffer.0];
         let lifetime = unclaimed[buffer.0].take_if(|_| stored.home == home)?;

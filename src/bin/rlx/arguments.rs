@@ -2,11 +2,12 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
-use rlx::{Device, Emitter, Model, ModelFile, Options, Registry, Tensor};
+use rlx::{Cancel, Device, Emitter, Model, ModelFile, Options, Registry, Tensor};
 
 use crate::{arrays, environment, hash};
 
@@ -35,6 +36,8 @@ pub enum Command {
 pub struct Run {
     #[command(flatten)]
     pub job: Job,
+    #[command(flatten)]
+    pub timeout: Timeout,
     /// Store each output under its name in an .npz or .safetensors file, and print nothing
     #[arg(long, value_name = "FILE", value_parser = archive(OUTPUT_HELP))]
     pub output: Option<PathBuf>,
@@ -44,6 +47,8 @@ pub struct Run {
 pub struct Bench {
     #[command(flatten)]
     pub job: Job,
+    #[command(flatten)]
+    pub timeout: Timeout,
     /// The number of timed runs [default: half a second of them, and at least 3]
     #[arg(long, value_name = "N", value_parser = positive)]
     pub runs: Option<NonZeroUsize>,
@@ -84,6 +89,20 @@ pub struct Devices {
     /// Print one JSON array
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Timeout {
+    /// Fail if compiling and running take longer than this, such as 30s or 500ms
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+}
+
+impl Timeout {
+    /// Starts the clock.
+    pub fn start(&self) -> Result<Cancel> {
+        Ok(self.timeout.map_or_else(|| Ok(Cancel::new()), Cancel::after)?)
+    }
 }
 
 /// A model, its inputs, and where it runs.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rlx::{Cancel, Model, Prepared};
+use rlx::{Model, Prepared};
 
 use crate::arguments::Bench;
 use crate::summary::Summary;
@@ -21,14 +21,14 @@ const FEWEST_RUNS: usize = 3;
 pub fn bench(arguments: &Bench) -> Result<String> {
     let model = arguments.job.open_model()?;
     let inputs = arguments.job.read_inputs(model.file())?;
-    let start = Instant::now();
+    let (cancel, start) = (arguments.timeout.start()?, Instant::now());
     let inputs = inputs.named();
-    let stages = model.prepare(&inputs)?;
+    let stages = model.prepare_until(&inputs, &cancel)?;
     let compile_ms = milliseconds(start.elapsed());
 
     let mut residents = Vec::new();
     for Prepared { program, inputs, .. } in &stages {
-        residents.push(program.resident(inputs)?);
+        residents.push(program.until(&cancel).resident(inputs)?);
     }
     let (mut summary, virtual_start) = (Summary::default(), virtual_now(&model));
     for (stage, resident) in stages.iter().zip(&mut residents) {
@@ -43,12 +43,12 @@ pub fn bench(arguments: &Bench) -> Result<String> {
     } else {
         // Reading the sizes and choosing the next stage are part of a run.
         drop(residents);
-        time_runs(arguments, || Ok(model.run(&inputs).map(drop)?))?
+        time_runs(arguments, || Ok(model.run_until(&inputs, &cancel).map(drop)?))?
     };
     if let Some(path) = &arguments.trace {
         let (now, mut spans) = (|| virtual_now(&model).unwrap_or_else(Instant::now), Vec::new());
         for Prepared { program, inputs, .. } in &stages {
-            spans.extend(program.until(&Cancel::new()).trace(inputs, &now)?);
+            spans.extend(program.until(&cancel).trace(inputs, &now)?);
         }
         timeline::write(path, &summary.device, &spans)?;
     }

@@ -5,6 +5,7 @@ mod arrays;
 mod bench;
 mod check;
 mod devices;
+mod draft;
 mod environment;
 mod explain;
 mod hash;

@@ -14,7 +14,9 @@ const CHUNK_ELEMENTS: usize = 1 << 16;
 
 pub fn run(arguments: &Run) -> Result<String> {
     let model = arguments.job.open_model()?;
-    let outputs = model.run(&arguments.job.read_inputs(model.file())?.named())?;
+    let inputs = arguments.job.read_inputs(model.file())?;
+    let outputs = model.run_until(&inputs.named(), &arguments.timeout.start()?)?;
+    drop(inputs);
     if let Some(path) = &arguments.output {
         arrays::write_all(path, &outputs)?;
         return Ok(String::new());

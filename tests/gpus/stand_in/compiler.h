@@ -52,6 +52,13 @@ inline std::string exports_of(const std::string& source) {
     return exports;
 }
 
+// The memory that comes with a launch is the stand-in's own, and not a static of the module.
+inline std::string with_launch_shared(std::string source) {
+    const std::string declared = "extern __shared__";
+    const size_t at = source.find(declared);
+    return at == source.npos ? source : source.replace(at, declared.size(), "extern");
+}
+
 // The shared library, or nothing and a log. Architectures of one vendor share the result.
 inline std::string run_gcc(const std::string& source, bool is_hip, std::string* log) {
     static std::mutex mutex;
@@ -64,7 +71,7 @@ inline std::string run_gcc(const std::string& source, bool is_hip, std::string* 
     const TemporaryFolder folder;
     std::filesystem::create_symlink(library, folder.path + "/driver.so");
     std::filesystem::create_symlink(library.parent_path() / "device.h", folder.path + "/device.h");
-    std::ofstream(folder.path + "/kernels.cpp") << source << exports_of(source);
+    std::ofstream(folder.path + "/kernels.cpp") << with_launch_shared(source) << exports_of(source);
     const std::string command = "cd '" + folder.path + "' && " + COMPILE +
                                 (is_hip ? " -D__HIP__" : "") +
                                 " -include device.h kernels.cpp driver.so -lm -lc -lgcc"

@@ -55,10 +55,11 @@ int cuDeviceGetName(char* name, int room, int device) {
 }
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
-    constexpr int MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76;
+    constexpr int MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, MOST_SHARED = 97;
     const int capability = atoi(CUDA_DEVICES[device].architecture + strlen("sm_"));
     const std::map<int, int> values = {
-        {MULTIPROCESSORS, 4}, {MAJOR, capability / 10}, {MINOR, capability % 10}};
+        {MULTIPROCESSORS, 4}, {MAJOR, capability / 10}, {MINOR, capability % 10},
+        {MOST_SHARED, LARGEST_SHARED}};
     require(values.count(attribute), "an unknown attribute");
     *value = values.at(attribute);
     return SUCCESS;
@@ -206,12 +207,21 @@ int cuModuleGetFunction(Function** function, Module* module, const char* name) {
     return find_function(context(), module, name, function);
 }
 
+int cuFuncSetAttribute(Function* function, int attribute, int value) {
+    DRIVER_CALL;
+    constexpr int MOST_DYNAMIC_SHARED = 8;
+    require(attribute == MOST_DYNAMIC_SHARED, "an unknown attribute");
+    if (unsigned(value) > LARGEST_SHARED) return fail(INVALID_VALUE, "too much shared memory");
+    checked(function, context())->most_shared_bytes = value;
+    return SUCCESS;
+}
+
 int cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                    unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
                    Stream* stream, void** parameters, void** extra) {
     DRIVER_CALL;
-    require(blocks_y * blocks_z * threads_y * threads_z == 1 && !shared_bytes && !parameters,
+    require(blocks_y * blocks_z * threads_y * threads_z == 1 && !parameters,
             "a launch uses what the stand-in lacks");
-    return queue_launch(context(), stream, function, blocks, threads, extra, 0);
+    return queue_launch(context(), stream, function, blocks, threads, shared_bytes, extra, 0);
 }
 }

@@ -44,7 +44,10 @@ inline Status instantiate(const Device* device, Graph* graph, uint64_t flags, In
     return SUCCESS;
 }
 
+inline thread_local size_t graphs_launched;
+
 inline Status queue_graph(const Device* device, Stream* stream, Instance* instance) {
+    graphs_launched++;
     require(!checked(stream, device)->captured, "a graph is launched in a capture");
     checked(instance, device);
     stream->push([=]() -> const char* {

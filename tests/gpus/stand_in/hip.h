@@ -178,9 +178,9 @@ int hipModuleLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y
                           unsigned threads, unsigned threads_y, unsigned threads_z,
                           unsigned shared_bytes, Stream* stream, void** parameters, void** extra) {
     DRIVER_CALL;
-    require(blocks_y * blocks_z * threads_y * threads_z == 1 && !shared_bytes && !parameters,
+    require(blocks_y * blocks_z * threads_y * threads_z == 1 && !parameters,
             "a launch uses what the stand-in lacks");
-    return queue_launch(hip_device, stream, function, blocks, threads, extra, 3);
+    return queue_launch(hip_device, stream, function, blocks, threads, shared_bytes, extra, 3);
 }
 
 int hipblasCreate(BlasHandle** handle) {

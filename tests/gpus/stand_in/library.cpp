@@ -7,7 +7,12 @@
 //   STAND_IN_CUDA_VERSION  the version that it reports, in the vendor's own encoding
 //   STAND_IN_HIP_VERSION   the same
 //   STAND_IN_NO_DEVICE     makes it find no device
-//   STAND_IN_HANG          makes queued work never finish
 
 #include "cublaslt.h"
 #include "hip.h"
+
+// For tests in the same process. Each concerns the calling thread alone.
+extern "C" {
+void stand_in_cause(Mishap wanted) { mishap = wanted; }
+size_t stand_in_graphs_launched() { return graphs_launched; }
+}

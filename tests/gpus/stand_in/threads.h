@@ -25,12 +25,19 @@ struct Fibre {
 
 inline Fibre fibres[LARGEST_BLOCK];
 
+// An H100's.
+constexpr unsigned LARGEST_SHARED = 227 << 10;
+
+extern "C" {
+alignas(16) inline unsigned char launch_shared[LARGEST_SHARED];
+}
+
 // The launch that is running.
 inline struct {
     const Device* device;
     StandInEntry entry;
     const unsigned long long* parameters;
-    unsigned threads;
+    unsigned threads, shared_bytes;
     ucontext_t scheduler;
     Fibre* fibre;
     // Whether any thread of this block has met the others, and whether one has ended without.
@@ -119,6 +126,7 @@ inline void run_block() {
     const StandInEntry& entry = running.entry;
     const unsigned lanes = running.device->lanes, warps = (running.threads + lanes - 1) / lanes;
     if (running.has_met) memset(entry.statics_start, 0xff, entry.statics_end - entry.statics_start);
+    memset(launch_shared, 0xff, running.shared_bytes);
     running.has_met = running.is_independent = false;
     for (bool is_new = true; is_new || fibres[0].state != State::DONE; is_new = false) {
         for (unsigned turn = 0; turn < warps; turn++) {
@@ -135,7 +143,9 @@ inline void run_block() {
 
 // What went wrong, if anything did.
 inline const char* run_launch(const Device* device, StandInEntry entry, unsigned blocks,
-                              unsigned threads, const unsigned long long* parameters) {
+                              unsigned threads, unsigned shared_bytes,
+                              const unsigned long long* parameters) {
+    running.shared_bytes = shared_bytes;
     running.device = device;
     running.entry = entry;
     running.parameters = parameters;
@@ -156,6 +166,7 @@ inline void check_access(uintptr_t start, size_t bytes) {
     const StandInEntry& entry = running.entry;
     const bool is_allowed =
         is_within(running.fibre->stack, STACK_BYTES) ||
+        is_within(launch_shared, running.shared_bytes) ||
         is_within(running.parameters, entry.parameter_count * 8) ||
         is_within(entry.statics_start, entry.statics_end - entry.statics_start) ||
         is_within(&threadIdx, sizeof threadIdx) || is_within(&blockIdx, sizeof blockIdx) ||

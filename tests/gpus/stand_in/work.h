@@ -34,6 +34,8 @@ struct Function : Tracked<Function> {
     StandInEntry entry;
     // Both vendors may load a function when it is first launched.
     bool has_been_launched = false;
+    // What a launch may bring. CUDA allows more only after it has been asked.
+    unsigned most_shared_bytes = device->architecture[0] == 's' ? 48 << 10 : 64 << 10;
 };
 
 struct Module : Tracked<Module> {
@@ -126,12 +128,16 @@ inline Status record_event(const Device* device, Event* event, Stream* stream) {
     return SUCCESS;
 }
 
+// What befalls the work that this thread waits for.
+inline thread_local enum class Mishap { NONE, FAULT, HANG } mishap;
+
 // The answer to the first question is always no. The second runs the work before the event.
 inline Status query_event(const Device* device, Event* event) {
     forbid_in_capture();
     Stream* stream = checked(checked(event, device)->stream, device);
     if (device->ignores_waits) return SUCCESS;
-    const bool is_hung = getenv("STAND_IN_HANG");
+    if (mishap == Mishap::FAULT) stream->fault = "a fault was asked for";
+    const bool is_hung = mishap == Mishap::HANG;
     if (!std::exchange(event->has_been_asked, true) || is_hung) return fail(NOT_READY, "not ready");
     for (; stream->finished < event->position; stream->finished++) {
         if (!stream->fault) stream->fault = stream->queue.front()();
@@ -175,7 +181,8 @@ inline Status queue_copy(const Device* device, Stream* stream, End to, End from,
 
 // `extra` is a marker, the parameters, a marker, their size, and `end_marker`.
 inline Status queue_launch(const Device* device, Stream* stream, Function* function, unsigned blocks,
-                           unsigned threads, void** extra, uintptr_t end_marker) {
+                           unsigned threads, unsigned shared_bytes, void** extra,
+                           uintptr_t end_marker) {
     const StandInEntry entry = checked(function, device)->entry;
     if (!std::exchange(function->has_been_launched, true)) forbid_in_capture();
     auto marker = [&](int position) { return reinterpret_cast<uintptr_t>(extra[position]); };
@@ -187,11 +194,14 @@ inline Status queue_launch(const Device* device, Stream* stream, Function* funct
     if (blocks == 0 || threads == 0 || threads > LARGEST_BLOCK || uint64_t{blocks} * threads >> 32) {
         return fail(INVALID_VALUE, "the grid is empty or too large");
     }
+    if (shared_bytes > function->most_shared_bytes) {
+        return fail(INVALID_VALUE, "a launch brings too much shared memory");
+    }
     const auto* words = static_cast<unsigned long long*>(extra[1]);
     const std::vector<unsigned long long> parameters(words, words + entry.parameter_count);
     checked(stream, device)->push([=] {
         checked(function, device);
-        return run_launch(device, entry, blocks, threads, parameters.data());
+        return run_launch(device, entry, blocks, threads, shared_bytes, parameters.data());
     });
     return SUCCESS;
 }

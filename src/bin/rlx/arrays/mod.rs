@@ -15,6 +15,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use rlx::{Name, Signature, Tensor};
 
+use crate::draft::Draft;
+
 /// The array in an `.npy` file, as the type of the input of this name.
 pub fn read_one(path: &Path, name: &str, signature: &Signature) -> Result<Tensor> {
     let read = || {
@@ -76,10 +78,7 @@ pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> R
     // Through a link it is the link's target that is replaced.
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().context("expected the name of a file")?;
-    // Made as any new file is, so that it does not get a temporary file's private permissions.
-    let create = |path: &Path| File::create_new(path);
-    let mut temporary = tempfile::Builder::new().prefix(".rlx").make_in(folder, create)?;
-    fill(temporary.as_file_mut())?;
-    temporary.persist(&path).map_err(|failure| failure.error)?;
-    Ok(())
+    let mut draft = Draft::new(folder)?;
+    fill(&mut draft.file)?;
+    draft.persist(&path)
 }
