@@ -77,53 +77,59 @@ fn assert_flat(warm_up: usize, count: usize, step: impl Fn(usize)) {
     println!("{count} times: from {before:?} to {after:?}");
 }
 
-/// On a GPU it has a kernel and a host op. Each `number` gives other kernels for both.
-fn graph(number: usize) -> Graph {
-    let text = format!(
-        "rlx 1
-        input x: f32[4]
-        number: f32[] = constant({number})
-        shifted = add(x, number)
-        zero: f32[] = constant(0)
-        total, sums = scan(; zero; shifted) length=4 {{
-          input sum: f32[]
-          input element: f32[]
-          number: f32[] = constant({number})
-          own = sub(element, number)
-          next = add(sum, own)
-          yield next, next
-        }}
-        output sums"
-    );
-    text.parse().unwrap()
-}
+/// On a GPU it has a kernel and a host op.
+const SUMS: &str = "rlx 1
+    input x: f32[4]
+    squares = mul(x, x)
+    zero: f32[] = constant(0)
+    total, sums = scan(; zero; squares) length=4 {
+      input sum: f32[]
+      input element: f32[]
+      next = add(sum, element)
+      yield next, next
+    }
+    output sums";
 
-fn run(program: &rlx::Program) {
+fn assert_gives(program: &rlx::Program, expected: [f32; 4]) {
     let outputs = program.run(&[Tensor::new([4], &[1f32; 4]).unwrap()]).unwrap();
-    assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [1.0, 2.0, 3.0, 4.0]);
+    assert_eq!(outputs[0].as_slice::<f32>().unwrap(), expected);
 }
 
 fn runs(options: &Options, count: usize) {
-    let program = rlx::compile(&graph(1), options).unwrap();
-    assert_flat(20, count, |_| run(&program));
+    let program = rlx::compile(&SUMS.parse().unwrap(), options).unwrap();
+    assert_flat(20, count, |_| assert_gives(&program, [1.0, 2.0, 3.0, 4.0]));
 }
 
-/// Each compiler's cache of kernels goes with it.
-fn compilers(options: &Options, count: usize) {
-    assert_flat(5, count, |number| run(&rlx::compile(&graph(number), options).unwrap()));
+/// Each `number` gives another kernel.
+fn compile_and_run(compiler: &Compiler, number: usize) {
+    let text =
+        format!("rlx 1\ninput x: f32[4]\nn: f32[] = constant({number})\ny = mul(x, n)\noutput y");
+    let graph: Graph = text.parse().unwrap();
+    assert_gives(&compiler.compile(&graph).unwrap(), [number as f32; 4]);
 }
 
-/// It warms up until the CPU's cache of 1024 kernels is full, and its table has settled.
+/// The CPU's cache of 1024 kernels would still be filling, so there each graph has its own compiler.
+fn few_compiles(options: &Options, count: usize) {
+    match options.device {
+        Device::Cpu => {
+            assert_flat(5, count, |n| compile_and_run(&Compiler::new(options).unwrap(), n))
+        }
+        _ => compiles(options, count),
+    }
+}
+
+/// On the CPU it warms up until the cache is full, and its table has settled.
 fn compiles(options: &Options, count: usize) {
-    let compiler = Compiler::new(options).unwrap();
-    assert_flat(2100, count, |number| run(&compiler.compile(&graph(number)).unwrap()));
+    let (compiler, warm_up) =
+        (Compiler::new(options).unwrap(), if options.device == Device::Cpu { 2100 } else { 10 });
+    assert_flat(warm_up, count, |number| compile_and_run(&compiler, number));
 }
 
 fn main() -> ExitCode {
     type Test = fn(&Options, usize);
     let tests: [(&str, Test, usize, bool); 4] = [
         ("memory_is_flat_over_1000_runs", runs, 1000, false),
-        ("memory_is_flat_over_40_compilers", compilers, 40, false),
+        ("memory_is_flat_over_40_compiles", few_compiles, 40, false),
         ("memory_is_flat_over_10000_runs", runs, 10_000, true),
         ("memory_is_flat_over_1000_compiles", compiles, 1000, true),
     ];
