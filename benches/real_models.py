@@ -6,6 +6,9 @@
 
 The first run downloads models from huggingface.co, and keeps them in ~/.cache/rlx-models.
 ONNX Runtime always runs on the CPU, with its default settings.
+
+Load time runs from the file's path to being ready to run. Memory is the peak resident set of a
+process that loads the model and runs it, less, for ONNX Runtime, what Python holds beforehand.
 """
 
 import argparse
@@ -26,6 +29,23 @@ from huggingface_hub import hf_hub_download
 CACHE = Path.home() / ".cache" / "rlx-models"
 TOLERANCE = 1e-3
 
+# Prints the milliseconds that loading takes, and the KiB that were resident before.
+LOAD_IN_ORT = """
+import resource, sys, time, numpy, onnxruntime
+onnxruntime.set_default_logger_severity(3)
+before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
+print(1e3 * (time.perf_counter() - start), before)
+session.run(None, dict(numpy.load(sys.argv[2])))
+"""
+
+# A child's peak counts its parent's, so a small process stands between. It prints the peak in KiB.
+PEAK_OF = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 Arrays = dict[str, np.ndarray]
 Case = tuple[Path, Arrays]  # A model's file and its inputs.
 
@@ -39,8 +59,9 @@ def shipped(package: str, file: str) -> Path:
     return Path(str(importlib.metadata.distribution(package).locate_file(file)))
 
 
-def exported(name: str, load: Callable, inputs: Arrays, output: str, **options: object) -> Case:
-    """Exports the torch module once, with the defaults: fixed shapes, weights in a second file."""
+def exported(name: str, load: Callable, inputs: Arrays, output: str, dynamo: bool = True,
+             **options: object) -> Case:
+    """Exports the torch module once, with fixed shapes. `dynamo` puts the weights in a second file."""
     folder = CACHE / name
     if not folder.exists():
         import torch
@@ -50,7 +71,7 @@ def exported(name: str, load: Callable, inputs: Arrays, output: str, **options: 
             (draft := Path(scratch) / name).mkdir()
             torch.onnx.export(load().eval(), tuple(map(torch.from_numpy, inputs.values())),
                               draft / "model.onnx", kwargs=options, input_names=list(inputs),
-                              output_names=[output], verbose=False)
+                              output_names=[output], dynamo=dynamo, verbose=False)
             draft.rename(folder)
     return folder / "model.onnx", inputs
 
@@ -115,6 +136,25 @@ def distilgpt2(rng: np.random.Generator) -> Case:
     return exported("distilgpt2", load, inputs, "logits", use_cache=False, return_dict=False)
 
 
+def piper(rng: np.random.Generator) -> Case:
+    """A voice, on 40 phonemes and without noise. The length of its sound depends on the data."""
+    ids = np.zeros((1, 83), np.int64)  # A blank follows each phoneme.
+    ids[0, 0], ids[0, 2:-1:2], ids[0, -1] = 1, rng.integers(14, 39, 40), 2
+    inputs = {"input": ids, "input_lengths": np.array([83]), "scales": np.array([0, 1, 0], np.float32)}
+    return downloaded("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"), inputs
+
+
+def whisper_encoder(rng: np.random.Generator) -> Case:
+    """A speech encoder, on the spectrogram of 30 seconds, from PyTorch's TorchScript exporter."""
+    def load() -> object:
+        from transformers import WhisperModel
+
+        return WhisperModel.from_pretrained("openai/whisper-tiny", cache_dir=CACHE / "hub").encoder
+
+    inputs = {"spectrogram": rng.normal(0, 0.5, (1, 80, 3000)).astype(np.float32)}
+    return exported("whisper_encoder", load, inputs, "features", dynamo=False)
+
+
 def check(results: Arrays, expected: Arrays) -> float:
     """Returns the worst relative error, in norm, or raises ValueError if any output is wrong."""
     worst = 0.0
@@ -167,6 +207,28 @@ def time_rlx(binary: str, device: str, model: Path, inputs: Arrays, expected: Ar
         return {**json.loads(rlx(binary, "bench", *arguments, "--json")), "error": error}
 
 
+def with_peak(*command: str) -> tuple[str, float]:
+    """Returns what a command prints, and its peak resident set in MiB."""
+    run = subprocess.run([sys.executable, "-S", "-c", PEAK_OF, *command], check=True, capture_output=True,
+                         text=True, timeout=600)
+    printed, peak = run.stdout.rstrip().rsplit("\n", 1)
+    return printed, int(peak) / 1024
+
+
+def compare_loading(binary: str, device: str, model: Path, inputs: Arrays) -> str:
+    """Describes the load time and the peak memory of both runtimes."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(arrays := f"{folder}/in.npz", allow_pickle=False, **inputs)
+        printed, ort_peak = with_peak(sys.executable, "-c", LOAD_IN_ORT, str(model), arrays)
+        ort_ms, before = map(float, printed.split())
+        printed, peak = with_peak(binary, "bench", str(model), "--inputs", arrays, "--device", device,
+                                  "--runs", "1", "--json")
+    report = json.loads(printed)
+    ready_ms = report["load_ms"] + report["compile_ms"]
+    return (f"{'':16} loads in {ort_ms:6.0f} ms, {ort_peak - before / 1024:4.0f} MiB"
+            f" | ready in {ready_ms:5.0f} ms ({ready_ms / ort_ms:.2f} of that), {peak:4.0f} MiB")
+
+
 def main(models: list[Callable[[np.random.Generator], Case]]) -> int:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -191,9 +253,10 @@ def main(models: list[Callable[[np.random.Generator], Case]]) -> int:
             try:
                 report = time_rlx(args.rlx, args.device, model, inputs, expected)
                 row += f" | rlx {report['median_ms']:8.3f} ms, {ort_ms / report['median_ms']:5.2f}x"
-                row += f", compile {report['compile_ms']:5.0f} ms, error {report['error']:.0e}"
+                row += f", error {report['error']:.0e}\n"
+                row += compare_loading(args.rlx, args.device, model, inputs)
                 ratios.append(ort_ms / report["median_ms"])
-            except (OSError, KeyError, ValueError, subprocess.TimeoutExpired) as problem:
+            except (OSError, KeyError, ValueError, subprocess.SubprocessError) as problem:
                 row += f" | FAILED: {str(problem).strip()[:200]}"
         print(row, flush=True)
 
@@ -206,4 +269,4 @@ def main(models: list[Callable[[np.random.Generator], Case]]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main([minilm, silero_vad, resnet18, distilgpt2]))
+    sys.exit(main([minilm, silero_vad, resnet18, distilgpt2, piper, whisper_encoder]))

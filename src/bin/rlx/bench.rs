@@ -19,7 +19,9 @@ const TIMED: Duration = Duration::from_millis(500);
 const FEWEST_RUNS: usize = 3;
 
 pub fn bench(arguments: &Bench) -> Result<String> {
+    let start = Instant::now();
     let model = arguments.job.open_model()?;
+    let load_ms = milliseconds(start.elapsed());
     let inputs = arguments.job.read_inputs(model.file())?;
     let (cancel, start) = (arguments.timeout.start()?, Instant::now());
     let inputs = inputs.named();
@@ -59,6 +61,7 @@ pub fn bench(arguments: &Bench) -> Result<String> {
 
     if arguments.json {
         let mut report = summary.as_json();
+        report["load_ms"] = load_ms.into();
         report["compile_ms"] = compile_ms.into();
         report["median_ms"] = median_ms.into();
         report["min_ms"] = min_ms.into();
