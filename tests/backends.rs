@@ -3,17 +3,20 @@
 //!
 //! `cuda` and `rocm` take part only where there is such a GPU. Elsewhere the suite `gpus` covers them.
 //!
-//! `RLX_SEEDS=1000..5000` runs other random graphs than the usual few.
+//! `RLX_SEEDS=1000..5000` runs other random graphs than the usual few. With it, each graph runs in
+//! every form of loop on every GPU. Without it, only `sim` takes them all, and the others take turns.
 
 mod common;
 mod custom_ops;
+mod gpu_loops;
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::process::ExitCode;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use rlx::{Compiler, Device, Emitter, Options, Tensor};
+use gpu_loops::placed::{self, FORMS, on_device};
+use rlx::{Compiler, Device, Emitter, Options, Placement, Tensor};
 use rlx_kernel::{LoopForm, Tuning};
 use rlx_testing::driver::{self, Trial};
 use rlx_testing::{Case, random_case, smooth_gradient, table};
@@ -21,6 +24,8 @@ use rlx_testing::{Case, random_case, smooth_gradient, table};
 const SEEDS: Range<u64> = 0..60;
 /// A gradient takes longer, so only one seed in so many gives one.
 const SEEDS_PER_GRADIENT: usize = 5;
+/// The forms of loop, the cheapest, and one at random.
+const TURNS: usize = FORMS.len() + 2;
 
 struct Setting {
     name: String,
@@ -29,6 +34,8 @@ struct Setting {
     is_for_loops: bool,
     /// Whether backward sweeps keep as little as they can. Only the graphs that have one are run.
     keeps_least: bool,
+    /// If it takes turns with the other forms of loop, its own turn.
+    turn: Option<usize>,
     compiler: OnceLock<Result<Compiler, String>>,
 }
 
@@ -38,6 +45,7 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
         options,
         is_for_loops,
         keeps_least: false,
+        turn: None,
         compiler: OnceLock::new(),
     };
     let mut all = Vec::new();
@@ -45,7 +53,7 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
         all.push(setting(emitter.name(), Options { emitter: Some(emitter), ..threads(2) }, false));
     }
     for form in [LoopForm::Lanes, LoopForm::Rows, LoopForm::Serial, LoopForm::Shared] {
-        let tuning = Tuning { loop_form: Some(form), shuffle: None };
+        let tuning = Tuning { loop_form: Some(form), ..Tuning::default() };
         all.push(setting(&format!("{form:?}"), Options { tuning, ..threads(3) }, true));
     }
     for seed in 0..2 {
@@ -74,6 +82,32 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
             all.push(setting(&format!("{device}_shuffled"), shuffled(0, options), false));
         }
     }
+    let is_plain_gpu = |own: &&Setting| {
+        own.options.device != Device::Cpu && own.options.tuning == Tuning::default()
+    };
+    let gpus: Vec<_> = all
+        .iter()
+        .filter(is_plain_gpu)
+        .map(|own| (own.name.clone(), own.options.clone()))
+        .collect();
+    for (name, options) in gpus {
+        let host = Options { placement: Placement::Host, ..options.clone() };
+        all.push(setting(&format!("{name}_host"), host, true));
+        let mut placed =
+            vec![setting(&format!("{name}_device"), on_device(None, options.clone()), true)];
+        placed.extend(FORMS.map(|form| {
+            setting(&format!("{name}_{form:?}"), on_device(Some(form), options.clone()), true)
+        }));
+        let random = on_device(None, shuffled(1, options));
+        placed.push(setting(&format!("{name}_device_shuffled"), random.clone(), true));
+        let takes_turns = name != "sim_roomy" && std::env::var_os("RLX_SEEDS").is_none();
+        let with_turn = |(turn, own)| Setting { turn: takes_turns.then_some(turn), ..own };
+        all.extend(placed.into_iter().enumerate().map(with_turn));
+        all.push(Setting {
+            keeps_least: true,
+            ..setting(&format!("{name}_least_memory"), random, true)
+        });
+    }
     all
 });
 
@@ -89,13 +123,7 @@ fn threads(count: usize) -> Options {
 }
 
 fn shuffled(seed: u64, options: Options) -> Options {
-    Options { tuning: Tuning { loop_form: None, shuffle: Some(seed) }, ..options }
-}
-
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("RLX_SEEDS") else { return SEEDS };
-    let (start, end) = text.split_once("..").expect("RLX_SEEDS is a range, such as 0..100");
-    start.parse().unwrap()..end.parse().unwrap()
+    Options { tuning: Tuning { shuffle: Some(seed), ..Tuning::default() }, ..options }
 }
 
 fn trial(setting: &'static Setting, case: Arc<Case>) -> Trial {
@@ -104,10 +132,14 @@ fn trial(setting: &'static Setting, case: Arc<Case>) -> Trial {
         || setting.compiler(),
         move |compiler| {
             let graph = match setting.keeps_least {
-                true => &rlx_opt::choose_checkpoints(&case.graph, 0).unwrap(),
+                true => {
+                    &rlx_opt::choose_checkpoints(&case.graph, 0, rlx_opt::Room::Caches).unwrap()
+                }
                 false => &case.graph,
             };
-            common::check(&compiler.compile(graph).unwrap(), &case);
+            if let Some(program) = placed::compile(compiler, setting.options.placement, graph) {
+                common::check(&program, &case);
+            }
         },
     )
 }
@@ -137,20 +169,32 @@ fn survives_failures(setting: &'static Setting) -> Trial {
     )
 }
 
+/// Lavapipe is the driver that is known to cut a thread's loops short.
+fn takes_long_loops(setting: &'static Setting) -> Option<Trial> {
+    let form = setting.options.tuning.loop_form.filter(|_| setting.name.starts_with("wgpu"))?;
+    let name = format!("{}::a_loop_of_100000_steps_is_exact", setting.name);
+    Some(driver::trial(name, || setting.compiler(), move |own| gpu_loops::long::check(own, form)))
+}
+
 fn main() -> ExitCode {
-    let mut trials: Vec<Trial> = SETTINGS.iter().map(survives_failures).collect();
-    let gradients = seeds().step_by(SEEDS_PER_GRADIENT).map(smooth_gradient);
+    let mut trials: Vec<Trial> = SETTINGS.iter().filter_map(takes_long_loops).collect();
+    let has_host = |setting: &&Setting| setting.options.placement != Placement::Device;
+    trials.extend(SETTINGS.iter().filter(has_host).map(survives_failures));
+    let mut turn = 0;
+    let gradients = common::seeds(SEEDS).step_by(SEEDS_PER_GRADIENT).map(smooth_gradient);
     for case in table()
         .into_iter()
         .chain(custom_ops::cases())
-        .chain(seeds().map(random_case))
+        .chain(common::seeds(SEEDS).map(random_case))
         .chain(gradients)
         .map(Arc::new)
     {
-        let has_loops = case.graph.nodes().iter().any(|node| !node.op.graphs().is_empty());
+        let has_loops = placed::has_loops(&case.graph);
+        turn = (turn + usize::from(has_loops)) % TURNS;
         let settings = SETTINGS.iter().filter(|setting| has_loops || !setting.is_for_loops);
         let has_sweeps = rlx_opt::count_sweeps(&case.graph) > 0;
         let settings = settings.filter(|setting| has_sweeps || !setting.keeps_least);
+        let settings = settings.filter(|setting| setting.turn.is_none_or(|own| own == turn));
         trials.extend(settings.map(|setting| trial(setting, case.clone())));
     }
     driver::run(trials)

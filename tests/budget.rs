@@ -89,7 +89,8 @@ fn every_depth_of_checkpoints_gives_the_same_gradient() {
         let expected = rlx::interpret(&graph, &inputs).unwrap();
         let mut depths = Vec::new();
         for allowance in [0, 8 << 10, 32 << 10, usize::MAX] {
-            let connected = rlx_opt::choose_checkpoints(&graph, allowance).unwrap();
+            let connected =
+                rlx_opt::choose_checkpoints(&graph, allowance, rlx_opt::Room::Caches).unwrap();
             let sweeps = connected.nodes().iter().filter_map(|node| match &node.op {
                 rlx::Op::ScanBackward(sweep) => Some(sweep.intervals.len()),
                 _ => None,

@@ -31,7 +31,7 @@ fn gpu() -> Target {
 }
 
 fn cpu_plan(name: &str, loop_form: Option<LoopForm>) -> String {
-    let tuning = Tuning { loop_form, shuffle: None };
+    let tuning = Tuning { loop_form, ..Tuning::default() };
     let options = Options { tuning, threads: NonZeroUsize::new(2), ..Options::default() };
     rlx::plan(&named(name), &options).unwrap().to_string()
 }

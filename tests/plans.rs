@@ -7,7 +7,8 @@ use std::fs;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use rlx::{Emitter, Graph, Options, Plan};
+use rlx::{Emitter, Graph, Options, Placement, Plan};
+use rlx_kernel::LoopForm;
 
 fn source(name: &str) -> String {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/plans");
@@ -25,9 +26,16 @@ fn assert_snapshot_of(name: &str) {
 
 fn assert_snapshot(name: &str, graph: &Graph) {
     let rewritten = rlx::optimize(graph).unwrap();
-    let gpus = [rlx_wgpu::target(), rlx_cuda::target(), rlx_rocm::target()]
-        .map(|target| rlx::plan_for(graph, &target, &Options::default()).unwrap().to_string());
-    let text = format!("{rewritten:#}\n{}\n{}", cpu_plan(graph), gpus.join("\n"));
+    let gpus = gpu_plans(graph, &Options::default());
+    assert_text(name, &format!("{rewritten:#}\n{}\n{gpus}", cpu_plan(graph)));
+}
+
+fn gpu_plans(graph: &Graph, options: &Options) -> String {
+    let targets = [rlx_wgpu::target(), rlx_cuda::target(), rlx_rocm::target()];
+    targets.map(|target| rlx::plan_for(graph, &target, options).unwrap().to_string()).join("\n")
+}
+
+fn assert_text(name: &str, text: &str) {
     insta::with_settings!(
         { snapshot_path => "plans", prepend_module_to_snapshot => false, omit_expression => true },
         { insta::assert_snapshot!(name, text) }
@@ -63,6 +71,27 @@ fn a_while_loop() {
 #[test]
 fn a_cheap_branch_and_a_dear_one() {
     assert_snapshot_of("if");
+}
+
+#[test]
+fn each_form_of_a_loop_on_each_gpu() {
+    let forms = [
+        ("gpu_lanes", LoopForm::Lanes, source("decay")),
+        ("gpu_long_scan", LoopForm::Lanes, source("hoisting").replace("500", "100000")),
+        ("gpu_rows", LoopForm::Rows, source("rows")),
+        ("gpu_one_team", LoopForm::Serial, source("product_scan_loss")),
+        ("gpu_device_loop", LoopForm::Shared, source("rows")),
+        ("gpu_chunks", LoopForm::Chunks, source("hoisting")),
+        ("gpu_while_kernel", LoopForm::Serial, source("while")),
+        ("gpu_while_loop", LoopForm::Shared, source("while")),
+        ("gpu_if_kernel", LoopForm::Serial, source("if")),
+        ("gpu_if_branch", LoopForm::Shared, source("if")),
+    ];
+    for (name, form, text) in forms {
+        let mut options = Options { placement: Placement::Device, ..Options::default() };
+        options.tuning.loop_form = Some(form);
+        assert_text(name, &gpu_plans(&text.parse().unwrap(), &options));
+    }
 }
 
 #[test]

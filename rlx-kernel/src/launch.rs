@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::emit::emit;
 use crate::ir::LaneKind;
 use crate::lowering::{Lowering, Scope};
-use crate::nest::{Nest, Var};
+use crate::nest::{Nest, Var, points};
 use crate::schedule::{Buffer, BufferId, Counter, Launch, LibraryCall, Origin, Schedule, Task};
 use crate::step::Step;
 use crate::tiling::{Style, Tiling};
@@ -50,6 +50,9 @@ impl Launcher<'_> {
                 }
                 Step::Region(region) => {
                     self.launch(step, region.label.clone(), region.sweep.pieces())?
+                }
+                Step::Teams(teams) => {
+                    self.launch(step, teams.label.clone(), points(&teams.lanes))?
                 }
                 Step::Custom(custom) => self.launch(step, custom.label.clone(), custom.pieces())?,
                 Step::Function(call) => {

@@ -1,15 +1,20 @@
 //! Scheduled work: loop nests, and the control flow around them.
 //!
-//! The steps at the top become launches. Those inside a [`Region`] become one kernel.
+//! The steps at the top become launches. Those inside a [`Region`] or [`Teams`] become one kernel.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rlx_ir::Name;
+use rustc_hash::FxHashMap;
 
 use crate::custom::CustomStep;
 use crate::nest::{Affine, Nest, Var};
 use crate::schedule::{BufferId, FunctionCall, LibraryCall};
 use crate::tiling::{Sweep, Tiling};
+
+/// The steps that a `While` is taken to run, since its speed matters when they are many.
+pub(crate) const TYPICAL_STEPS: f64 = 100.0;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
@@ -36,7 +41,9 @@ pub(crate) enum Step {
         else_steps: Vec<Step>,
     },
     Region(Box<Region>),
-    /// Only among the outermost steps of a GPU.
+    /// Only among the launches of a GPU.
+    Teams(Box<Teams>),
+    /// Only among the launches of a GPU. None of its buffers is a carry.
     Library(Box<LibraryCall>),
     /// A kernel that a user wrote.
     Custom(Box<CustomStep>),
@@ -58,6 +65,28 @@ pub(crate) struct Region {
     pub private: Range<usize>,
 }
 
+/// A GPU's kernel, in which a team of threads runs some steps for each of some independent lanes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Teams {
+    /// What it is, for people.
+    pub label: String,
+    /// The variables that say which team it is.
+    pub lanes: Vec<Var>,
+    /// Which thread of its team it is. The extent is the team's size, which may be 1.
+    pub member: Var,
+    /// Nests, loops and branches. They never read what they have written to a buffer of the caller's.
+    pub body: Vec<Step>,
+    /// The team's own buffers that live in its members' registers, each with the constant parts of
+    /// the positions that a member has, in order.
+    pub owned: BTreeMap<BufferId, Vec<i64>>,
+    /// Its other buffers, which are scratch memory.
+    pub in_memory: BTreeSet<BufferId>,
+    /// For the counters of some loops, the steps whose inputs are loaded before they are needed.
+    pub lookahead: FxHashMap<Var, usize>,
+    /// The estimated time of all of it.
+    pub cycles: f64,
+}
+
 impl Step {
     /// The steps directly within this one.
     pub fn children(&self) -> impl Iterator<Item = &Step> {
@@ -67,6 +96,7 @@ impl Step {
             Step::While { test, body, .. } => [test, body],
             Step::Branch { then_steps, else_steps, .. } => [then_steps, else_steps],
             Step::Region(region) => [&region.body, region.last.as_deref().unwrap_or_default()],
+            Step::Teams(teams) => [&teams.body, &[]],
         };
         lists.into_iter().flatten()
     }
@@ -127,7 +157,12 @@ impl Step {
     }
 
     fn children_mut(&mut self) -> impl Iterator<Item = &mut Step> {
-        let lists: Vec<&mut Vec<Step>> = match self {
+        self.lists_mut().into_iter().flatten()
+    }
+
+    /// The lists of steps directly within this one.
+    pub fn lists_mut(&mut self) -> Vec<&mut Vec<Step>> {
+        match self {
             Step::Nest(..) | Step::Library(_) | Step::Custom(_) | Step::Function(_) => Vec::new(),
             Step::Repeat { body, .. } => vec![body],
             Step::While { test, body, .. } => vec![test, body],
@@ -135,8 +170,17 @@ impl Step {
             Step::Region(region) => {
                 [&mut region.body].into_iter().chain(&mut region.last).collect()
             }
-        };
-        lists.into_iter().flatten()
+            Step::Teams(teams) => vec![&mut teams.body],
+        }
+    }
+
+    /// The buffers that steer its loops and branches.
+    pub fn conditions(&self) -> Vec<BufferId> {
+        let mut all: Vec<BufferId> = self.children().flat_map(Step::conditions).collect();
+        if let Step::While { condition, .. } | Step::Branch { condition, .. } = self {
+            all.push(*condition);
+        }
+        all
     }
 
     /// The estimated time.
@@ -144,10 +188,8 @@ impl Step {
         self.cycles_by(&cycles)
     }
 
-    /// The same, given the time of a list of nested steps. A `While` counts as many steps, since
-    /// that is when its speed matters.
+    /// The same, given the time of a list of nested steps.
     pub fn cycles_by(&self, cycles: &dyn Fn(&[Step]) -> f64) -> f64 {
-        const TYPICAL_STEPS: f64 = 100.0;
         match self {
             Step::Nest(_, tiling) => tiling.sweep.cycles,
             Step::Repeat { counter, body, .. } => counter.extent as f64 * cycles(body),
@@ -156,10 +198,11 @@ impl Step {
                 cycles(then_steps).max(cycles(else_steps))
             }
             Step::Region(region) => region.sweep.cycles,
+            Step::Teams(teams) => teams.cycles,
             Step::Custom(custom) => custom.sweep.cycles,
             // It is the same in every form of a loop that has it.
             Step::Function(_) => 0.0,
-            Step::Library(_) => unreachable!("only the steps of a loop are compared"),
+            Step::Library(_) => unreachable!("only a GPU has one, and it prices its own launches"),
         }
     }
 }

@@ -4,6 +4,10 @@ use rlx_ir::DType;
 
 use crate::ir::Scalar;
 
+/// The scratch memory of one thread of a GPU. WGSL promises a function 8 KiB of variables, and the
+/// kernel's own take some.
+pub(crate) const THREAD_SCRATCH_BYTES: usize = 4 << 10;
+
 /// A device's types, limits and costs. The device itself need not be present.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {

@@ -10,19 +10,23 @@ pub struct Tuning {
     pub loop_form: Option<LoopForm>,
     /// Chooses among the legal schedules at random, from this seed.
     pub shuffle: Option<u64>,
+    /// The most bytes that a GPU computes for many steps of a loop at once, outside that loop.
+    pub batch_bytes: Option<usize>,
 }
 
-/// How a loop runs on a CPU.
+/// How a loop runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LoopForm {
-    /// Each vector lane runs all the steps of one independent part of the carries.
+    /// Each vector lane, or each thread of a GPU, runs all the steps of one independent part of the carries.
     Lanes,
-    /// Each thread runs all the steps of some independent rows of the carries.
+    /// Each thread, or each team of a GPU, runs all the steps of some independent rows of the carries.
     Rows,
-    /// One thread runs the whole loop as one kernel.
+    /// One thread, or one team of a GPU, runs the whole loop as one kernel.
     Serial,
     /// The threads share the launches of each step.
     Shared,
+    /// A GPU runs chunks of the steps of a linear recurrence side by side.
+    Chunks,
 }
 
 /// The source of a shuffled schedule's choices.

@@ -22,13 +22,22 @@ pub use batch::vmap;
 pub use checkpoint::{checkpoint_choices, choose_checkpoints, count_sweeps};
 pub use expand::{block_reductions, expand_backward_sweeps, pad_in_place};
 pub use lanes::{Lane, Lanes};
-pub use loops::narrow_operands;
+pub use loops::{first_steps, narrow_operands, parallel_in_time, sums_in_blocks};
 pub use precompute::precompute;
 pub use rewrite::widens_integers;
 use rlx_ir::{Graph, Result};
 
 /// One rewrite can enable another, but a few rounds find nearly all there is.
 const MAX_ROUNDS: usize = 6;
+
+/// Where the values that pass from one loop to another should stay, which bounds a block of steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    /// In a CPU's caches.
+    Caches,
+    /// In so many bytes of a GPU's memory. Each block takes launches, so the fewer the better.
+    Device(usize),
+}
 
 /// Folds constants, shares equal nodes, resolves branches, and takes out of each loop what it does
 /// not need or does not change.
@@ -52,11 +61,15 @@ fn optimize_with(graph: &Graph, branch_rule: &mut rewrite::Rule<'_>) -> Result<G
     Ok(graph)
 }
 
-/// Leaves `Scan`, `While` and `If` as the only loops, each holding no more than it should: the form
-/// that a scheduler of loops starts from.
-pub fn prepare_loops(graph: &Graph) -> Result<Graph> {
-    let mut graph =
-        optimize(&expand::expand_sequential_ops(&expand::expand_backward_sweeps(graph)?)?)?;
+/// Leaves `Scan`, `While` and `If` as the only loops.
+pub fn expand_loops(graph: &Graph, room: Room) -> Result<Graph> {
+    expand::expand_sequential_ops(&expand::expand_backward_sweeps(graph, room)?, room)
+}
+
+/// As [`expand_loops`], with each loop holding no more than it should: the form that a scheduler of
+/// loops starts from. For a GPU, the scheduler has yet to apply [`sums_in_blocks`].
+pub fn prepare_loops(graph: &Graph, room: Room) -> Result<Graph> {
+    let mut graph = optimize(&expand_loops(graph, room)?)?;
     // Each round takes a producer one loop further in.
     for _ in 0..MAX_ROUNDS {
         let next = rewrite::everywhere(&graph, &mut loops::absorb_producers)?;
@@ -66,5 +79,7 @@ pub fn prepare_loops(graph: &Graph) -> Result<Graph> {
     }
     let graph = rewrite::everywhere(&graph, &mut loops::batch_small_products)?;
     let graph = optimize(&rewrite::everywhere(&graph, &mut loops::reduce_afterwards)?)?;
-    optimize(&rewrite::everywhere(&graph, &mut loops::split_off_batches)?)
+    optimize(&rewrite::everywhere(&graph, &mut |site, out| {
+        loops::split_off_batches(site, room, out)
+    })?)
 }

@@ -1,7 +1,11 @@
 //! What every rewrite needs: copying nodes into a builder, and following dependencies.
 
-use rlx_ir::{BinaryOp, Builder, DType, Graph, Node, Op, Result, Tensor, UnaryOp, Value};
+use rlx_ir::{
+    BinaryOp, Builder, DType, Graph, Name, Node, Op, Result, Scan, ScanInputs, ScanOutputs, Tensor,
+    TensorType, UnaryOp, Value,
+};
 
+use crate::batch::after;
 use crate::signature::copy_inputs;
 
 /// How far a rule looks through views. Every node of a longer chain could ask, in quadratic time.
@@ -59,6 +63,24 @@ pub(crate) fn with_outputs(body: &Graph, outputs: &[Value]) -> Result<Graph> {
 /// A graph whose outputs have no names.
 pub(crate) fn finish_body(out: Builder, outputs: Vec<Value>) -> Result<Graph> {
     out.finish(outputs.into_iter().map(|value| ("", value)))
+}
+
+/// A graph that takes the operands of a scan.
+pub(crate) fn graph_of_scan(
+    scan: &Scan,
+    name: &Name,
+    build: impl FnOnce(&ScanInputs<Value>, &mut Builder) -> Result<ScanOutputs<Value>>,
+) -> Result<Graph> {
+    let (mut out, mut inputs) = (Builder::new(), Vec::new());
+    for (position, value) in scan.body.input_values().into_iter().enumerate() {
+        let ty = scan.body.ty(value);
+        let is_stacked = position >= scan.constants + scan.carries;
+        let shape = if is_stacked { after(scan.length, &ty.shape) } else { ty.shape.clone() };
+        inputs.push(out.input("", TensorType::new(ty.dtype, shape))?);
+    }
+    out.set_name(name.clone());
+    let results = build(&scan.inputs(&inputs), &mut out)?;
+    finish_body(out, results.flatten())
 }
 
 /// Copies a graph, or part of one, into a builder.

@@ -141,9 +141,14 @@ fn no_segment_is_larger_than_a_buffer_may_be() {
 #[test]
 fn placement_on_the_device_names_the_op_and_the_reason() {
     let options = Options { placement: Placement::Device, ..Options::default() };
-    let error = lower(&scan_between_kernels(), &gpu(MIB), &options).unwrap_err().to_string();
-    assert!(error.starts_with("scan \"sums\" cannot run on gpu: "), "{error}");
-    assert!(error.contains("nested bodies"), "{error}");
+    assert_eq!(lower(&scan_between_kernels(), &gpu(MIB), &options).unwrap().counts().host_ops, 0);
+    let text = "rlx 1\ninput h: f32[]\nsums = scan(; h; ) length=9 {\n input h: f32[]\n\
+                wide: f64[] = convert(h)\n next: f32[] = convert(wide)\n yield next\n}\noutput sums";
+    let mut target = gpu(MIB);
+    target.dtypes.retain(|&dtype| dtype != DType::F64);
+    let error = lower(&text.parse().unwrap(), &target, &options).unwrap_err().to_string();
+    let expected = "scan \"sums\" cannot run on gpu: gpu has no f64, in convert \"wide\"";
+    assert!(error.starts_with(expected), "{error}");
 }
 
 #[test]

@@ -67,7 +67,7 @@ impl Search<'_> {
                     b.set_name(node.name.clone());
                     b.push(node.op.clone(), inputs)
                 })?;
-                let scans = rlx_opt::expand_backward_sweeps(&alone)?;
+                let scans = rlx_opt::expand_backward_sweeps(&alone, rlx_opt::Room::Caches)?;
                 Ok((None, self.within(&Interpreted::new(&scans, operands)?)?))
             }
             _ => Ok((None, None)),

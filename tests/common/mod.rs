@@ -1,5 +1,6 @@
 //! What the suites that run cases on devices share.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use rlx::{DeviceArray, Program, Tensor};
@@ -13,6 +14,13 @@ pub fn check(program: &Program, case: &Case) -> Vec<Tensor> {
     let second = program.run_on_device(&arrays).unwrap();
     assert!(downloaded(&second) == first, "a second run gave other bits");
     first
+}
+
+/// The seeds of the random graphs: those in `RLX_SEEDS`, or else the usual few.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("RLX_SEEDS") else { return usual };
+    let (start, end) = text.split_once("..").expect("RLX_SEEDS is a range, such as 0..100");
+    start.parse().unwrap()..end.parse().unwrap()
 }
 
 pub fn downloaded(arrays: &[DeviceArray]) -> Vec<Tensor> {

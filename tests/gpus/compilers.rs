@@ -9,6 +9,7 @@ use rlx_gpu::{Compiler, source};
 use rlx_testing::driver::{self, Trial};
 
 use crate::common;
+use crate::placed::on_device;
 
 /// Twelve loops, each with and without its gradient.
 const BENCHMARK_ROWS: usize = 24;
@@ -48,6 +49,10 @@ pub fn trials() -> Vec<Trial> {
             trials.push(driver::trial(format!("{architecture}::compiles_the_{name}"), open, test));
         }
     }
+    let open = || Ok::<_, String>((compiler("sm_90")?, BENCHMARK.as_ref()?));
+    trials.push(driver::trial("sm_90::loopbench_spills_no_register", open, |(own, graphs)| {
+        assert_no_spills(&own.0, own.1, graphs);
+    }));
     let (name, open) = ("hiprtc::an_unknown_architecture_is_refused", || compiler("gfx90a"));
     trials.push(driver::trial(name, open, |_| {
         let error = compiler("gfx9999").err().unwrap();
@@ -75,6 +80,17 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
+fn assert_no_spills(compiler: &Compiler, target: Target, graphs: &[Graph]) {
+    for module in modules(&[target], graphs) {
+        let log = compiler.log(&module, "--ptxas-options=-v").unwrap();
+        let clean = log.matches(" 0 bytes spill stores").count();
+        assert!(
+            clean >= module.names.len() && clean == log.matches("spill stores").count(),
+            "{log}"
+        );
+    }
+}
+
 pub fn compiler(architecture: &str) -> Result<(Compiler, Target), String> {
     let options = rlx_gpu::Options { library_path: common::library_path(), kernel_cache: None };
     let (compiler, target) = match architecture.strip_prefix("sm_").map(str::parse::<i32>) {
@@ -97,16 +113,24 @@ fn compile(compiler: &Compiler, target: Target, graphs: &[Graph]) {
     if let rlx_kernel::Machine::Gpu(gpu) = &mut plain.machine {
         gpu.library = None;
     }
-    let plan = |graph, target| rlx::plan_for(graph, target, &Options::default()).unwrap();
-    let plans = graphs.iter().flat_map(|graph| [plan(graph, &target), plan(graph, &plain)]);
-    let plans: Vec<_> = plans.collect();
-    let kernels = plans.iter().flat_map(|plan| plan.launches()).map(|launch| &*launch.kernel);
-    let mut seen = HashSet::new();
-    let modules = source::modules(kernels.filter(|&kernel| seen.insert(kernel))).unwrap();
+    let modules = modules(&[target, plain], graphs);
     assert!(!modules.is_empty());
     let images = compiler.compile(&modules).unwrap_or_else(|error| panic!("{error}"));
     for (module, image) in modules.iter().zip(images) {
         let last = module.names.last().unwrap().as_bytes();
         assert!(image.starts_with(b"\x7fELF") && image.windows(last.len()).any(|at| at == last));
     }
+}
+
+/// Each graph's loops stay on the device if they can.
+fn modules(targets: &[Target], graphs: &[Graph]) -> Vec<source::Module> {
+    let plan = |graph, target| {
+        let whole = rlx::plan_for(graph, target, &on_device(None, Options::default()));
+        whole.or_else(|_| rlx::plan_for(graph, target, &Options::default())).unwrap()
+    };
+    let plans = graphs.iter().flat_map(|graph| targets.iter().map(move |own| plan(graph, own)));
+    let plans: Vec<_> = plans.collect();
+    let kernels = plans.iter().flat_map(|plan| plan.launches()).map(|launch| &*launch.kernel);
+    let mut seen = HashSet::new();
+    source::modules(kernels.filter(|&kernel| seen.insert(kernel))).unwrap()
 }

@@ -9,10 +9,13 @@ mod compilers;
 #[path = "../custom_ops/mod.rs"]
 mod custom_ops;
 mod hashing;
+mod launches;
 mod limits;
 mod loops;
 mod mutations;
 mod opened;
+#[path = "../gpu_loops/placed.rs"]
+mod placed;
 mod runs;
 mod sharing;
 mod stand_in;
@@ -31,6 +34,7 @@ fn main() -> ExitCode {
         loops::trials,
         limits::trials,
         sharing::trials,
+        launches::trials,
         mutations::trials,
         command::trials,
     ];

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use rlx::runtime::Thunk;
-use rlx::{Builder, Compiler, DType, Graph, Options, Tensor, TensorType};
-use rlx_kernel::Tuning;
+use rlx::{Builder, Compiler, DType, Graph, Options, Placement, Tensor, TensorType};
 use rlx_testing::driver::Trial;
 use rlx_testing::{Case, compare, random_case, table};
 
 use crate::common;
+use crate::placed::{self, FORMS, on_device};
 use crate::stand_in::{self, VENDORS, Vendor};
 
 const SEEDS: std::ops::Range<u64> = 0..20;
@@ -20,29 +20,48 @@ pub fn trials() -> Vec<Trial> {
         ("a_kernel_with_more_inputs_than_parameters_is_split", many_inputs),
         ("a_device_that_is_full_says_so_and_still_works", out_of_memory),
     ]);
+    let mut turn = 0;
     for case in table()
         .into_iter()
         .chain(crate::custom_ops::cases())
-        .chain(SEEDS.map(random_case))
+        .chain(common::seeds(SEEDS).map(random_case))
         .map(Arc::new)
     {
+        let has_loops = placed::has_loops(&case.graph);
         for (seed, vendor) in (0..).zip(VENDORS) {
-            let (name, usual, shuffled) = (&case.name, case.clone(), case.clone());
-            trials.push(vendor.trial(name, move |vendor| on_each_device(vendor, &usual, None)));
-            let test = move |vendor| on_each_device(vendor, &shuffled, Some(seed));
-            trials.push(vendor.trial(&format!("shuffled::{name}"), test));
+            let mut add = |prefix: String, options: Options| {
+                let (name, case) = (format!("{prefix}{}", case.name), case.clone());
+                trials.push(
+                    vendor.trial(&name, move |vendor| on_each_device(vendor, &case, options)),
+                );
+            };
+            let mut shuffled = Options::default();
+            shuffled.tuning.shuffle = Some(seed);
+            if !has_loops {
+                add(String::new(), Options::default());
+                add("shuffled::".into(), shuffled);
+                continue;
+            }
+            // Compiling is slow, so the vendors and the cases take turns at the forms.
+            turn += 1;
+            let form = FORMS[turn % FORMS.len()];
+            add(String::new(), Options { placement: Placement::Host, ..Options::default() });
+            add(format!("{form:?}::").to_lowercase(), on_device(Some(form), Options::default()));
+            if turn / 2 % 2 == seed as usize {
+                add("shuffled::".into(), on_device(None, shuffled));
+            }
         }
     }
     trials
 }
 
 /// The width and the order of the warps must not change a bit.
-fn on_each_device(vendor: &Vendor, case: &Case, shuffle: Option<u64>) {
-    let mut programs = vendor.working.iter().map(|&number| {
-        let tuning = Tuning { shuffle, ..Tuning::default() };
-        rlx::compile(&case.graph, &Options { tuning, ..vendor.options(number) }).unwrap()
+fn on_each_device(vendor: &Vendor, case: &Case, Options { placement, tuning, .. }: Options) {
+    let mut programs = vendor.working.iter().filter_map(|&number| {
+        let options = Options { placement, tuning: tuning.clone(), ..vendor.options(number) };
+        placed::compile(&Compiler::new(&options).unwrap(), placement, &case.graph)
     });
-    let first = common::check(&programs.next().unwrap(), case);
+    let Some(first) = programs.next().map(|program| common::check(&program, case)) else { return };
     programs.for_each(|program| assert!(program.run(&case.inputs).unwrap() == first));
 }
 

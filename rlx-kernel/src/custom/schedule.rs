@@ -12,7 +12,7 @@ use crate::ir::Scalar;
 use crate::lowering::{Lowering, Scope};
 use crate::nest::Affine;
 use crate::schedule::BufferId;
-use crate::target::{CpuTarget, GpuTarget, Machine, Target};
+use crate::target::{CpuTarget, GpuTarget, Machine, THREAD_SCRATCH_BYTES, Target};
 use crate::tiling::Sweep;
 
 /// Two chains in flight keep most of a core's units busy, and four hide any latency.
@@ -25,8 +25,6 @@ const WORKING_REGISTERS: usize = 5;
 const LONGEST_INTERLEAVED: usize = 200;
 /// The statements that a core runs in a cycle.
 const STATEMENTS_PER_CYCLE: f64 = 2.0;
-/// WGSL promises a function 8 KiB of variables, and the kernel's own take some.
-const GPU_SCRATCH_BYTES: usize = 4 << 10;
 
 /// The items of a user's kernel, in tiles that each run side by side.
 #[derive(Clone)]
@@ -88,6 +86,11 @@ impl Lowering<'_> {
             let cycles = work / STATEMENTS_PER_CYCLE / per_vector.min(items) as f64;
             let tiles = self.vars.fresh(items.div_ceil(lanes));
             sweep = self.share(Sweep::pointwise(&[tiles], cycles), &[], scope);
+        } else {
+            let work =
+                op.cost(signature)?.map_or(template.survey.work, |all| all / items.max(1) as f64);
+            let types = signature.operands.iter().chain(&signature.results);
+            sweep.cycles = self.gpu().cycles(items, work, types.map(|ty| ty.bytes() as f64).sum());
         }
         let (template, operands, results) = (Rc::new(template), Vec::new(), Vec::new());
         Ok(Some(CustomStep { label, template, operands, results, items, lanes, sweep }))
@@ -157,8 +160,8 @@ pub(crate) fn gpu_refusal(
             format!("uses {dtype}, which {device} lacks")
         } else if iterations > gpu.thread_iterations as f64 {
             format!("may take more than the {} iterations of a thread", gpu.thread_iterations)
-        } else if template.scratch_bytes() > GPU_SCRATCH_BYTES {
-            format!("needs more than the {GPU_SCRATCH_BYTES} bytes of scratch of a thread")
+        } else if template.scratch_bytes() > THREAD_SCRATCH_BYTES {
+            format!("needs more than the {THREAD_SCRATCH_BYTES} bytes of scratch of a thread")
         } else if template.items.count > i32::MAX as usize / 2 {
             format!("has more items than a launch of {device}")
         } else {

@@ -2,7 +2,7 @@
 
 use super::Emitter;
 use crate::ir::{Binary, Control, Val};
-use crate::nest::{Affine, Var};
+use crate::nest::Var;
 use crate::schedule::BufferId;
 use crate::step::{Region, Step, cycles};
 use crate::target::Machine;
@@ -16,8 +16,13 @@ impl Emitter<'_> {
             Step::Nest(nest, tiling) => self.nest(nest, tiling),
             Step::Region(region) => self.region(region),
             Step::Custom(custom) => self.custom(custom),
-            Step::Library(_) | Step::Function(_) => unreachable!("a call is a task of its own"),
+            Step::Teams(_) | Step::Library(_) | Step::Function(_) => {
+                unreachable!("it is a task of its own")
+            }
             Step::Repeat { counter, body, .. } => self.threading(step, |e, changed, initial| {
+                if let Some(&ahead) = e.teams.and_then(|teams| teams.lookahead.get(counter)) {
+                    return e.repeat_ahead((*counter, ahead), body, changed, initial);
+                }
                 let (start, end) = (e.number(0), e.number(counter.extent as i64));
                 e.for_loop(start, end, initial, |e, step, current| {
                     e.count(*counter, step);
@@ -31,7 +36,7 @@ impl Emitter<'_> {
                     let test = |e: &mut Self, current: &[Val]| {
                         e.count(*counter, current[0]);
                         e.run(test, changed, &current[1..]);
-                        e.read(*condition, &Affine::default())
+                        e.condition(*condition)
                     };
                     let last = e.while_loop(&initial, test, |e, current| {
                         e.poll_if(true);
@@ -48,7 +53,7 @@ impl Emitter<'_> {
             }
             Step::Branch { condition, then_steps, else_steps, .. } => {
                 self.threading(step, |e, changed, before| {
-                    let condition = e.read(*condition, &Affine::default());
+                    let condition = e.condition(*condition);
                     e.if_else(
                         condition,
                         |e| e.run(then_steps, changed, before),
@@ -104,7 +109,12 @@ impl Emitter<'_> {
     }
 
     /// Writes steps that start from these elements, and gives the elements that they leave.
-    fn run(&mut self, steps: &[Step], buffers: &[BufferId], elements: &[Val]) -> Vec<Val> {
+    pub(super) fn run(
+        &mut self,
+        steps: &[Step],
+        buffers: &[BufferId],
+        elements: &[Val],
+    ) -> Vec<Val> {
         self.restore(buffers, elements);
         steps.iter().for_each(|step| self.step(step));
         self.contents(buffers)
@@ -116,7 +126,7 @@ impl Emitter<'_> {
 
     fn restore(&mut self, buffers: &[BufferId], mut elements: &[Val]) {
         for &buffer in buffers {
-            let (own, rest) = elements.split_at(self.memory.elements(buffer));
+            let (own, rest) = elements.split_at(self.registers[&buffer].len());
             self.registers.insert(buffer, own.to_vec());
             elements = rest;
         }

@@ -22,6 +22,8 @@ pub(super) struct Formula<'n> {
     pub known: Vec<Option<Val>>,
     /// Only on a GPU.
     pub seat: Seat,
+    /// The reads that only some members of a team may make, each with its mask.
+    pub masks: Vec<(TermId, Val)>,
 }
 
 impl Emitter<'_> {
@@ -36,7 +38,8 @@ impl Emitter<'_> {
         }
         let (dependences, uses) = (nest.dependences(), nest.use_counts());
         let (style, known, seat) = (tiling.style, Vec::new(), Seat::default());
-        let mut formula = Formula { nest, style, dependences, uses, lateness, known, seat };
+        let mut formula =
+            Formula { nest, style, dependences, uses, lateness, known, seat, masks: Vec::new() };
         let mut point = |e: &mut Self, _: &Affine| e.point(&mut formula, None);
         match tiling.style {
             Style::Unrolled => (0..points(&nest.axes)).for_each(|position| {
@@ -50,6 +53,7 @@ impl Emitter<'_> {
                 self.sweep(&tiling.sweep, &along, &mut point);
             }
             Style::Threads(grid) => self.threads(&mut formula, grid),
+            Style::Shared(sharing) => self.shared_nest(&mut formula, sharing),
         }
     }
 
@@ -97,7 +101,8 @@ impl Emitter<'_> {
             TermKind::Read(buffer, index) => {
                 let index = self.position(formula, index);
                 if term.dtype == self.memory.dtype(*buffer) {
-                    self.read(*buffer, &index)
+                    let mask = formula.masks.iter().find(|mask| mask.0 == id).map(|mask| mask.1);
+                    self.read_where(*buffer, &index, mask)
                 } else {
                     let word = self.access(*buffer, &index, None);
                     self.builder.expr(Expr::Load(word), Scalar::I32)

@@ -26,6 +26,12 @@ pub(super) struct Home {
     lane: Affine,
 }
 
+impl Home {
+    pub fn whole(array: Array) -> Home {
+        Home { array, margin: 0, stride: 1, lane: Affine::default() }
+    }
+}
+
 impl Emitter<'_> {
     /// Makes room for a region's private buffers, for the point at position `lane` of a tile.
     pub(super) fn enter(&mut self, region: &Region, steps: &[Step], lane: &Affine) {
@@ -57,6 +63,23 @@ impl Emitter<'_> {
     }
 
     pub(super) fn read(&mut self, buffer: BufferId, index: &Affine) -> Val {
+        self.read_where(buffer, index, None)
+    }
+
+    /// Gives an unspecified value where `wanted` is false.
+    pub(super) fn read_where(
+        &mut self,
+        buffer: BufferId,
+        index: &Affine,
+        wanted: Option<Val>,
+    ) -> Val {
+        if let Some(register) = self.owned_register(buffer, index) {
+            return self.registers[&buffer][register];
+        } else if !self.fetched.is_empty()
+            && let Some(&value) = self.fetched.get(&(buffer, index.clone()))
+        {
+            return value;
+        }
         let (dtype, len) = (self.memory.dtype(buffer), self.memory.elements(buffer));
         if let Some(position) = index.as_constant() {
             if !index.is_within(len) {
@@ -71,7 +94,8 @@ impl Emitter<'_> {
         let (is_before, to_end) =
             (self.is_below(index, -margin), self.is_below(index, len as i64 + margin));
         let from_start = self.builder.unary(Unary::Not, is_before);
-        let mask = self.builder.binary(Binary::And, from_start, to_end);
+        let is_inside = self.builder.binary(Binary::And, from_start, to_end);
+        let mask = wanted.map_or(is_inside, |own| self.builder.binary(Binary::And, is_inside, own));
         if self.builder.as_int(mask) == Some(0) {
             return self.unspecified(dtype);
         }
@@ -86,16 +110,17 @@ impl Emitter<'_> {
         value: Val,
         guard: Option<Val>,
     ) {
+        let owned = self.owned_register(buffer, index);
         if let Some(elements) = self.registers.get_mut(&buffer) {
-            elements[index.as_constant().expect("registers have constant indices") as usize] =
-                value;
+            let fixed = || index.as_constant().expect("registers have constant indices") as usize;
+            elements[owned.unwrap_or_else(fixed)] = value;
         } else {
             let access = self.access(buffer, index, guard);
             self.builder.store(access, value);
         }
     }
 
-    fn unspecified(&mut self, dtype: DType) -> Val {
+    pub(super) fn unspecified(&mut self, dtype: DType) -> Val {
         self.builder.int(Scalar::holding(dtype), 0)
     }
 
@@ -104,7 +129,7 @@ impl Emitter<'_> {
             self.buffers.push(buffer);
             let array =
                 self.builder.argument(self.memory.dtype(buffer), self.written.contains(&buffer));
-            Home { array, margin: 0, stride: 1, lane: Affine::default() }
+            Home::whole(array)
         });
         let (array, position) = (
             home.array,

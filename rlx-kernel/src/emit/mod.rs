@@ -5,12 +5,15 @@ mod custom;
 mod formula;
 mod homes;
 mod index;
+mod lookahead;
 mod reduce;
 mod staging;
 mod sweep;
+mod teams;
 mod threads;
 
 use homes::Home;
+use lookahead::Element;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::element::Elements;
@@ -18,7 +21,7 @@ use crate::ir::{Kernel, KernelBuilder, Val};
 use crate::memory::Memory;
 use crate::nest::{Affine, Var, Vars};
 use crate::schedule::BufferId;
-use crate::step::Step;
+use crate::step::{Step, Teams};
 use crate::target::Machine;
 
 /// A kernel, with what its arguments and parameters stand for.
@@ -43,8 +46,13 @@ pub(crate) fn emit(step: &Step, memory: &Memory, machine: Machine, vars: Vars) -
         values: FxHashMap::default(),
         buffers: Vec::new(),
         counters: Vec::new(),
+        teams: None,
+        fetched: FxHashMap::default(),
     };
-    emitter.step(step);
+    match step {
+        Step::Teams(teams) => emitter.teams(teams),
+        _ => emitter.step(step),
+    }
     Emitted {
         kernel: emitter.builder.finish(),
         buffers: emitter.buffers,
@@ -68,6 +76,10 @@ struct Emitter<'a> {
     values: FxHashMap<Var, Val>,
     buffers: Vec<BufferId>,
     counters: Vec<Var>,
+    /// The kernel, if it is one of a GPU's that hold loops and branches.
+    teams: Option<&'a Teams>,
+    /// The inputs of the current step that were loaded ahead of it.
+    fetched: FxHashMap<Element, Val>,
 }
 
 impl AsMut<KernelBuilder> for Emitter<'_> {

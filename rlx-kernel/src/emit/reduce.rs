@@ -64,6 +64,9 @@ impl Emitter<'_> {
         let totals = match formula.style {
             Style::Unrolled => self.reduce_unrolled(formula, vars, &sums, totals),
             Style::Threads(grid) => self.reduce_on_threads(formula, grid, over, &sums, totals),
+            Style::Shared(sharing) => {
+                self.reduce_shared(formula, sharing, vars.first().copied(), &sums, totals)
+            }
             Style::Loops { kind, partials } => {
                 self.reduce_in_parts(formula, vars, &sums, totals, kind, partials)
             }

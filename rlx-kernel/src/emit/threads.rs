@@ -154,6 +154,17 @@ impl Emitter<'_> {
             }
         };
         let own = self.share_of_sums(formula, sums, vars[0], [partials, width, run]);
+        self.fold_and_merge(sums, own, width, initial)
+    }
+
+    /// Combines the totals of `width` neighbouring threads, and then those with `initial`.
+    pub(super) fn fold_and_merge(
+        &mut self,
+        sums: &[Sum],
+        own: Totals,
+        width: usize,
+        initial: Totals,
+    ) -> Totals {
         let fold = |(sum, own): (&Sum, Option<Val>)| {
             own.map(|own| self.builder.team_fold(sum.combiner(), own, width))
         };

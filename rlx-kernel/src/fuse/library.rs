@@ -61,7 +61,9 @@ impl Fuser<'_, '_> {
         else {
             return Ok(false);
         };
-        let Some(library) = gpu.library else { return Ok(false) };
+        let Some(library) = gpu.library.filter(|_| self.scope.is_launches()) else {
+            return Ok(false);
+        };
         let [left, right, result] = self.product_axes(node, batch, contract);
         let ([batch, rows, depth], [_, _, columns]) = (left.extents(), right.extents());
         let dtype = result.ty.dtype;
@@ -83,14 +85,16 @@ impl Fuser<'_, '_> {
         let (mut before, mut after) = (Vec::new(), Vec::new());
         let mut operand = |axes: &Axes, value| {
             let place = self.operand_place(value);
-            axes.matrix(&place).map(|matrix| (place.buffer, matrix)).unwrap_or_else(|| {
-                let (copy, matrix) = self.plain_temporary(axes);
-                before.push((axes.ty.clone(), place, copy.clone()));
-                (copy.buffer, matrix)
-            })
+            self.matrix_in_place(axes, &place).map(|matrix| (place.buffer, matrix)).unwrap_or_else(
+                || {
+                    let (copy, matrix) = self.plain_temporary(axes);
+                    before.push((axes.ty.clone(), place, copy.clone()));
+                    (copy.buffer, matrix)
+                },
+            )
         };
         let (left, right) = (operand(&left, node.operands[0]), operand(&right, node.operands[1]));
-        let by_rows = result.matrix(&home).filter(|matrix| !matrix.by_columns);
+        let by_rows = self.matrix_in_place(&result, &home).filter(|matrix| !matrix.by_columns);
         let result = by_rows.map(|matrix| (home.buffer, matrix)).unwrap_or_else(|| {
             let (copy, matrix) = self.plain_temporary(&result);
             after.push((result.ty.clone(), copy.clone(), home));
@@ -109,6 +113,11 @@ impl Fuser<'_, '_> {
         steps.extend(self.lowering.copy(&after, self.scope)?);
         self.entries.push(super::Entry::Done(steps));
         Ok(true)
+    }
+
+    /// A call has one address for every step of a loop, so it cannot follow a carry.
+    fn matrix_in_place(&self, axes: &Axes, place: &Place) -> Option<Matrix> {
+        axes.matrix(place).filter(|_| !self.lowering.carried.contains(&place.buffer))
     }
 
     /// For the left operand, the right one, and the result.

@@ -6,6 +6,7 @@
 
 mod custom;
 mod draft;
+mod exports;
 mod formula;
 mod layout;
 mod library;
@@ -45,6 +46,7 @@ impl Lowering<'_> {
         for (port, place) in graph.outputs().iter().zip(outputs) {
             fuser.demands[port.value.index()].destinations.extend(place.clone());
         }
+        fuser.keep_exports_private();
         for node in graph.nodes().iter().rev() {
             fuser.visit(node)?;
         }

@@ -2,7 +2,7 @@
 //! keep in step.
 
 use super::verify::{Verdict, VerifyError, require};
-use super::{Block, Carry, Expr, Kernel, Stmt, Val};
+use super::{Binary, Block, Carry, Expr, Kernel, Stmt, Val};
 
 /// Enclosing regions, as one bit for each level of nesting.
 type Regions = u64;
@@ -27,7 +27,8 @@ impl Divergence {
 
 /// Needs a kernel whose scoping and yields are right.
 pub(super) fn check(kernel: &Kernel) -> Verdict {
-    let mut walk = Walk { varies: vec![0; kernel.types.len()], depth: 1, changed: true };
+    let mut walk =
+        Walk { varies: vec![0; kernel.types.len()], team: kernel.team, depth: 1, changed: true };
     // A carry can learn that it varies from the end of its loop's body, so one pass is not enough.
     while std::mem::take(&mut walk.changed) {
         walk.block(&kernel.body, Divergence::default())?;
@@ -38,6 +39,7 @@ pub(super) fn check(kernel: &Kernel) -> Verdict {
 struct Walk {
     /// For each value, the regions between whose lanes it is known to differ.
     varies: Vec<Regions>,
+    team: usize,
     depth: u32,
     changed: bool,
 }
@@ -73,7 +75,10 @@ impl Walk {
                     divergent.allows_meeting()?;
                 }
                 let is_own = matches!(expr, Expr::Member | Expr::Load(_) | Expr::TeamFold(..));
-                self.mark(*value, self.regions(expr.operands()) | if is_own { TEAM } else { 0 });
+                let regions = self.regions(expr.operands()) | if is_own { TEAM } else { 0 };
+                let is_vote =
+                    matches!(*expr, Expr::TeamFold(Binary::Or, _, width) if width == self.team);
+                self.mark(*value, if is_vote { regions & !TEAM } else { regions });
             }
             Stmt::Barrier => divergent.allows_meeting()?,
             Stmt::Store(access, _) => {

@@ -10,7 +10,8 @@
 //! On a GPU a piece may be a **team** of threads, its members, which all run the kernel. They meet
 //! at a [`Stmt::Barrier`] or an [`Expr::TeamFold`], so every member must reach each of those: the
 //! loops and branches around one are controlled by values that depend on no [`Expr::Member`], load
-//! or team fold. A CPU's kernels have a team of 1, and none of these constructs.
+//! or team fold, except through a **vote**: a fold with `Or` over the whole team. A CPU's
+//! kernels have a team of 1, and none of these constructs.
 
 mod builder;
 mod control;

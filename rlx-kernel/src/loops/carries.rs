@@ -14,16 +14,18 @@
 use rlx_ir::{Graph, Result, TensorType, Value};
 use rustc_hash::FxHashMap;
 
-use crate::fuse::REGISTER_ELEMENTS;
 use crate::lowering::{Lowering, Scope};
 use crate::memory::{Place, staggered};
 use crate::nest::{Affine, Nest, Var};
 use crate::schedule::BufferId;
 use crate::step::Step;
+use crate::target::Machine;
 
 /// Slots start on a cache line. One more line lies at each end of a ring, so that a stencil which
 /// reads a little past a slot needs no mask.
 const SLOT_ALIGNMENT: usize = 64;
+/// More than the elements that a ring adds to each slot.
+const RING_OVERHEAD: usize = 1024;
 
 pub(super) struct Carries {
     all: Vec<Carry>,
@@ -34,6 +36,8 @@ struct Carry {
     ty: TensorType,
     current: Place,
     source: Source,
+    /// Whether it is copied at the end of a step, if it cannot overwrite itself.
+    is_copied: bool,
 }
 
 /// Where a carry's next value is at the end of a step.
@@ -61,25 +65,36 @@ impl Slot {
 }
 
 impl Carries {
-    /// `now` and `next` are the carries among the inputs and the outputs of `body`.
+    /// `now` and `next` are the carries among the inputs and the outputs of `body`. Those of up to
+    /// `most_copied` elements count as small.
     pub fn new(
         lowering: &mut Lowering<'_>,
         body: &Graph,
         now: &[Value],
         next: &[Value],
+        most_copied: usize,
     ) -> Carries {
+        let may_have_no_ring = |lowering: &Lowering<'_>, ty: &TensorType| {
+            let ring = (ty.elements() + RING_OVERHEAD).saturating_mul(now.len() + 1);
+            matches!(lowering.machine, Machine::Gpu(_))
+                && !lowering.can_hold(&TensorType::new(ty.dtype, [ring]))
+        };
         let mut all: Vec<Carry> = Vec::new();
         let mut unclaimed: FxHashMap<Value, usize> = now.iter().copied().zip(0..).collect();
         for (&own, value) in now.iter().zip(next) {
             let ty = body.ty(own).clone();
-            let may_pass = *value == own || ty.elements() > REGISTER_ELEMENTS;
+            let is_copied = ty.elements() <= most_copied || may_have_no_ring(lowering, &ty);
+            let may_pass = *value == own || !is_copied;
             let source = match may_pass.then(|| unclaimed.remove(value)).flatten() {
                 Some(other) => Source::Carry(other),
                 None => Source::Fresh(lowering.memory.temporary(&ty)),
             };
-            all.push(Carry { current: lowering.memory.temporary(&ty), ty, source });
+            all.push(Carry { current: lowering.memory.temporary(&ty), ty, source, is_copied });
         }
-        Carries { all, slots: FxHashMap::default() }
+        let carries = Carries { all, slots: FxHashMap::default() };
+        let places = carries.next().into_iter().flatten().chain(carries.current());
+        lowering.carried.extend(places.map(|place| place.buffer));
+        carries
     }
 
     /// Where the body reads the carries.
@@ -107,9 +122,7 @@ impl Carries {
     ) -> Result<()> {
         let renamed = self.overwrite_in_place(body);
         let mut copies = Vec::new();
-        for (position, carry) in
-            self.all.iter_mut().enumerate().filter(|(_, c)| c.ty.elements() <= REGISTER_ELEMENTS)
-        {
+        for (position, carry) in self.all.iter_mut().enumerate().filter(|(_, c)| c.is_copied) {
             if let Source::Fresh(next) =
                 std::mem::replace(&mut carry.source, Source::Carry(position))
             {
@@ -203,7 +216,7 @@ impl Carries {
         for own in 0..self.all.len() {
             let Source::Fresh(next) = &self.all[own].source else { continue };
             let ty = &self.all[own].ty;
-            let others = if ty.elements() > REGISTER_ELEMENTS { 0..self.all.len() } else { 0..0 };
+            let others = if self.all[own].is_copied { 0..0 } else { 0..self.all.len() };
             let is_free = |&other: &usize| {
                 !claimed[other]
                     && self.all[other].ty == *ty

@@ -1,6 +1,7 @@
 //! Lowers `Scan`, `While` and `If`: lists the forms that a loop can take, and takes the cheapest.
 
 mod carries;
+mod gpu;
 mod lane_tiles;
 mod lanes;
 mod rows;
@@ -14,6 +15,7 @@ use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
 use crate::schedule::BufferId;
 use crate::step::{Region, Step, cycles};
+use crate::target::Machine;
 use crate::tiling::Sweep;
 use crate::tuning::LoopForm;
 
@@ -45,6 +47,9 @@ impl Lowering<'_> {
         results: &[Place],
         scope: Scope,
     ) -> Result<Vec<Step>> {
+        if let Machine::Gpu(_) = self.machine {
+            return self.control_on_gpu(node, operands, results, scope);
+        }
         let constants = match &node.op {
             Op::Scan(scan) => scan.constants,
             Op::While(repeat) => repeat.constants,
@@ -118,7 +123,7 @@ impl Lowering<'_> {
 }
 
 /// How `explain` introduces a loop.
-fn title(op: &str, name: &Name) -> String {
+pub(crate) fn title(op: &str, name: &Name) -> String {
     if name.is_empty() { op.to_string() } else { format!("{op} {name:?}") }
 }
 

@@ -4,10 +4,12 @@ use rlx_ir::{DType, Direction, Graph, Node, Op, Result, TensorType, While};
 
 use super::PlacedScan;
 use super::carries::Carries;
+use crate::fuse::REGISTER_ELEMENTS;
 use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
 use crate::nest::Affine;
 use crate::step::Step;
+use crate::target::Machine;
 
 /// The extent of a `While`'s counter, which is more steps than can ever run.
 const UNBOUNDED: usize = 1 << 62;
@@ -38,8 +40,14 @@ impl Lowering<'_> {
             Direction::Reverse => Affine::from(counter) * -1 + (scan.length as i64 - 1),
         };
         let now = scan.inputs(&body.input_values()).carries;
-        let mut carries =
-            Carries::new(self, body, &now, &scan.outputs(&body.output_values()).carries);
+        let next = scan.outputs(&body.output_values()).carries;
+        // On a GPU a copy takes a launch or a barrier, unless it is between one thread's registers.
+        let most_copied = match (self.machine, scope) {
+            (Machine::Cpu(_), _) | (_, Scope::Lane) => REGISTER_ELEMENTS,
+            (_, Scope::Kernel) => 1,
+            _ => 0,
+        };
+        let mut carries = Carries::new(self, body, &now, &next, most_copied);
 
         let mut inputs = operands.constants;
         inputs.extend(carries.current());
@@ -74,7 +82,10 @@ impl Lowering<'_> {
         let (operands, graph) = (repeat.inputs(operands), &*repeat.body);
         let counter = self.vars.fresh(UNBOUNDED);
         let now = repeat.inputs(&graph.input_values()).carries;
-        let mut carries = Carries::new(self, graph, &now, &graph.output_values());
+        // A ring follows the counter, which on a GPU could wrap around.
+        let is_cpu = matches!(self.machine, Machine::Cpu(_));
+        let most_copied = if is_cpu { REGISTER_ELEMENTS } else { usize::MAX };
+        let mut carries = Carries::new(self, graph, &now, &graph.output_values(), most_copied);
         let condition = self.memory.temporary(&TensorType::new(DType::Bool, []));
 
         let inputs = [operands.constants, carries.current()].concat();

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::TermId;
 
 /// A loop variable, which runs from 0 to below `extent`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Var {
     id: usize,
     pub extent: usize,

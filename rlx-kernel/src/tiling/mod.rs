@@ -8,7 +8,11 @@ mod prefetch;
 mod profile;
 mod share;
 
-pub(crate) use gpu::{Grid, Operand, Spread, Sums, operands};
+pub(crate) use gpu::{
+    CACHE_LATENCY, Grid, INSTRUCTION_LATENCY, MEMORY_BYTES, MEMORY_LATENCY, Operand, SCHEDULERS,
+    SECTOR_BYTES, Sharing, Spread, Sums, WARP, follows_data, instructions, math_steps, operands,
+    pruned, read_strides,
+};
 pub(crate) use profile::{LANE_MOVE, Stride, stride};
 
 use crate::ir::LaneKind;
@@ -31,6 +35,8 @@ pub(crate) enum Style {
     Loops { kind: LaneKind, partials: usize },
     /// The threads of a GPU. The sweep is empty.
     Threads(Grid),
+    /// One team of a GPU, within a longer kernel. The sweep is empty.
+    Shared(Sharing),
 }
 
 /// Loops over the tiles of some axes.
@@ -97,7 +103,10 @@ impl Lowering<'_> {
     /// Schedules a nest, after any that it needs to pack its operands.
     pub fn tile(&mut self, mut nest: Nest, scope: Scope) -> Vec<Step> {
         if let Machine::Gpu(gpu) = self.machine {
-            return self.tile_for_gpu(nest, gpu);
+            return match scope.is_launches() {
+                true => self.tile_for_gpu(nest, gpu),
+                false => self.prepare_for_team(nest),
+            };
         }
         if scope.is_launches() {
             self.order_axes(&mut nest);

@@ -2,12 +2,15 @@
 
 mod forms;
 mod limits;
+mod loops;
+mod runner;
 mod teams;
 
 use rlx_ir::{DType, Graph, Tensor};
 use rlx_kernel::ir::{Block, Form, Kernel, Stmt};
 use rlx_kernel::{GpuTarget, Launch, Machine, Origin, Target, Task, Tuning};
 use rlx_testing::{Case, random_case, table};
+use runner::Runner;
 
 const H100: GpuTarget = GpuTarget {
     thread_iterations: 1 << 30,
@@ -30,12 +33,18 @@ fn target(gpu: GpuTarget) -> Target {
     Target { name, dtypes, largest_buffer: 1 << 40, machine: Machine::Gpu(gpu) }
 }
 
+/// Every launch, nested ones included.
 fn launches_in(tasks: Vec<Task>) -> Vec<Launch> {
-    let launch = |task| match task {
-        Task::Launch(launch) => launch,
-        other => panic!("expected a launch, found {other:?}"),
+    let within = |task| match task {
+        Task::Launch(launch) => vec![launch],
+        Task::Repeat { body, .. } => launches_in(body),
+        Task::While { test: first, body: second, .. }
+        | Task::Branch { then_tasks: first, else_tasks: second, .. } => {
+            launches_in([first, second].concat())
+        }
+        other => panic!("expected no call, found {other:?}"),
     };
-    tasks.into_iter().map(launch).collect()
+    tasks.into_iter().flat_map(within).collect()
 }
 
 fn launches(graph: &Graph, target: &Target) -> Vec<Launch> {
@@ -68,8 +77,11 @@ fn statements(block: &Block) -> Vec<&Stmt> {
 
 /// Checks a case against the interpreter, and gives its launches.
 fn check(case: &Case, target: &Target, shuffle: Option<u64>) -> Vec<Launch> {
-    let tuning = Tuning { shuffle, ..Tuning::default() };
-    let schedule = rlx_kernel::schedule(&case.graph, target, &tuning).unwrap();
+    check_with(case, target, &Tuning { shuffle, ..Tuning::default() })
+}
+
+fn check_with(case: &Case, target: &Target, tuning: &Tuning) -> Vec<Launch> {
+    let schedule = rlx_kernel::schedule(&case.graph, target, tuning).unwrap();
     let contents = schedule.buffers.iter().map(|buffer| match &buffer.origin {
         Origin::Input(position) => case.inputs[*position].bytes().to_vec(),
         Origin::Constant(tensor) => tensor.bytes().to_vec(),
@@ -78,23 +90,13 @@ fn check(case: &Case, target: &Target, shuffle: Option<u64>) -> Vec<Launch> {
             vec![0x7f; buffer.ty.bytes()]
         }
     });
-    let mut contents: Vec<Vec<u8>> = contents.collect();
-    let launches = launches_in(schedule.tasks);
-    for launch in &launches {
-        let kernel = expanded(&launch.kernel);
-        let mut own: Vec<Vec<u8>> =
-            launch.buffers.iter().map(|id| contents[id.0].clone()).collect();
-        let mut arguments: Vec<&mut [u8]> = own.iter_mut().map(Vec::as_mut_slice).collect();
-        for piece in 0..launch.pieces {
-            let outcome = kernel.evaluate(&mut arguments, &[], piece);
-            outcome.unwrap_or_else(|fault| panic!("{}, {}: {fault}", case.name, launch.label));
-        }
-        launch.buffers.iter().zip(own).for_each(|(id, bytes)| contents[id.0] = bytes);
-    }
+    let mut machine = Runner::new(&case.name, contents.collect(), schedule.counters);
+    machine.run(&schedule.tasks);
+    let (contents, launches) = (machine.contents, launches_in(schedule.tasks));
     let outputs = (schedule.buffers.into_iter().zip(&contents))
         .filter(|(buffer, _)| matches!(buffer.origin, Origin::Output(_)))
         .map(|(buffer, bytes)| Tensor::from_bytes(buffer.ty, bytes).unwrap());
-    case.check(&outputs.collect::<Vec<_>>()).unwrap_or_else(|e| panic!("{shuffle:?}: {e}"));
+    case.check(&outputs.collect::<Vec<_>>()).unwrap_or_else(|e| panic!("{tuning:?}: {e}"));
     launches
 }
 

@@ -180,5 +180,5 @@ fn as_recurrence(op: &Op, operands: &[Value], out: &Builder) -> Result<Option<Gr
         return Ok(None);
     }
     let alone = graph_of(operands, out, |inputs, out| out.push(op.clone(), inputs))?;
-    expand_sequential_ops(&alone).map(Some)
+    expand_sequential_ops(&alone, crate::Room::Caches).map(Some)
 }

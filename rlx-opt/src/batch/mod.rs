@@ -39,7 +39,7 @@ pub fn vmap(graph: &Graph, inputs: &[&str], size: usize) -> Result<Graph> {
     out.finish(named_outputs(graph, &outputs?))
 }
 
-fn batch_graph(
+pub(crate) fn batch_graph(
     graph: &Graph,
     arguments: &[Operand],
     size: usize,

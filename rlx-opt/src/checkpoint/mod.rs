@@ -19,22 +19,23 @@ use rustc_hash::FxHashMap;
 use strategy::Strategy;
 use twin::Twin;
 
+use crate::Room;
 use crate::expand::expand_backward_sweeps;
 use crate::loops::prune_sweep;
 use crate::rewrite::{Copier, everywhere};
 
 /// Connects every backward sweep that is as `grad` left it. Together they keep about `allowance`
 /// bytes at most, or as few as they can.
-pub fn choose_checkpoints(graph: &Graph, allowance: usize) -> Result<Graph> {
-    connect_all(graph, allowance / count_sweeps(graph).max(1), &mut Vec::new())
+pub fn choose_checkpoints(graph: &Graph, allowance: usize, room: Room) -> Result<Graph> {
+    connect_all(graph, allowance / count_sweeps(graph).max(1), room, &mut Vec::new())
 }
 
 /// The ways to connect a graph's sweeps, from the fastest to the one that keeps least.
-pub fn checkpoint_choices(graph: &Graph) -> impl Iterator<Item = Result<Graph>> {
+pub fn checkpoint_choices(graph: &Graph, room: Room) -> impl Iterator<Item = Result<Graph>> {
     let mut next = Some(usize::MAX);
     std::iter::from_fn(move || {
         let (allowance, mut kept) = (next?, Vec::new());
-        let connected = connect_all(graph, allowance, &mut kept);
+        let connected = connect_all(graph, allowance, room, &mut kept);
         // A sweep that exceeds its allowance is as small as it gets. The largest of the rest shrinks.
         let largest = kept.into_iter().filter(|bytes| (1..=allowance).contains(bytes)).max();
         next = largest.map(|bytes| bytes / 3 * 2);
@@ -46,12 +47,20 @@ pub fn checkpoint_choices(graph: &Graph) -> impl Iterator<Item = Result<Graph>> 
 /// can change their checkpoints afterwards, so each gets a modest allowance now.
 pub(crate) fn commit_to_checkpoints(graph: &Graph) -> Result<Graph> {
     const ALLOWANCE: usize = 16 << 20;
-    expand_backward_sweeps(&connect_all(graph, ALLOWANCE, &mut Vec::new())?)
+    expand_backward_sweeps(
+        &connect_all(graph, ALLOWANCE, Room::Caches, &mut Vec::new())?,
+        Room::Caches,
+    )
 }
 
 /// Adds to `kept` the bytes that each sweep keeps. Each has `allowance` to itself.
-fn connect_all(graph: &Graph, allowance: usize, kept: &mut Vec<usize>) -> Result<Graph> {
-    everywhere(&connect(graph, allowance, kept)?, &mut prune_sweep)
+fn connect_all(
+    graph: &Graph,
+    allowance: usize,
+    room: Room,
+    kept: &mut Vec<usize>,
+) -> Result<Graph> {
+    everywhere(&connect(graph, allowance, room, kept)?, &mut prune_sweep)
 }
 
 /// The number of backward sweeps that [`choose_checkpoints`] would connect.
@@ -72,7 +81,7 @@ fn unconnected(op: &Op) -> Option<&ScanBackward> {
         .then_some(sweep)
 }
 
-fn connect(graph: &Graph, allowance: usize, kept: &mut Vec<usize>) -> Result<Graph> {
+fn connect(graph: &Graph, allowance: usize, room: Room, kept: &mut Vec<usize>) -> Result<Graph> {
     let mut links = Vec::new();
     // For each scan that records for a sweep, and for each sweep, the position in `links`.
     let mut linked: FxHashMap<usize, usize> = FxHashMap::default();
@@ -83,7 +92,7 @@ fn connect(graph: &Graph, allowance: usize, kept: &mut Vec<usize>) -> Result<Gra
         }
         let Some(sweep) = unconnected(&node.op) else { continue };
         let sweep = ScanBackward {
-            backward: Arc::new(connect(&sweep.backward, allowance, kept)?),
+            backward: Arc::new(connect(&sweep.backward, allowance, room, kept)?),
             ..sweep.clone()
         };
         let found = scans.iter().enumerate().rev().find_map(|(place, (_, scan, operands))| {
@@ -96,7 +105,7 @@ fn connect(graph: &Graph, allowance: usize, kept: &mut Vec<usize>) -> Result<Gra
             }
             None => Twin::own(&sweep, &node.operands),
         };
-        let strategy = Strategy::choose(&sweep, &twin, allowance);
+        let strategy = Strategy::choose(&sweep, &twin, allowance, room);
         kept.push(strategy.bytes);
         linked.insert(position, links.len());
         links.push(Link { sweep, twin, strategy, recorded: None });
@@ -115,9 +124,8 @@ fn connect(graph: &Graph, allowance: usize, kept: &mut Vec<usize>) -> Result<Gra
                 }
                 link.sweep(&operands, &mut out)?
             }
-            (None, op) => {
-                out.push(op.map_graphs(|nested| connect(nested, allowance, kept))?, &operands)?
-            }
+            (None, op) => out
+                .push(op.map_graphs(|nested| connect(nested, allowance, room, kept))?, &operands)?,
         };
         copy.bind(&node.results, &results);
     }

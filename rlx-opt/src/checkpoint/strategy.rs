@@ -4,6 +4,7 @@ use rlx_ir::{Scan, ScanBackward, Value};
 
 use super::cut::{Cut, cheapest, cycles};
 use super::twin::Twin;
+use crate::Room;
 use crate::loops::Blocks;
 use crate::rewrite::{downstream, upstream};
 
@@ -35,8 +36,13 @@ pub(super) struct Strategy {
 
 impl Strategy {
     /// The fastest that keeps at most `allowance` bytes, or else the smallest.
-    pub fn choose(sweep: &ScanBackward, twin: &Twin, allowance: usize) -> Strategy {
+    pub fn choose(sweep: &ScanBackward, twin: &Twin, allowance: usize, room: Room) -> Strategy {
         let (scan, length) = (&twin.scan, twin.scan.length);
+        let (allowance, on_gpu) = match room {
+            Room::Caches => (allowance, false),
+            Room::Device(bytes) => (allowance.min(bytes), true),
+        };
+        let best_block = |cut: &Cut| if on_gpu { length } else { cached_block(scan, cut) };
         // The price of a cut depends on how much it keeps, and the best cut on the price.
         let priced = |free: &[Value], steps: &dyn Fn(&Cut) -> usize| {
             let mut cuts =
@@ -47,8 +53,8 @@ impl Strategy {
         let Cut { saved, bytes, cycles } = priced(&twin.stored_anyway, &|_| length);
         let stored =
             Strategy { saved, intervals: Vec::new(), bytes: bytes.saturating_mul(length), cycles };
-        let fastest = priced(&[], &|cut| best_block(scan, cut));
-        if stored.bytes <= allowance && best_block(scan, &fastest).saturating_mul(2) > length {
+        let fastest = priced(&[], &best_block);
+        if stored.bytes <= allowance && best_block(&fastest).saturating_mul(2) > length {
             return stored;
         }
         // Only its bytes were dear, so its time is taken as that of a step that computes everything.
@@ -57,7 +63,9 @@ impl Strategy {
 
         let mut all = vec![stored];
         all.extend(
-            [fastest, smallest].iter().flat_map(|cut| Strategy::with_checkpoints(scan, cut)),
+            [fastest, smallest]
+                .iter()
+                .flat_map(|cut| Strategy::with_checkpoints(scan, cut, best_block(cut))),
         );
         let least = all.iter().map(|strategy| strategy.bytes).min().unwrap_or(0);
         let fitting = all.into_iter().filter(|strategy| strategy.bytes <= allowance.max(least));
@@ -65,9 +73,9 @@ impl Strategy {
     }
 
     /// Each number of levels, with blocks of each power of two times the best length.
-    fn with_checkpoints(scan: &Scan, cut: &Cut) -> Vec<Strategy> {
+    fn with_checkpoints(scan: &Scan, cut: &Cut, best: usize) -> Vec<Strategy> {
         let (length, carry_bytes, step) = (scan.length, carry_bytes(scan), step_cycles(scan));
-        let best = best_block(scan, cut).min(length);
+        let best = best.min(length);
         let checkpoint_cycles = PRICES[PRICES.len() - 1].1 * carry_bytes as f64 / best as f64;
         let mut all = Vec::new();
         for doublings in -(length.ilog2() as i32)..=length.ilog2() as i32 {
@@ -93,8 +101,8 @@ impl Strategy {
     }
 }
 
-/// The steps between checkpoints, where memory is no object.
-fn best_block(scan: &Scan, cut: &Cut) -> usize {
+/// The steps between checkpoints, on a CPU for which memory is no object.
+fn cached_block(scan: &Scan, cut: &Cut) -> usize {
     // Checkpoints and a block's residuals take least room together at this length. A quarter of it
     // takes about twice that room, and is kinder to the caches.
     let balanced =

@@ -12,16 +12,15 @@ use rlx_ir::{
     ScanInputs, ScanOutputs, TensorType, Value,
 };
 
+use crate::Room;
 use crate::batch::after;
-use crate::loops::{Blocks, Run};
+use crate::loops::{Blocks, Run, SUM_STEPS};
 use crate::rewrite::EMPTY_SUM;
-
-/// A sum over more steps than this is taken in blocks, so that its error stays small.
-const SUM_STEPS: usize = 4096;
 
 pub(super) fn as_scans(
     op: &ScanBackward,
     operands: &[Value],
+    room: Room,
     out: &mut Builder,
 ) -> Result<Vec<Value>> {
     let inputs = op.inputs(operands);
@@ -46,7 +45,7 @@ pub(super) fn as_scans(
     } else if !op.intervals.is_empty() {
         let checkpoints = in_other_order(&inputs.carries, direction, out)?;
         sweep.blocks(&op.intervals, Run { per_block: &checkpoints, ..all }, out)?
-    } else if op.forward.carries == 0 && length > 2 * SUM_STEPS {
+    } else if room == Room::Caches && op.forward.carries == 0 && length > 2 * SUM_STEPS {
         sweep.blocks(&[Blocks::near(length, SUM_STEPS, direction).block], all, out)?
     } else {
         sweep.block(&[], all, out)?

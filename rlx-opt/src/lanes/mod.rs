@@ -11,6 +11,7 @@ use std::sync::Arc;
 use classes::{Classes, Numbering, unlinked};
 use rlx_ir::{Builder, Graph, Node, Op, Result, Scan, TensorType, Value};
 
+use crate::Room;
 use crate::rewrite::{Copier, ValueSet};
 
 /// An axis of a scan's carries whose indices never meet. Every per-step output has it.
@@ -111,7 +112,7 @@ impl<'a> Lanes<'a> {
 }
 
 /// The results of the nodes outside a scan's recurrence that mix what would be its lanes.
-pub(crate) fn mixing_nodes(scan: &Scan, is_core: impl Fn(&Node) -> bool) -> ValueSet {
+pub(crate) fn mixing_nodes(scan: &Scan, room: Room, is_core: impl Fn(&Node) -> bool) -> ValueSet {
     let body = &*scan.body;
     let (core, numbering) = Classes::of_scan(scan, &is_core);
     let core = core.finish();
@@ -135,10 +136,13 @@ pub(crate) fn mixing_nodes(scan: &Scan, is_core: impl Fn(&Node) -> bool) -> Valu
     // Moving a node out costs memory traffic, so it is done only while too few lanes are left.
     let is_mixed = |class: usize| mixers.iter().any(|mixer| mixer.0 == class);
     let free = lanes.iter().filter(|lane| !is_mixed(lane.0)).map(|lane| lane.1);
-    let widest = lanes.iter().max_by_key(|lane| lane.1).filter(|_| free.max() < Some(ENOUGH_LANES));
+    let enough = if room == Room::Caches { ENOUGH_LANES } else { ENOUGH_GPU_LANES };
+    let widest = lanes.iter().max_by_key(|lane| lane.1).filter(|_| free.max() < Some(enough));
     let moved = mixers.iter().filter(|mixer| Some(mixer.0) == widest.map(|lane| lane.0));
     ValueSet::new(body, moved.flat_map(|mixer| mixer.1.results.clone()))
 }
 
 /// The lanes of one 512-bit vector of f32.
 const ENOUGH_LANES: usize = 16;
+/// A warp for each core of a large GPU.
+const ENOUGH_GPU_LANES: usize = 4096;

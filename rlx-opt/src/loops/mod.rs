@@ -2,8 +2,12 @@
 
 mod absorb;
 mod blocks;
+mod bounded;
+mod chunks;
 mod hoist;
 mod inline;
+mod linear;
+mod long_sums;
 mod narrow;
 mod prune;
 mod prune_sweep;
@@ -13,8 +17,12 @@ mod sums;
 
 pub(crate) use absorb::absorb_producers;
 pub(crate) use blocks::{Blocks, Run};
+pub use bounded::first_steps;
+pub use chunks::parallel_in_time;
 pub(crate) use hoist::hoist_invariants;
 pub(crate) use inline::inline_short;
+pub(crate) use long_sums::SUM_STEPS;
+pub use long_sums::sums_in_blocks;
 pub use narrow::narrow_operands;
 pub(crate) use prune::prune;
 pub(crate) use prune_sweep::prune_sweep;

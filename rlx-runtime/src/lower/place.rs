@@ -18,10 +18,10 @@ const LONGEST_CHAIN: usize = 8;
 /// Which ops of a graph for a GPU become host ops. A CPU is its own host, and has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Placement {
-    /// Those that the device cannot run.
+    /// Those that the device cannot run, and every op with a nested body.
     #[default]
     Auto,
-    /// Those, and every op with a nested body.
+    /// The same, whatever they would cost on the device.
     Host,
     /// None. An op that the device cannot run is an error.
     Device,
@@ -68,7 +68,7 @@ struct Availability {
 
 impl Placement {
     fn side(self, node: &Node, refusal: &Option<String>) -> Side {
-        let is_forced = self == Placement::Host && !node.op.graphs().is_empty();
+        let is_forced = self != Placement::Device && !node.op.graphs().is_empty();
         if is_forced || refusal.is_some() { Side::Host } else { Side::Device }
     }
 }

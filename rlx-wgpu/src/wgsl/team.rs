@@ -41,7 +41,13 @@ pub(super) fn declarations(folds: &[TeamFold], team: usize) -> Result<String, Er
             source += &round(fold, ty, stride, count);
             stride *= count;
         }
-        source += "    return total;\n}\n";
+        // Barriers may follow a vote, so a compiler has to see that it is the same in every member.
+        if fold.op == Binary::Or && fold.width == team {
+            source += &format!("    if member == 0 {{ exchange_{ty}[0] = total; }}\n");
+            source += &format!("    return workgroupUniformLoad(&exchange_{ty}[0]);\n}}\n");
+        } else {
+            source += "    return total;\n}\n";
+        }
     }
     Ok(source)
 }

@@ -20,7 +20,7 @@ const MOST_INSTRUCTIONS: usize = 4096;
 const TESTS_PER_ELEMENT: usize = 2;
 
 /// The iterations that computing a term once may take, with a few to spare for entering its loop.
-fn math_steps(term: &Term) -> usize {
+pub(crate) fn math_steps(term: &Term) -> usize {
     let TermKind::Apply(op, _) = &term.kind else { return 0 };
     match op {
         Op::Unary(UnaryOp::Sin | UnaryOp::Cos) => 8,

@@ -2,15 +2,25 @@
 //!
 //! A nest that one launch cannot run, or cannot run on enough threads, is first taken apart.
 
+mod estimate;
 mod grid;
 mod limits;
 mod product;
+mod sharing;
 mod split;
 mod strides;
 mod threads;
 
+pub(crate) use estimate::{
+    CACHE_LATENCY, INSTRUCTION_LATENCY, MEMORY_BYTES, MEMORY_LATENCY, SCHEDULERS, WARP,
+    instructions,
+};
 pub(crate) use grid::{Grid, Spread, Sums};
+pub(crate) use limits::math_steps;
 pub(crate) use product::{Operand, operands};
+pub(crate) use sharing::{Sharing, follows_data};
+pub(crate) use split::pruned;
+pub(crate) use strides::{SECTOR_BYTES, read_strides};
 
 use super::{Style, Sweep, Tiling};
 use crate::lowering::Lowering;
@@ -62,7 +72,9 @@ impl Lowering<'_> {
             if parts > 1 {
                 pending.extend(self.split_reduction(&nest, parts).into_iter().rev());
             } else {
-                let tiling = Tiling { sweep: Sweep::default(), style: Style::Threads(grid) };
+                let cycles = estimate::cycles(&tiled, grid, &self.memory, gpu);
+                let tiling =
+                    Tiling { sweep: Sweep::pointwise(&[], cycles), style: Style::Threads(grid) };
                 steps.push(Step::Nest(Box::new(tiled), tiling));
             }
         }

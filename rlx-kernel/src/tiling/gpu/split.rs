@@ -138,7 +138,7 @@ fn storing(nest: &Nest, value: TermId, buffer: BufferId, axes: Vec<Var>) -> Nest
 }
 
 /// The nest without the terms that no write needs, and with no variables in their loops.
-pub(super) fn pruned(mut nest: Nest) -> Nest {
+pub(crate) fn pruned(mut nest: Nest) -> Nest {
     let terms = std::mem::take(&mut nest.terms);
     nest.collect_terms(&|id| &terms[id]);
     for (position, vars) in nest.loops.iter_mut().enumerate() {

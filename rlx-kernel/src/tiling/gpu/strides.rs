@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use crate::nest::{Affine, Atom, Nest, TermId, TermKind, Var};
+use crate::nest::{Affine, Atom, Nest, Term, TermId, TermKind, Var};
 
 /// Memory moves in sectors of so many bytes, however few of them are wanted.
-pub(super) const SECTOR_BYTES: usize = 32;
+pub(crate) const SECTOR_BYTES: usize = 32;
 
 /// What stands for the stride of an index that follows the data.
 const SCATTERED: usize = usize::MAX / 16;
@@ -37,6 +37,16 @@ pub(super) fn reads(nest: &Nest, var: Var, wanted: impl Fn(TermId) -> bool) -> V
         _ => None,
     });
     walks.collect()
+}
+
+/// For each term, the elements that it moves by if it is a read, and otherwise 0.
+pub(crate) fn read_strides(nest: &Nest, var: Var) -> Vec<usize> {
+    let moves = moving_terms(nest, var);
+    let of_term = |term: &Term| match &term.kind {
+        TermKind::Read(_, index) => stride(index, var, &moves),
+        _ => 0,
+    };
+    nest.terms.iter().map(of_term).collect()
 }
 
 /// The reads within reduction loops, in order.

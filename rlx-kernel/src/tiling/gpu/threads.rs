@@ -4,13 +4,11 @@
 use std::cmp::Reverse;
 
 use super::strides::{self, SECTOR_BYTES, Walk, traffic};
-use super::{FEWEST_STEPS, Grid, Planner, Spread, Sums, longest_loop, power_within};
+use super::{FEWEST_STEPS, Grid, Planner, Spread, Sums, WARP, longest_loop, power_within};
 use crate::nest::{Nest, Var, points};
 
 /// The independent loads that a thread should have in flight, and the side of a register tile.
 const UNROLL: usize = 4;
-/// The threads that exchange values without a barrier, on any GPU with shuffles.
-const WARP: usize = 32;
 /// So many threads, each with its widest load, read a whole cache line.
 const LINE_OF_RUNS: usize = 8;
 /// Narrower than this, a reduction is one thread's: its elements share a few cache lines anyway.

@@ -3,6 +3,7 @@
 use rlx_ir::{AxisPair, Graph, Node, Op, Result, Scan, Value};
 
 use super::Split;
+use crate::Room;
 use crate::batch::can_batch;
 use crate::lanes::mixing_nodes;
 use crate::loops::sums::{detach_terms, is_sum, peel};
@@ -23,7 +24,7 @@ const LARGE_WEIGHTS_BYTES: usize = 256 << 10;
 
 impl Split {
     /// Gives nothing if all the work is best left in the loop.
-    pub(super) fn choose(scan: &Scan) -> Result<Option<Split>> {
+    pub(super) fn choose(scan: &Scan, room: Room) -> Result<Option<Split>> {
         if scan.length < MIN_STEPS {
             return Ok(None);
         }
@@ -47,8 +48,10 @@ impl Split {
         let terms = ValueSet::new(body, terms.iter().map(|&term| peel(body, term, |_| false).0));
         let ys = ValueSet::new(body, ys.iter().copied());
         let is_apart = |node: &Node| ys.has(node) && !recurrent.has(node) && !awaited.has(node);
-        let core_multiplies = body.nodes().iter().any(|node| is_core(node) && is_product(node));
-        let mixing = mixing_nodes(&scan, is_core);
+        // On a GPU the recurrence needs the chip for its own weights.
+        let core_multiplies = room == Room::Caches
+            && body.nodes().iter().any(|node| is_core(node) && is_product(node));
+        let mixing = mixing_nodes(&scan, room, is_core);
         let pays = |node: &&Node| {
             scan.carries == 0
                 || terms.has(node)

@@ -6,7 +6,7 @@
 //! Work moves only where that pays: a product gains rows that share its weights, a function of a
 //! few elements gains vector lanes, a sum of products over the steps becomes one product, or the
 //! recurrence is rid of a node that mixes its lanes. The rest stays fused in the loop. A long scan
-//! runs in blocks, so that what passes between the three parts stays in cache.
+//! runs in blocks, so that what passes between the three parts stays in its [`Room`].
 
 mod build;
 mod choice;
@@ -14,6 +14,7 @@ mod choice;
 use rlx_ir::{Builder, Node, Op, Result, Scan, Value};
 
 use super::blocks::{Blocks, Run};
+use crate::Room;
 use crate::rewrite::{Site, ValueSet};
 
 /// What may pass between the parts in one block: a share of a last-level cache.
@@ -21,9 +22,13 @@ const BLOCK_BYTES: usize = 2 << 20;
 /// Blocks smaller than this would lose what batching gains.
 const MIN_BLOCK_STEPS: usize = 16;
 
-pub(crate) fn split_off_batches(site: &Site<'_>, out: &mut Builder) -> Result<Option<Vec<Value>>> {
+pub(crate) fn split_off_batches(
+    site: &Site<'_>,
+    room: Room,
+    out: &mut Builder,
+) -> Result<Option<Vec<Value>>> {
     let Op::Scan(scan) = site.op else { return Ok(None) };
-    let Some(split) = Split::choose(scan)? else { return Ok(None) };
+    let Some(split) = Split::choose(scan, room)? else { return Ok(None) };
     let operands = scan.inputs(site.operands);
     let steps = |run: Run<'_>, out: &mut Builder| split.build(&operands.constants, run, out);
     let all = Run {
@@ -32,7 +37,9 @@ pub(crate) fn split_off_batches(site: &Site<'_>, out: &mut Builder) -> Result<Op
         per_step: &operands.per_step,
         per_block: &[],
     };
-    let block = (BLOCK_BYTES / split.bytes_per_step().max(1)).max(MIN_BLOCK_STEPS);
+    // A block is up to twice this long.
+    let bytes = if let Room::Device(bytes) = room { bytes / 2 } else { BLOCK_BYTES };
+    let block = (bytes / split.bytes_per_step().max(1)).max(MIN_BLOCK_STEPS);
     let results = if scan.length < 2 * block {
         steps(all, out)?
     } else {

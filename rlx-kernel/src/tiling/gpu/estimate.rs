@@ -1,0 +1,70 @@
+//! Estimates the time of a launch that runs one nest, and holds the figures that all estimates share.
+//!
+//! The figures are cycles of a recent NVIDIA core, from published microbenchmarks.
+
+use rustc_hash::FxHashMap;
+
+use super::Grid;
+use crate::element;
+use crate::memory::Memory;
+use crate::nest::{Nest, Term, TermKind, points};
+use crate::target::GpuTarget;
+
+/// The threads that run in lockstep.
+pub(crate) const WARP: usize = 32;
+/// The instructions of a warp that a core starts in a cycle.
+pub(crate) const SCHEDULERS: f64 = 4.0;
+/// From the start of an instruction to that of one which needs its result.
+pub(crate) const INSTRUCTION_LATENCY: f64 = 4.0;
+/// The same for a load from the device's memory, and from its last cache.
+pub(crate) const MEMORY_LATENCY: f64 = 600.0;
+pub(crate) const CACHE_LATENCY: f64 = 250.0;
+/// Each core's share of what memory moves in a cycle.
+pub(crate) const MEMORY_BYTES: f64 = 13.0;
+/// The loads of a reduction that one thread has under way.
+const LOADS_IN_FLIGHT: f64 = 16.0;
+
+/// What one thread runs to compute a term once.
+pub(crate) fn instructions(nest: &Nest, term: &Term) -> f64 {
+    match &term.kind {
+        TermKind::Apply(op, operands) => {
+            element::cost(op, nest.terms[operands[operands.len() - 1]].dtype) as f64
+        }
+        // Most are fused with the product that they add.
+        TermKind::Reduce { .. } => 0.0,
+        _ => 1.0,
+    }
+}
+
+impl GpuTarget {
+    /// The time of so many threads, which each run so many instructions and move so many bytes in all.
+    pub(crate) fn cycles(self, threads: usize, instructions: f64, bytes: f64) -> f64 {
+        let cores = self.cores as f64;
+        let issue = threads.div_ceil(WARP) as f64 * instructions / (cores * SCHEDULERS);
+        MEMORY_LATENCY + issue.max(instructions).max(bytes / (cores * MEMORY_BYTES))
+    }
+}
+
+pub(super) fn cycles(nest: &Nest, grid: Grid, memory: &Memory, gpu: GpuTarget) -> f64 {
+    let steps = |over: usize| points(&nest.loops[over]).div_ceil(grid.sums.width()) as f64;
+    let mut of_thread = 0.0;
+    for (term, dependence) in nest.terms.iter().zip(nest.dependences()) {
+        // The copies of a formula share most of what a reduction loads.
+        let is_shared = dependence.inside.is_some() && matches!(term.kind, TermKind::Read(..));
+        let copies = grid.copies() as f64;
+        let copies = if is_shared { copies.sqrt() } else { copies };
+        of_thread += instructions(nest, term) * copies * dependence.inside.map_or(1.0, steps);
+    }
+    let mut touched: FxHashMap<_, f64> = FxHashMap::default();
+    for (buffer, index) in nest.reads().chain(nest.written()) {
+        let own = nest.axes.iter().chain(nest.loops.iter().flatten());
+        let moving = own.filter(|&&var| index.vars().any(|other| other == var));
+        let elements: f64 = moving.map(|var| var.extent as f64).product();
+        let bytes = touched.entry(buffer).or_default();
+        *bytes += elements * memory.dtype(buffer).size() as f64;
+        *bytes = bytes.min(memory[buffer].ty.bytes() as f64);
+    }
+    let waits: f64 = (0..nest.loops.len()).map(|over| steps(over) / LOADS_IN_FLIGHT).sum();
+    let threads = grid.pieces(nest) * grid.team;
+    gpu.cycles(threads, of_thread, touched.values().sum()).max(waits * CACHE_LATENCY)
+}

@@ -1,0 +1,4 @@
+//! What the devices' suite needs to test loops that stay on a GPU.
+
+pub mod long;
+pub mod placed;
