@@ -31,6 +31,11 @@ impl Kernels {
         Kernels { plan: plan.clone(), processor: processor.clone(), launches, code }
     }
 
+    /// That of one of the plan's launches.
+    pub fn code(&self, launch: &Launch) -> &Code {
+        &self.code[&Arc::as_ptr(&launch.kernel).addr()]
+    }
+
     /// Runs one of the plan's launches, and gives the ticks of its work, without its latency.
     pub fn launch(
         &self,
@@ -39,8 +44,7 @@ impl Kernels {
         call: Call<'_, '_>,
         poll: Poll<'_>,
     ) -> Result<u64> {
-        let code = &self.code[&Arc::as_ptr(&launch.kernel).addr()];
-        match engine.launch(&self.processor, code, call, poll) {
+        match engine.launch(&self.processor, self.code(launch), call, poll) {
             Ok(work) => Ok(self.processor.ticks(&work)),
             Err(Stop::Polled(error)) => Err(error),
             Err(Stop::Fault(fault)) => Err(Error::Device {

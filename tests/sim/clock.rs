@@ -3,9 +3,10 @@
 use rlx::runtime::Device;
 use rlx::sim::Profile;
 use rlx::{Placement, Tensor};
+use rlx_kernel::LoopForm;
 use rlx_testing::Case;
 
-use crate::{Sim, case, negation, two_loops};
+use crate::{Sim, case, halving, negation, two_loops};
 
 /// The ticks of one run, its transfers included.
 fn ticks(sim: &Sim, case: &Case) -> u64 {
@@ -118,28 +119,34 @@ fn a_large_product_runs_at_a_fair_share_of_the_peak_and_no_faster() {
 
 #[test]
 fn a_while_loop_costs_its_real_number_of_steps() {
-    let mut halving = case(
-        "input x: f32[]
-         y = while(; x) {
-           input x: f32[]
-           one: f32[] = constant(1)
-           is_over = gt(x, one)
-           yield is_over
-         } do {
-           input x: f32[]
-           half: f32[] = constant(0.5)
-           halved = mul(x, half)
-           yield halved
-         }
-         output y",
-    );
-    let sim = Sim::open(Profile::default());
-    let [few, more, most] = [20, 70, 120].map(|steps| {
-        halving.inputs = vec![Tensor::scalar(2f32.powi(steps))];
-        ticks(&sim, &halving)
+    for sim in [Sim::open(Profile::default()), Sim::without_host(Profile::default())] {
+        let [few, more, most] = [20, 70, 120].map(|steps| {
+            ticks(&sim, &Case { inputs: vec![Tensor::scalar(2f32.powi(steps))], ..halving() })
+        });
+        assert!(more > few + 20, "{few} {more}");
+        assert!((most - more).abs_diff(more - few) <= 1, "{few} {more} {most}");
+    }
+}
+
+#[test]
+fn the_same_work_is_slow_on_one_thread_and_fast_on_many() {
+    let mut profile = Profile::default();
+    (profile.gpu.launch_ticks, profile.link.wait_ticks) = (0, 0);
+    let sim = Sim::looping(LoopForm::Lanes, profile);
+    let [serial, wide] =
+        [chain(16_384, 1), chain(16, 1024)].map(|case| resident_ticks(&sim, &case));
+    assert!(serial > 100 * wide, "{serial} {wide}");
+}
+
+#[test]
+fn each_launch_of_a_replayed_loop_has_its_own_latency() {
+    let [before, after] = [1000, 1007].map(|replayed_launch_ticks| {
+        let mut profile = Profile::default();
+        profile.gpu.replayed_launch_ticks = replayed_launch_ticks;
+        resident_ticks(&Sim::looping(LoopForm::Shared, profile), &chain(600, 64))
     });
-    assert!(more > few + 20, "{few} {more}");
-    assert!((most - more).abs_diff(more - few) <= 1, "{few} {more} {most}");
+    // A step or two may be outside the loop, so that its carries can trade places.
+    assert!((7 * 598..=7 * 600).contains(&(after - before)), "{before} {after}");
 }
 
 #[test]

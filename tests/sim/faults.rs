@@ -1,11 +1,14 @@
 //! Each fault at every device call: never a wrong result, a hang or a leak.
 
+use std::time::Duration;
+
 use rlx::runtime::Error;
 use rlx::sim::{Fault, Injection, Profile, Snapshot};
-use rlx::{DeviceArray, Placement, Program, Tensor};
+use rlx::{Cancel, DeviceArray, Program, Tensor};
+use rlx_kernel::LoopForm;
 use rlx_testing::Case;
 
-use crate::{Sim, case, negation, two_loops};
+use crate::{Sim, halving, negation, two_loops};
 
 /// Something that a user does with a loaded program, and the outputs that it leads to.
 type Use = fn(&Sim, &Program, &Case) -> rlx::Result<Vec<Tensor>>;
@@ -31,8 +34,9 @@ fn with_arrays(_: &Sim, program: &Program, case: &Case) -> rlx::Result<Vec<Tenso
     Ok(downloaded(&outputs?)?)
 }
 
-fn loading_another(sim: &Sim, _: &Program, case: &Case) -> rlx::Result<Vec<Tensor>> {
-    Ok(sim.0.compile(&case.graph)?.run(&case.inputs)?)
+fn loading_another(sim: &Sim, program: &Program, case: &Case) -> rlx::Result<Vec<Tensor>> {
+    let another = Program::load(program.plan().clone(), sim.device(), sim.device().host())?;
+    Ok(another.run(&case.inputs)?)
 }
 
 fn is_reported_as(fault: Fault, error: &rlx::Error) -> bool {
@@ -122,6 +126,14 @@ fn loading_survives_each_fault_at_every_call() {
 }
 
 #[test]
+fn loops_on_the_device_survive_each_fault_at_every_call() {
+    let three_steps = Case { inputs: vec![Tensor::scalar(6f32)], ..halving() };
+    for case in [two_loops(), three_steps] {
+        sweep(|| Sim::looping(LoopForm::Shared, Profile::cramped()), &case, from_the_host);
+    }
+}
+
+#[test]
 fn the_fault_of_a_profile_is_counted_from_when_the_device_opens() {
     let case = negation(1);
     let fault = Some(Injection { kind: Fault::OutOfMemory, call: 2 });
@@ -144,21 +156,11 @@ fn a_failed_readback_is_counted_and_moves_no_bytes() {
 }
 
 #[test]
-fn an_endless_loop_on_the_simulated_host_ends_at_its_deadline() {
-    let endless = case(
-        "input x: f32[]
-         y = while(; x) {
-           input x: f32[]
-           goes_on = eq(x, x)
-           yield goes_on
-         } do {
-           input x: f32[]
-           next = neg(x)
-           yield next
-         }
-         output y",
-    );
-    let program = Sim::placing(Placement::Host, Profile::roomy()).compile(&endless);
-    let cancel = rlx::runtime::Cancel::after(std::time::Duration::from_millis(20)).unwrap();
-    assert!(matches!(program.until(&cancel).run(&endless.inputs), Err(Error::DeadlinePassed)));
+fn an_endless_loop_ends_at_its_deadline_on_the_host_and_on_the_device() {
+    for sim in [Sim::open(Profile::roomy()), Sim::without_host(Profile::roomy())] {
+        let (program, cancel) = (sim.compile(&halving()), Cancel::after(Duration::from_millis(20)));
+        let outcome = program.until(&cancel.unwrap()).run(&[Tensor::scalar(f32::INFINITY)]);
+        assert!(matches!(outcome, Err(Error::DeadlinePassed)), "{outcome:?}");
+        assert_eq!(program.run(&[Tensor::scalar(6f32)]).unwrap(), [Tensor::scalar(0.75f32)]);
+    }
 }

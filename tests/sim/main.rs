@@ -9,6 +9,7 @@ mod queues;
 use rlx::runtime::gpu::Statistics;
 use rlx::sim::{Profile, Simulator};
 use rlx::{Compiler, Device, Graph, Options, Placement, Program, Tensor};
+use rlx_kernel::{LoopForm, Tuning};
 use rlx_testing::Case;
 
 /// An open simulator.
@@ -28,6 +29,14 @@ impl Sim {
     /// It makes no host op, however little work a graph has.
     fn without_host(profile: Profile) -> Sim {
         Sim::placing(Placement::Device, profile)
+    }
+
+    /// Every loop stays on the device, in this form.
+    fn looping(form: LoopForm, sim_profile: Profile) -> Sim {
+        let tuning = Tuning { loop_form: Some(form), ..Tuning::default() };
+        let (device, placement) = (Device::Sim, Placement::Device);
+        let options = Options { device, sim_profile, placement, tuning, ..Options::default() };
+        Sim(Compiler::new(&options).unwrap())
     }
 
     fn device(&self) -> &Simulator {
@@ -65,6 +74,25 @@ fn case(text: &str) -> Case {
 /// One launch, with an input and an output of so many KiB each.
 fn negation(kib: usize) -> Case {
     case(&format!("input x: f32[{}]\ny = neg(x)\noutput y", kib * 256))
+}
+
+/// Halves its input until that is at most 1.
+fn halving() -> Case {
+    case(
+        "input x: f32[]
+         y = while(; x) {
+           input x: f32[]
+           one: f32[] = constant(1)
+           is_over = gt(x, one)
+           yield is_over
+         } do {
+           input x: f32[]
+           half: f32[] = constant(0.5)
+           halved = mul(x, half)
+           yield halved
+         }
+         output y",
+    )
 }
 
 /// Launches before, between and after two loops, and a constant.

@@ -7,6 +7,9 @@ use super::formulas::{self, Formula, Gather, Scatter};
 use super::registers::Register;
 use crate::timing::{Price, Processor};
 
+/// What [`Code::statements`] takes a loop of unknown length for.
+const TYPICAL_STEPS: usize = 1024;
+
 /// A kernel, made ready for one processor.
 pub(crate) struct Code {
     pub(super) team: usize,
@@ -15,6 +18,8 @@ pub(crate) struct Code {
     pub(super) lanes: usize,
     pub(super) registers: usize,
     pub(super) body: Block,
+    /// Roughly the statements that one thread runs. The clock does not depend on it.
+    pub statements: u64,
 }
 
 pub(super) struct Block {
@@ -92,7 +97,9 @@ impl Code {
         let mut translator = Translator { kernel, processor, named, registers: 0, lanes: 1 };
         let body = translator.block(&kernel.body, &[]);
         let Translator { registers, lanes, .. } = translator;
-        Code { team: kernel.team, scratch: kernel.scratch.clone(), lanes, registers, body }
+        let (team, scratch) = (kernel.team, kernel.scratch.clone());
+        let statements = rlx_runtime::gpu::Work::of(kernel, TYPICAL_STEPS).statements;
+        Code { team, scratch, lanes, registers, body, statements }
     }
 }
 
@@ -135,7 +142,7 @@ impl Translator<'_> {
             Stmt::Store(access, value) => {
                 Step::Store(self.access(access, *value), self.get(*value))
             }
-            // The threads of a batch are in lockstep, so they are always met.
+            // The threads of a batch are in lockstep, so they are always met. Every loop polls.
             Stmt::Prefetch(..) | Stmt::Barrier | Stmt::Poll => return None,
             Stmt::For { counter, start, end, carries, body } => {
                 Step::Loop(self.counted_loop(*counter, *start..*end, carries, body))

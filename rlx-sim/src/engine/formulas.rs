@@ -43,9 +43,7 @@ pub(super) fn formula(expr: &Expr, from: Scalar, to: Scalar) -> Formula {
                 *out = if condition != 0 { a } else { b };
             }
         },
-        Expr::Fma(..) => specialize!(from, Scalar [F32 F64], TYPE => |out, operands| {
-            each(TYPE, out, operands, |a, b, c| a.fma(b, c));
-        }),
+        Expr::Fma(..) => fma(from),
         Expr::Convert(_) => specialize!(from, Scalar [I32 U32 I64 U64 F32 F64], FROM => {
             specialize!(to, Scalar [I32 U32 I64 U64 F32 F64], TO => |out, operands| {
                 each(FROM, out, operands, |x, _, _| x.convert(TO));
@@ -57,6 +55,19 @@ pub(super) fn formula(expr: &Expr, from: Scalar, to: Scalar) -> Formula {
         Expr::Bitcast(_) | Expr::Splat(_) => |out, [x, ..]| out.copy_from_slice(x),
         _ => unreachable!("no simulated processor computes {expr:?} lane by lane"),
     }
+}
+
+fn fma(scalar: Scalar) -> Formula {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(formula) = super::fused::formula(scalar) {
+        return formula;
+    }
+    specialize!(scalar, Scalar [F32 F64], TYPE => |out, operands| multiply_add(TYPE, out, operands))
+}
+
+#[inline(always)]
+pub(super) fn multiply_add(scalar: Scalar, out: &mut [u64], operands: [&[u64]; 3]) {
+    each(scalar, out, operands, Word::fma);
 }
 
 fn unary(op: Unary, scalar: Scalar) -> Formula {

@@ -8,6 +8,8 @@ mod access;
 mod batch;
 mod code;
 mod formulas;
+#[cfg(target_arch = "x86_64")]
+mod fused;
 mod registers;
 #[cfg(test)]
 mod tests;

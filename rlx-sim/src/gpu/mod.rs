@@ -5,8 +5,8 @@ mod queue;
 use std::sync::{Arc, Mutex};
 
 use rlx_kernel::Target;
-use rlx_runtime::gpu::{Backend, Binding, Limits};
-use rlx_runtime::{Error, Plan, Result};
+use rlx_runtime::gpu::{Backend, Binding, Budget, Limits, Part};
+use rlx_runtime::{Call, Error, Plan, Result};
 
 use crate::clock::Clock;
 use crate::engine::Engine;
@@ -19,6 +19,9 @@ use queue::Queue;
 
 /// What a call that allocates nothing of the user's is said to lack, when it runs out of memory.
 const COMMAND_BYTES: usize = 256;
+
+/// About half a second of interpreting. A cancelled run waits for its submissions, so it ends soon.
+const BUDGET: Budget = Budget { statements: 1 << 28, in_sequence: 1 << 25 };
 
 /// One allocation. Only the holder of [`Hardware::engine`] locks it.
 type Buffer = Arc<Mutex<Vec<u8>>>;
@@ -85,6 +88,14 @@ impl Backend for Gpu {
     fn compile(&self, plan: &Arc<Plan>) -> Result<Arc<Kernels>> {
         self.hardware.reserve(COMMAND_BYTES)?;
         Ok(Arc::new(Kernels::new(plan, &self.hardware.processor)))
+    }
+
+    fn parts(&self, kernels: &Arc<Kernels>, position: usize, _: Call<'_>) -> Vec<Part> {
+        let launch = &kernels.launches[position];
+        let threads = launch.pieces.saturating_mul(launch.kernel.team);
+        // A share above 1 would lengthen the profile's deadline.
+        let share = BUDGET.share(kernels.code(launch).statements, threads).min(1.0);
+        vec![Part { pieces: 0..launch.pieces, share }]
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {

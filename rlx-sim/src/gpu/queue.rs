@@ -90,7 +90,9 @@ impl Queue {
                 ticks.saturating_add(profile.gpu.launch_ticks)
             }
             Command::Replay { block, counters } => {
-                let mut total = profile.gpu.launch_ticks;
+                // A loop's later blocks are started while the one before them runs.
+                let is_first = counters[block.counter.0] == 0;
+                let mut total = if is_first { profile.gpu.launch_ticks } else { 0 };
                 block.launch_each(counters, |call, pieces, counters| -> Result<()> {
                     let ticks = self.run_launch(engine, call, pieces, counters)?;
                     total = total
@@ -204,7 +206,10 @@ impl gpu::Queue<Buffer> for Queue {
             let Some(rest) = left.checked_sub(ticks) else { return Ok(Waited::Late) };
             left = rest;
         }
-        hardware.clock.advance(hardware.profile.link.wait_ticks);
+        // While another submission keeps the GPU busy, the host's waking costs no time.
+        if self.submitted.is_empty() {
+            hardware.clock.advance(hardware.profile.link.wait_ticks);
+        }
         match dies {
             true => Err(Error::DeviceLost { device: NAME.into(), problem: INJECTED.into() }),
             false => Ok(Waited::Finished),

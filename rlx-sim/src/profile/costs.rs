@@ -34,7 +34,7 @@ pub struct GpuCosts {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct LinkCosts {
-    /// What each wait for unfinished work takes beside that work.
+    /// What a wait that leaves the GPU idle takes beside the work.
     pub wait_ticks: u64,
     /// What each transfer takes beside its bytes.
     pub transfer_ticks: u64,
