@@ -41,6 +41,7 @@ static ALLOCATOR: Counting = Counting;
 #[derive(Debug)]
 struct Usage {
     heap_bytes: isize,
+    /// Without the pages of files, which come and go as a driver's code is first used.
     resident_kib: usize,
     /// Neighbouring mappings merge, so a leak of code shows in this and not in their number.
     code_kib: usize,
@@ -52,7 +53,8 @@ fn usage() -> Usage {
     let read =
         |name: &str| std::fs::read_to_string(format!("/proc/self/{name}")).unwrap_or_default();
     let (maps, status) = (read("maps"), read("status"));
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    let resident =
+        status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
     let code = maps.lines().filter_map(|line| line.split_once(" r-xp")?.0.split_once('-'));
     let address = |hex| usize::from_str_radix(hex, 16).unwrap();
     Usage {
