@@ -1,9 +1,12 @@
 //! What every rewrite needs: copying nodes into a builder, and following dependencies.
 
+use std::hash::Hash;
+
 use rlx_ir::{
     BinaryOp, Builder, DType, Graph, Name, Node, Op, Result, Scan, ScanInputs, ScanOutputs, Tensor,
     TensorType, UnaryOp, Value,
 };
+use rustc_hash::FxHashMap;
 
 use crate::batch::after;
 use crate::signature::copy_inputs;
@@ -237,6 +240,11 @@ pub(crate) fn is_product(node: &Node) -> bool {
 
 /// Where a sum starts. Adding -0 changes nothing, not even a zero's sign, so it folds away.
 pub(crate) const EMPTY_SUM: f64 = -0.0;
+
+/// Where each item first appears.
+pub(crate) fn first_positions<T: Copy + Eq + Hash>(items: &[T]) -> FxHashMap<T, usize> {
+    items.iter().enumerate().rev().map(|(position, &item)| (item, position)).collect()
+}
 
 /// The items whose flag is set.
 pub(crate) fn kept<T: Copy>(items: &[T], flags: &[bool]) -> Vec<T> {

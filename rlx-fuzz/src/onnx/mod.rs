@@ -11,7 +11,7 @@ use rlx_onnx::{Dim, Input, Model};
 
 use crate::{Reached, pipeline};
 pub use mutate::mutate;
-pub use seeds::{model, seeds};
+pub use seeds::seeds;
 
 /// The extent of an axis that a model leaves open.
 const OPEN_EXTENT: usize = 3;

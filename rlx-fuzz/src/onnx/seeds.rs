@@ -30,7 +30,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 ///
 /// A value is a float input `x:2,3`, or a list of integers `a=1,0`. A node is `y=Op(x,a)`, and then
 /// attributes such as `axis=1` and `pads=[1,0]`.
-pub fn model(line: &str) -> Vec<u8> {
+fn model(line: &str) -> Vec<u8> {
     let mut parts = line.split('|');
     let values = parts.next().into_iter().flat_map(str::split_whitespace).map(value);
     let output = (12, message(Kind::ValueInfo, [(1, text("y"))]));

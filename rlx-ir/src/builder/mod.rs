@@ -27,6 +27,7 @@ pub struct Builder {
     depth: usize,
     /// The inputs and nodes of the open frames, as [`Graph::size`] counts them.
     size: usize,
+    literal_bytes: usize,
     name: Name,
 }
 
@@ -118,7 +119,13 @@ impl Builder {
     /// A literal.
     pub fn constant(&mut self, tensor: Tensor) -> Value {
         let ty = tensor.ty().clone();
+        self.literal_bytes = self.literal_bytes.saturating_add(ty.bytes());
         self.add_node(Op::Constant(tensor), &[], vec![ty])[0]
+    }
+
+    /// The size of all the tensors that [`constant`](Builder::constant) has been given.
+    pub fn literal_bytes(&self) -> usize {
+        self.literal_bytes
     }
 
     /// A literal with no axes, converted as by [`Op::Convert`].

@@ -7,6 +7,7 @@ mod sequence;
 mod source;
 mod stages;
 mod windows;
+mod work;
 
 use std::collections::{HashMap, HashSet};
 
@@ -22,6 +23,7 @@ pub use known::Known;
 pub use sequence::{Carry, Item, Sequence};
 use stages::Runner;
 pub use windows::Windows;
+use work::Work;
 
 /// What the import of one model keeps from node to node.
 pub struct Importer<'r> {
@@ -36,6 +38,7 @@ pub struct Importer<'r> {
     pub nesting: usize,
     /// How many random nodes without a seed have been imported. Each gets other numbers.
     pub unseeded_nodes: u64,
+    work: Work,
     /// The named values of each open graph, outermost first.
     scopes: Vec<HashMap<Name, Item>>,
 }
@@ -50,9 +53,10 @@ pub fn specialize(
     let mut b = Builder::new();
     let mut known = Known::default();
     known.stages.runner = runner;
-    let mut arguments = Vec::new();
+    let (mut arguments, mut work) = (Vec::new(), Work::default());
     for (name, tensor) in inputs {
         let value = b.input(&name, tensor.ty().clone())?;
+        work.add_stored(&tensor);
         known.supply(value, name.clone(), tensor);
         arguments.push((name, Item::Tensor(value)));
     }
@@ -64,6 +68,7 @@ pub fn specialize(
         unlike_branches,
         nesting: 0,
         unseeded_nodes: 0,
+        work,
         scopes,
     };
     let outputs = importer.graph(&mut b, graph, arguments)?;
@@ -156,6 +161,7 @@ impl Importer<'_> {
         for (name, tensor) in graph.initializers.iter().filter(|(name, _)| !supplied.contains(name))
         {
             b.set_name(name.clone());
+            self.work.add_stored(tensor);
             self.define(name, Item::Tensor(b.constant(tensor.clone())))?;
         }
         for (name, item) in &arguments {
@@ -170,6 +176,7 @@ impl Importer<'_> {
     }
 
     fn node(&mut self, b: &mut Builder, node: &Node) -> Result<()> {
+        self.work.add_node(b, node)?;
         let lookup =
             |name: &Name| (!name.is_empty()).then(|| self.lookup("input", name)).transpose();
         let inputs = node.inputs.iter().map(lookup).collect::<Result<_>>()?;

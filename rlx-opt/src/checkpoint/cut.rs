@@ -22,7 +22,9 @@ use crate::rewrite::{ValueSet, downstream, is_dear, is_product};
 const SCALE: f64 = 16.0;
 const FORBIDDEN: u64 = 1 << 52;
 const VECTOR_BYTES: usize = 64;
-const WINDOW_VALUES: usize = 1024;
+/// A step with more varying values than this takes over 15 ms to cut exactly.
+const EXACT_VALUES: usize = 1024;
+const WINDOW_VALUES: usize = 96;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Vertex {
@@ -89,7 +91,8 @@ pub(super) fn cheapest(
     let candidates: Vec<Value> = graph.values().filter(|&value| varying[value]).collect();
     let mut needed = ValueSet::new(graph, graph.output_values());
     let (mut saved, mut total) = (Vec::new(), 0.0);
-    for window in candidates.rchunks(WINDOW_VALUES) {
+    let width = if candidates.len() <= EXACT_VALUES { EXACT_VALUES } else { WINDOW_VALUES };
+    for window in candidates.rchunks(width) {
         let near_side = near_side(&network(graph, window, &needed, &varying, prices));
         for &value in window.iter().rev().filter(|&&v| near_side.contains(&Vertex::Needed(v))) {
             if near_side.contains(&Vertex::Computed(value)) {

@@ -4,26 +4,29 @@
 //!
 //!     ys = scan(h; x) { g = f(h, x); g; g }   =>   all = concat(h, ys); ys = all[1..]; hs = all[..-1]
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rlx_ir::{Builder, Direction, Op, Result, Scan, ScanOutputs, Value};
+use rustc_hash::FxHashSet;
 
 use crate::batch::after;
-use crate::rewrite::with_outputs;
+use crate::rewrite::{first_positions, with_outputs};
 
 /// The values of a scan's body that it costs nothing to store.
 pub(super) fn stored_anyway(scan: &Scan) -> Vec<Value> {
     let mut values = scan.outputs(&scan.body.output_values()).per_step;
-    values
-        .extend(scan.body.input_values().into_iter().filter(|&input| echo(scan, input).is_some()));
+    values.extend(echoes(scan).keys());
     values
 }
 
-/// If a value is such a carry, its position among the carries and that of the per-step output.
-fn echo(scan: &Scan, value: Value) -> Option<(usize, usize)> {
+/// Each such carry, with its position among the carries and that of the per-step output.
+fn echoes(scan: &Scan) -> BTreeMap<Value, (usize, usize)> {
     let outputs = scan.outputs(&scan.body.output_values());
-    let carry = value.index().checked_sub(scan.constants).filter(|&carry| carry < scan.carries)?;
-    Some((carry, outputs.per_step.iter().position(|&y| y == outputs.carries[carry])?))
+    let per_step = first_positions(&outputs.per_step);
+    let carries = scan.inputs(&scan.body.input_values()).carries.into_iter().zip(outputs.carries);
+    let echo = |(carry, (now, next))| Some((now, (carry, *per_step.get(&next)?)));
+    carries.enumerate().filter_map(echo).collect()
 }
 
 /// Runs a scan, and also gives each of `values` for every step.
@@ -35,16 +38,17 @@ pub(super) fn record_values(
 ) -> Result<(ScanOutputs<Value>, Vec<Value>)> {
     let mut outputs = scan.outputs(&scan.body.output_values());
     let own = outputs.per_step.len();
-    let known = stored_anyway(scan);
+    let known: FxHashSet<Value> = stored_anyway(scan).into_iter().collect();
     outputs.per_step.extend(values.iter().filter(|value| !known.contains(value)));
     let body = Arc::new(with_outputs(&scan.body, &outputs.clone().flatten())?);
     let mut results = scan.outputs(&out.push(Op::Scan(Scan { body, ..scan.clone() }), operands)?);
 
-    let mut stacks = Vec::new();
+    let (echoes, positions) = (echoes(scan), first_positions(&outputs.per_step));
+    let (firsts, mut stacks) = (scan.inputs(operands).carries, Vec::new());
     for &value in values {
-        stacks.push(match echo(scan, value) {
-            Some((carry, y)) => {
-                let first = scan.inputs(operands).carries[carry];
+        stacks.push(match echoes.get(&value) {
+            Some(&(carry, y)) => {
+                let first = firsts[carry];
                 let (first, ys) =
                     (out.reshape(first, &after(1, out.shape(first)))?, results.per_step[y]);
                 let (earlier, later) = (0..scan.length, 1..scan.length + 1);
@@ -56,10 +60,7 @@ pub(super) fn record_values(
                 results.per_step[y] = out.slice_axis(all, 0, after_step)?;
                 out.slice_axis(all, 0, before_step)?
             }
-            None => {
-                results.per_step
-                    [outputs.per_step.iter().position(|&y| y == value).expect("it is an output")]
-            }
+            None => results.per_step[positions[&value]],
         });
     }
     results.per_step.truncate(own);

@@ -4,6 +4,7 @@ use rlx_ir::{BinaryOp, Graph, Op, Scan, ScanBackward, Value};
 use rustc_hash::FxHashMap;
 
 use super::record::stored_anyway;
+use crate::rewrite::first_positions;
 
 /// A scan with the same carries as a sweep's forward scan, at every step.
 pub(super) struct Twin {
@@ -33,9 +34,10 @@ impl Twin {
         }
         let inputs = scan.inputs(&scan.body.input_values());
         let matching = |ours: &[Value], theirs: &[Value], inputs: &[Value]| -> Vec<Option<Value>> {
+            let firsts = first_positions(theirs);
             // The same operand twice keeps its places apart where it can.
             let find = |(i, x): (usize, &Value)| {
-                if theirs.get(i) == Some(x) { Some(i) } else { theirs.iter().position(|y| y == x) }
+                if theirs.get(i) == Some(x) { Some(i) } else { firsts.get(x).copied() }
             };
             ours.iter().enumerate().map(|operand| Some(inputs[find(operand)?])).collect()
         };
@@ -60,7 +62,8 @@ impl Twin {
             [constants, per_step, outputs.per_step, cotangents].concat(),
             &scan.body,
         );
-        let source = |input: Value| forward_inputs.iter().position(|&known| known == Some(input));
+        let positions = first_positions(&forward_inputs);
+        let source = |input: Value| positions.get(&Some(input)).copied();
         let sources = scan.body.input_values().into_iter().map(source).collect();
         let stored_anyway = stored_anyway(scan);
         Some(Twin { scan: scan.clone(), operands: operands.into(), sources, stored_anyway, same })
