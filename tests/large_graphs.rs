@@ -35,12 +35,12 @@ fn large_graphs_compile_on_a_small_stack_and_give_the_interpreters_results() {
 #[test]
 fn folding_stops_when_its_budget_is_spent() {
     let mut b = rlx::Builder::new();
-    let zeros = Tensor::zeros(rlx::TensorType::new(rlx::DType::U8, [1 << 18])).unwrap();
+    let zeros = Tensor::zeros(rlx::TensorType::new(rlx::DType::U8, [1 << 13])).unwrap();
     let mut value = b.constant(zeros);
-    for _ in 0..20 {
+    for _ in 0..400 {
         value = b.apply(Op::Sort { axis: 0, descending: false }, &[value]).unwrap();
     }
     let optimized = rlx::optimize(&b.finish([("y", value)]).unwrap()).unwrap();
     let sorts = optimized.nodes().iter().filter(|node| matches!(node.op, Op::Sort { .. }));
-    assert_eq!(sorts.count(), 13);
+    assert_eq!(sorts.count(), 85);
 }
