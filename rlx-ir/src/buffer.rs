@@ -32,8 +32,8 @@ enum Storage {
 pub(crate) struct Mapped {
     pub file: Arc<MappedFile>,
     pub range: Range<usize>,
-    /// The one copy that all who need the contents apart from the file share.
-    pub copy: OnceLock<Arc<Buffer>>,
+    /// The copy that slices of elements borrow, if the range is not aligned.
+    pub aligned: OnceLock<Box<Buffer>>,
     /// Kept because reading even a few bytes may bring megabytes of the file into memory.
     pub digest: OnceLock<u64>,
 }
@@ -92,25 +92,24 @@ impl Buffer {
     }
 
     /// Fills `target`, which has the same length.
-    pub fn copy_into(&self, mut target: Buffer) -> Buffer {
-        let pieces = self.bytes().chunks(COPIED_BYTES);
-        for (position, (from, to)) in
-            pieces.zip(target.bytes_mut().chunks_mut(COPIED_BYTES)).enumerate()
-        {
+    pub fn copy_into(&self, target: &mut [u8]) {
+        let pieces = self.bytes().chunks(COPIED_BYTES).zip(target.chunks_mut(COPIED_BYTES));
+        for (position, (from, to)) in pieces.enumerate() {
             to.copy_from_slice(from);
             if let Some(Mapped { file, range, .. }) = self.mapped() {
                 let start = range.start + position * COPIED_BYTES;
                 file.release(start..start + from.len());
             }
         }
-        target
     }
 }
 
 /// The clone is always owned.
 impl Clone for Buffer {
     fn clone(&self) -> Buffer {
-        self.copy_into(Buffer::new(Storage::Heap(vec![0; self.bytes().len() + ALIGNMENT].into())))
+        let mut copy = Buffer::new(Storage::Heap(vec![0; self.bytes().len() + ALIGNMENT].into()));
+        self.copy_into(copy.bytes_mut());
+        copy
     }
 }
 

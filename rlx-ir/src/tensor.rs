@@ -84,7 +84,7 @@ impl Tensor {
             return Tensor::from_bytes(ty, &file.bytes()[range]);
         }
         let mapped =
-            Mapped { file: file.clone(), range, copy: OnceLock::new(), digest: OnceLock::new() };
+            Mapped { file: file.clone(), range, aligned: OnceLock::new(), digest: OnceLock::new() };
         Ok(Tensor { ty, buffer: Arc::new(Buffer::of_file(mapped)) })
     }
 
@@ -149,7 +149,7 @@ impl Tensor {
     /// As [`Tensor::bytes`], from a copy if those are not aligned.
     pub fn aligned_bytes(&self) -> &[u8] {
         match self.buffer.mapped().filter(|_| !self.is_aligned()) {
-            Some(mapped) => mapped.copy.get_or_init(|| Arc::new((*self.buffer).clone())).bytes(),
+            Some(mapped) => mapped.aligned.get_or_init(|| Box::new((*self.buffer).clone())).bytes(),
             None => self.bytes(),
         }
     }
@@ -159,26 +159,18 @@ impl Tensor {
         self.buffer.mapped().map(|mapped| &mapped.file)
     }
 
-    /// The same tensor, independent of any file. However often it is asked for, it is copied once.
+    /// The same tensor, independent of any file. Those that exist at one time share one copy.
     pub fn detached(&self) -> Result<Tensor> {
-        let Some(Mapped { copy, range, .. }) = self.buffer.mapped() else {
+        if self.file().is_none() {
             return Ok(self.clone());
-        };
-        let buffer = match copy.get() {
-            Some(buffer) => buffer,
-            None => {
-                let room =
-                    Buffer::lasting(range.len()).ok_or(Error::OutOfMemory(self.ty.clone()))?;
-                copy.get_or_init(|| Arc::new(self.buffer.copy_into(room)))
-            }
-        };
-        Ok(Tensor { ty: self.ty.clone(), buffer: buffer.clone() })
+        }
+        self.rearranged(self.ty.clone(), Vec::new(), |bytes| self.buffer.copy_into(bytes))
     }
 
     /// A tensor of type `ty` that `fill` makes from this one's contents, in a way that `recipe` fully
     /// describes. While the result lives, asking again with that recipe gives it again.
     ///
-    /// So the programs of one model share their packed weights.
+    /// So the programs of one model share their packed weights. The empty recipe is a plain copy.
     pub fn rearranged(
         &self,
         ty: TensorType,

@@ -39,6 +39,8 @@ fn each_frame_is_windowed() {
     let inputs = [&counting(&[1, 6, 1]), &int(3), &floats(&[2], &[1, 10])];
     let frames = apply(node("y = STFT x step window"), &inputs).remove(0);
     assert_close(&frames, &[1, 2, 2, 2], &[21.0, 0.0, -19.0, 0.0, 54.0, 0.0, -46.0, 0.0]);
+    let flat = inputs[0].reshaped(&inputs[0].shape()[..2]).unwrap();
+    assert_eq!(apply(node("y = STFT x step window"), &[&flat, inputs[1], inputs[2]]), [frames]);
 }
 
 #[test]

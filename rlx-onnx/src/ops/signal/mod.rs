@@ -51,6 +51,8 @@ pub fn dft(b: &mut Builder, call: &mut Call) -> Result<Value> {
 
 pub fn stft(b: &mut Builder, call: &mut Call) -> Result<Value> {
     of_floats(b, call.input(0)?, |b, x| {
+        // PyTorch exports a real signal without its last axis, and ONNX Runtime takes that.
+        let x = if b.ty(x).rank() == 2 { insert_axis(b, x, 2)? } else { x };
         let [_, samples, _] = dims(b, x, "a signal")?;
         let step = WindowStep { stride: known_count(b, call, 1, "the frame step")?, dilation: 1 };
         let window = call.optional_input(2);
