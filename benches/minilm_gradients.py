@@ -63,6 +63,8 @@ def main() -> int:
     rng = np.random.default_rng(0)
     path, inputs = minilm(rng)
     direction = rng.normal(size=(*inputs["input_ids"].shape, 384)).astype(np.float32)
+    # Padding takes no part in the loss, since PyTorch withholds the gradient of its embedding.
+    direction[inputs["attention_mask"] == 0] = 0
     append_loss(model := onnx.load(path), direction)
     expected = in_pytorch(model, inputs, direction)
     names = ",".join(name.removeprefix("grad_") for name in expected if name != "loss")

@@ -15,8 +15,9 @@ const LARGE_TABLE_BYTES: usize = 32 << 20;
 
 /// Replaces each mapped constant that would be read in place with a copy, unless it is a table.
 pub(super) fn detach_from_files(graph: &Graph, linked: &mut Linked) -> Result<()> {
-    let gathers = graph.nodes().iter().filter(|node| matches!(node.op, Op::Gather { .. }));
-    let sources = gathers.filter_map(|node| literal(graph, node.operands[0]));
+    let picks_rows = |op: &Op| matches!(op, Op::Gather { .. } | Op::DynamicSlice { .. });
+    let lookups = graph.nodes().iter().filter(|node| picks_rows(&node.op));
+    let sources = lookups.filter_map(|node| literal(graph, node.operands[0]));
     let tables: FxHashSet<*const u8> = sources
         .filter(|table| table.bytes().len() >= LARGE_TABLE_BYTES && table.is_aligned())
         .map(address)

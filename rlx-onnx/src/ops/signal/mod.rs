@@ -3,7 +3,7 @@
 mod fourier;
 pub mod tables;
 
-use rlx_ir::{Builder, Value, WindowStep};
+use rlx_ir::{Builder, DType, Value, WindowStep};
 
 use super::attributes::known_count;
 use super::axes::{at_index, axis_of, check_shape, dims, fit_axis, insert_axis};
@@ -12,6 +12,10 @@ use super::window::frames;
 use crate::Result;
 use crate::error::ensure;
 use crate::import::Call;
+
+/// STFT takes frames up to this length in f64. In f32 their few terms often cancel to exactly 0, and
+/// vocoders go on to divide one part of a bin by the other for its phase.
+const SHORT_FRAME: usize = 32;
 use fourier::Complex;
 
 pub fn dft(b: &mut Builder, call: &mut Call) -> Result<Value> {
@@ -61,13 +65,18 @@ pub fn stft(b: &mut Builder, call: &mut Call) -> Result<Value> {
             None => window.map_or(samples, |window| b.ty(window).elements()),
         };
         ensure!(length > 0, "expected frames with samples, found empty ones");
+        let narrow = b.dtype(x);
+        let wide = if length <= SHORT_FRAME { DType::F64 } else { narrow };
+        let x = b.convert(x, wide)?;
         let mut framed = unpack(b, x)?.map(|part| frames(b, part, 1, length, step))?;
         if let Some(window) = window {
             check_shape(b, window, &[length], "a window")?;
             let window = widen(b, window)?;
+            let window = b.convert(window, wide)?;
             framed = framed.map(|part| Ok(b.mul(part, window)?))?;
         }
-        spectrum(b, framed, length, call.flag("onesided", true)?)
+        let bins = spectrum(b, framed, length, call.flag("onesided", true)?)?;
+        Ok(b.convert(bins, narrow)?)
     })
 }
 
