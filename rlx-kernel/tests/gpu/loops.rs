@@ -97,6 +97,19 @@ fn a_long_running_sum_and_a_long_sort_take_many_threads() {
 }
 
 #[test]
+fn unrelated_carries_share_their_threads() {
+    let case =
+        case(vec![floats(&[40], |n| n as f64), floats(&[3, 7], |n| n as f64)], |b, first| {
+            let results = b.scan_with(5, Direction::Forward, first, &[], |b, h, _| {
+                Ok(ScanOutputs { carries: vec![b.tanh(h[0])?, b.sin(h[1])?], per_step: Vec::new() })
+            })?;
+            Ok(results.carries)
+        });
+    let launches = check_with(&case, &target(SMALL), &forced(LoopForm::Lanes));
+    assert_eq!(labels(&launches), "scan, a thread for each of 280 lanes\n");
+}
+
+#[test]
 fn teams_have_no_races_on_random_graphs() {
     let (target, mut all) = (target(SMALL), String::new());
     let is_small = |case: &Case| case.inputs.iter().all(|input| input.ty().elements() <= 64);

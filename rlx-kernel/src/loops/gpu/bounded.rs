@@ -8,10 +8,9 @@ use rlx_opt::Lanes;
 
 use super::kernel::{Outline, Planned};
 use super::{PlacedScan, title};
-use crate::loops::rows::Window;
 use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
-use crate::nest::{Affine, Var};
+use crate::nest::Affine;
 use crate::step::{Step, TYPICAL_STEPS};
 use crate::tuning::LoopForm;
 
@@ -102,10 +101,9 @@ impl Lowering<'_> {
 
     fn scan_kernel(&mut self, placed: PlacedScan<'_>, form: LoopForm) -> Result<Option<Planned>> {
         let lanes = Lanes::of(placed.scan);
-        let cut = if form == LoopForm::Serial { &[] } else { lanes.all() };
-        let axes: Vec<Var> = cut.iter().map(|lane| self.vars.fresh(lane.extent)).collect();
-        let window = |(&lane, &axis): (_, &Var)| Window { lane, first: axis.into(), len: 1 };
-        let windows: Vec<Window> = cut.iter().zip(&axes).map(window).collect();
+        let is_whole = form == LoopForm::Serial;
+        let (axes, windows) =
+            if is_whole { Default::default() } else { self.deal_lanes(placed, &lanes) };
         let outline =
             Outline { title: title("scan", placed.name), form, lanes: axes, while_steps: 0 };
         self.one_kernel(outline, |lowering, scope| {

@@ -11,6 +11,7 @@ mod bounded;
 mod homes;
 mod kernel;
 mod phases;
+mod windows;
 mod work;
 
 use rlx_ir::{Graph, Node, Op, Result, Scan};
