@@ -27,8 +27,15 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 DEADLINE = time.monotonic() + 570
 BANDWIDTH_SHARE, CUBLAS_SHARE = 0.85, 0.95
-SANITIZED = {"memcheck": "cuda::products", "racecheck": "cuda::large_products",
-             "synccheck": "cuda::large_reductions"}
+# The speed-ups over the best peer: at loopbench's own sizes, and at sizes that fill an H100.
+GEOMEAN, FLOOR, FILLED_GEOMEAN = 10, 1, 3
+FILLED = {"ema": "width=65536 steps=512", "gae": "envs=65536 steps=256",
+          "rnn": "batch=2048 steps=200", "gru": "batch=256 steps=100",
+          "lstm": "batch=1024 steps=100", "mamba": "batch=16 width=2048 steps=128",
+          "oscillators": "count=262144 steps=100", "neural_ode": "batch=8192 steps=50",
+          "wave": "side=1024 steps=100"}
+SANITIZED = [("memcheck", "cuda::products"), ("racecheck", "cuda::large_products"),
+             ("synccheck", "cuda::large_reductions"), ("racecheck", "cuda_rows::")]
 
 CHAIN = """rlx 1
 input x: f32[{count}]
@@ -181,8 +188,8 @@ def check_sanitizer(runner: Runner, _: argparse.Namespace) -> Iterator[Row]:
     if not (sanitizer := shutil.which("compute-sanitizer", path=search)):
         yield Row("compute-sanitizer", None, "it was not found")
         return
-    for tool, pattern in SANITIZED.items():
-        yield runner.tests(f"compute-sanitizer {tool}", 45, pattern, sanitizer, f"--tool={tool}",
+    for tool, pattern in SANITIZED:
+        yield runner.tests(f"{tool} {pattern.strip(':')}", 35, pattern, sanitizer, f"--tool={tool}",
                            "--error-exitcode=1")
 
 
@@ -207,26 +214,54 @@ def check_product(runner: Runner, args: argparse.Namespace) -> Iterator[Row]:
               f"f32, {side} cubed: {ours:.3f} ms, and cuBLAS {theirs:.3f} ms")
 
 
-def check_loopbench(runner: Runner, _: argparse.Namespace) -> Iterator[Row]:
+def lacking_packages() -> str:
     packages = ["jax", "onnx", "onnxruntime", "torch"]
-    if missing := [name for name in packages if not importlib.util.find_spec(name)]:
-        yield Row("loopbench", None, f"Python lacks {', '.join(missing)}")
+    return ", ".join(name for name in packages if not importlib.util.find_spec(name))
+
+
+def loopbench(runner: Runner, name: str, *arguments: str) -> tuple[list[Row], Row]:
+    """Its rows, and its verdict."""
+    passed, output = runner.run(name, 570, sys.executable, HERE / "loopbench/loopbench.py",
+                                "--rlx", HERE / "rlx", "--device=cuda", "--placement=device",
+                                "--gpu-peers", *arguments)
+    found = re.findall(r"^(\w+) +(forward|grad) +(.*)$", output, re.MULTILINE)
+    rows = [Row(f"  {workload} {mode}", "FAILED" not in figures, figures)
+            for workload, mode, figures in found]
+    return rows, Row(name, passed, last_line(output))
+
+
+def check_loopbench(runner: Runner, _: argparse.Namespace) -> Iterator[Row]:
+    if missing := lacking_packages():
+        yield Row("loopbench", None, f"Python lacks {missing}")
         return
-    passed, output = runner.run("loopbench", 570, sys.executable, HERE / "loopbench/loopbench.py",
-                                "--rlx", HERE / "rlx", "--device=cuda", "--gpu-peers")
-    for name, mode, figures in re.findall(r"^(\w+) +(forward|grad) +(.*)$", output, re.MULTILINE):
-        yield Row(f"  {name} {mode}", "FAILED" not in figures, figures)
-    yield Row("loopbench", passed, last_line(output))
+    rows, verdict = loopbench(runner, "loopbench", f"--geomean={GEOMEAN}", f"--floor={FLOOR}")
+    yield from [*rows, verdict]
+
+
+def check_filled(runner: Runner, _: argparse.Namespace) -> Iterator[Row]:
+    if missing := lacking_packages():
+        yield Row("filled loopbench", None, f"Python lacks {missing}")
+        return
+    ratios: list[float] = []
+    for workload, sizes in FILLED.items():
+        settings = [f"--set={size}" for size in sizes.split()]
+        rows, verdict = loopbench(runner, f"filled {workload}", f"--only={workload}", *settings)
+        yield from rows if verdict.passed else [*rows, verdict]
+        ratios += [float(ratio) for row in rows for ratio in re.findall(r"([\d.]+)x \|", row.detail)]
+    mean = statistics.geometric_mean(ratios) if ratios and min(ratios) > 0 else 0.0
+    yield Row("filled loopbench", len(ratios) == 2 * len(FILLED) and mean >= FILLED_GEOMEAN,
+              f"geomean {mean:.2f}x over {len(ratios)} rows")
 
 
 CHECKS = {"tests": check_tests, "bandwidth": check_bandwidth, "product": check_product,
-          "sanitizer": check_sanitizer, "loopbench": check_loopbench}
+          "sanitizer": check_sanitizer, "loopbench": check_loopbench, "filled": check_filled}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--only", nargs="+", choices=list(CHECKS), default=list(CHECKS))
+    add("--only", nargs="+", choices=list(CHECKS), default=list(CHECKS)[:-1],
+        help="by default all but `filled`, which needs ten minutes to itself")
     add("--logs", type=Path, default=HERE / "logs", help="where each program's output is kept")
     add("--elements", type=int, default=1 << 27, help="the size of the chain and the reduction")
     add("--side", type=int, default=4096, help="the size of the product")

@@ -81,14 +81,16 @@ pub fn trials() -> Vec<Trial> {
 }
 
 fn assert_no_spills(compiler: &Compiler, target: Target, graphs: &[Graph]) {
+    let mut spilling = Vec::new();
     for module in modules(&[target], graphs) {
         let log = compiler.log(&module, "--ptxas-options=-v").unwrap();
-        let clean = log.matches(" 0 bytes spill stores").count();
-        assert!(
-            clean >= module.names.len() && clean == log.matches("spill stores").count(),
-            "{log}"
-        );
+        let reports: Vec<&str> = log.lines().filter(|line| line.contains("spill stores")).collect();
+        assert!(reports.len() >= module.names.len(), "{log}");
+        if !reports.iter().all(|line| line.contains(" 0 bytes spill stores")) {
+            spilling.push(log);
+        }
     }
+    assert!(spilling.is_empty(), "{}", spilling.join("\n"));
 }
 
 pub fn compiler(architecture: &str) -> Result<(Compiler, Target), String> {

@@ -118,8 +118,6 @@ impl Recurrence {
             let most = short.counts().launches + MORE_FOR_SUMS * sums;
             assert!(long.counts().launches <= most, "{short}\n{long}");
         }
-        let roomy = self.plan(4000, true, 16 << 30).arena_bytes();
-        assert!(self.plan(4000, true, roomy - 1).arena_bytes() < roomy);
     }
 }
 
@@ -130,5 +128,12 @@ pub fn trials() -> Vec<Trial> {
             Ok(())
         })
     };
-    RECURRENCES.iter().map(trial).collect()
+    let blocks = Trial::test("a_gradient_over_its_budget_runs_a_few_blocks_of_kernels", || {
+        let selective_scan = &RECURRENCES[2];
+        let budget = selective_scan.plan(4000, true, 16 << 30).arena_bytes() / 2;
+        let plan = selective_scan.plan(4000, true, budget);
+        assert!(plan.arena_bytes() <= budget && plan.counts().launches < 400, "{plan}");
+        Ok(())
+    });
+    RECURRENCES.iter().map(trial).chain([blocks]).collect()
 }

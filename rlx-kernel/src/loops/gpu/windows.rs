@@ -27,7 +27,9 @@ impl Lowering<'_> {
         };
         let mut groups: Vec<Vec<Lane>> = Vec::new();
         for &lane in lanes.all() {
-            match groups.iter_mut().find(|group| group.iter().all(|&other| !meet(lane, other))) {
+            let apart =
+                groups.iter_mut().filter(|group| group.iter().all(|&other| !meet(lane, other)));
+            match apart.max_by_key(|group| extent(group)) {
                 Some(group) => group.push(lane),
                 None => groups.push(vec![lane]),
             }
@@ -37,7 +39,7 @@ impl Lowering<'_> {
         });
         let (mut axes, mut windows) = (Vec::new(), Vec::new());
         for group in groups {
-            let axis = self.vars.fresh(group.iter().map(|lane| lane.extent).max().unwrap_or(1));
+            let axis = self.vars.fresh(extent(&group));
             let first = |lane: Lane| Affine::from(axis).remainder(lane.extent as i64);
             windows.extend(group.into_iter().map(|lane| Window {
                 lane,
@@ -48,6 +50,10 @@ impl Lowering<'_> {
         }
         (axes, windows)
     }
+}
+
+fn extent(group: &[Lane]) -> usize {
+    group.iter().map(|lane| lane.extent).max().unwrap_or(1)
 }
 
 /// The bytes that each thread adds to a step's traffic, if neighbouring threads differ in this lane.
