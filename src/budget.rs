@@ -1,9 +1,9 @@
 //! Plans a graph so that its working memory stays within a budget.
 
-use rlx_ir::Graph;
-use rlx_kernel::{Machine, Target};
+use rlx_ir::{Graph, MappedFiles};
+use rlx_kernel::{Costs, Machine, Target};
 use rlx_opt::Room;
-use rlx_runtime::{Device, Host, Placement, Plan, Thunk, lower};
+use rlx_runtime::{Device, Host, Placement, Plan, Thunk, lower, needs_costs};
 use sysinfo::{MemoryRefreshKind, System};
 
 use crate::{Error, Options, Result};
@@ -13,24 +13,66 @@ const DEFAULT_SHARE: u64 = 4;
 /// What a GPU computes for many steps at once, where a budget has no room for all the steps.
 const SMALL_BATCH_BYTES: usize = 1 << 20;
 
+/// `costs` is asked for a GPU's figures only if the plan depends on them.
 pub(crate) fn plan_within_budget(
     graph: &Graph,
     target: &Target,
     options: &Options,
+    costs: &dyn Fn() -> Result<Costs>,
+) -> Result<Plan> {
+    let in_room = |room| first_that_fits(graph, target, options, room, costs);
+    let on_device = Room::Device(target.largest_buffer);
+    MappedFiles::of_graph(graph).reading(|| match (target.machine, options.placement) {
+        (Machine::Cpu(_), _) | (_, Placement::Host) => in_room(Room::Caches),
+        // What a gradient should store depends on the side that runs it, which is not known yet.
+        (_, Placement::Auto) if rlx_opt::count_sweeps(graph) > 0 => {
+            faster(in_room(on_device), in_room(Room::Caches))
+        }
+        _ => in_room(on_device),
+    })
+}
+
+/// Of two plans for one graph, the one with the lower estimate, or the one that fits.
+fn faster(first: Result<Plan>, second: Result<Plan>) -> Result<Plan> {
+    use Error::Budget;
+    let mut plans = match (first, second) {
+        (Ok(first), Ok(second)) => [first, second],
+        (Err(Budget { budget, least }), Err(Budget { least: other, .. })) => {
+            return Err(Budget { budget, least: least.min(other) });
+        }
+        (Err(Budget { .. }), other) | (other, Err(Budget { .. })) => return other,
+        (Err(error), _) | (_, Err(error)) => return Err(error),
+    };
+    plans.sort_by_key(|plan| plan.decisions.alternatives.first().map(|chosen| chosen.time));
+    let [mut best, other] = plans;
+    for (own, others) in best.decisions.alternatives.iter_mut().zip(&other.decisions.alternatives) {
+        own.time = own.time.min(others.time);
+    }
+    Ok(best)
+}
+
+fn first_that_fits(
+    graph: &Graph,
+    target: &Target,
+    options: &Options,
+    room: Room,
+    costs: &dyn Fn() -> Result<Costs>,
 ) -> Result<Plan> {
     let plan = |connected: &Graph, batch_bytes: Option<usize>| -> Result<Plan> {
         let graph = rlx_opt::precompute(&rlx_opt::optimize(connected)?, &mut |constants| {
             Ok::<_, Error>(options.cpu()?.compile_body(constants)?.run(&[])?)
         })?;
+        let target = match needs_costs(&graph, target, options.placement) {
+            true => &target.with_costs(costs()?),
+            false => target,
+        };
         let mut lowering = options.lowering();
         lowering.tuning.batch_bytes = batch_bytes.or(lowering.tuning.batch_bytes);
         Ok(lower(&graph, target, &lowering)?)
     };
-    let (room, batches) = match (target.machine, options.placement) {
-        (Machine::Gpu(_), Placement::Device) => {
-            (Room::Device(target.largest_buffer), &[None, Some(SMALL_BATCH_BYTES)][..])
-        }
-        _ => (Room::Caches, &[None][..]),
+    let batches = match room {
+        Room::Device(_) => &[None, Some(SMALL_BATCH_BYTES)][..],
+        Room::Caches => &[None],
     };
     let Some(budget) = options.memory_budget else {
         return match rlx_opt::count_sweeps(graph) {

@@ -1,16 +1,18 @@
 //! From a graph to a program: optimise, lower, load.
 
 use std::fmt;
+use std::sync::Arc;
 
 use rlx_cpu::Cpu;
 use rlx_ir::{Graph, MappedFiles};
-use rlx_kernel::Target;
+use rlx_kernel::{Costs, Target};
 use rlx_runtime::gpu::Statistics;
-use rlx_runtime::{Device, Host, Plan, Program};
+use rlx_runtime::{Device as _, Plan, Program};
 
+use crate::auto::Auto;
 use crate::budget::plan_within_budget;
-use crate::devices::Gpu;
-use crate::{Options, Result};
+use crate::gpu::{Gpu, stated_costs};
+use crate::{Device, Options, Result};
 
 /// Compiles one graph. For several, a [`Compiler`] opens the device only once.
 pub fn compile(graph: &Graph, options: &Options) -> Result<Program> {
@@ -19,16 +21,20 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Program> {
 
 /// What [`compile`] would run. It prints as a list of thunks, and the device need not be present.
 pub fn plan(graph: &Graph, options: &Options) -> Result<Plan> {
-    let target = match options.device.gpu_target(options)? {
-        Some(target) => target,
-        None => options.cpu()?.target().clone(),
-    };
-    plan_for(graph, &target, options)
+    match (Compiler::new(options), options.device.typical_target(options)) {
+        (Ok(compiler), _) => compiler.plan(graph),
+        (Err(_), Some(target)) => {
+            let costs = stated_costs(&target, &options.cpu()?);
+            plan_for(graph, &target.with_costs(costs), options)
+        }
+        (Err(error), None) => Err(error),
+    }
 }
 
-/// As [`plan`], for a stated target in place of the device in `options`.
+/// As [`plan`], for a stated target in place of the device in `options`. Nothing is measured.
 pub fn plan_for(graph: &Graph, target: &Target, options: &Options) -> Result<Plan> {
-    MappedFiles::of_graph(graph).reading(|| plan_within_budget(graph, target, options))
+    let costs = options.costs.or(target.costs()).unwrap_or(Costs::DESKTOP);
+    plan_within_budget(graph, target, options, &|| Ok(costs))
 }
 
 /// The graph after the rewrites that compiling begins with.
@@ -38,51 +44,81 @@ pub fn optimize(graph: &Graph) -> Result<Graph> {
 
 /// An open device and its host. Graphs that it compiles share the kernels that they have in common.
 pub struct Compiler {
-    cpu: Cpu,
-    gpu: Option<Gpu>,
+    cpu: Arc<Cpu>,
+    backend: Backend,
     options: Options,
 }
 
+enum Backend {
+    Cpu,
+    Gpu(Gpu),
+    Auto(Auto),
+}
+
 impl Compiler {
-    /// Opens the device.
+    /// Opens the device. [`Device::Auto`] opens a GPU only when some graph is worth that.
     pub fn new(options: &Options) -> Result<Compiler> {
-        let (cpu, gpu) = (options.cpu()?, options.device.open_gpu(options)?);
-        Ok(Compiler { cpu, gpu, options: options.clone() })
+        let cpu = Arc::new(options.cpu()?);
+        let backend = match options.device {
+            Device::Auto => Backend::Auto(Auto::default()),
+            named => named.open_gpu(options)?.map_or(Backend::Cpu, Backend::Gpu),
+        };
+        Ok(Compiler { cpu, backend, options: options.clone() })
     }
 
     /// A program that takes the graph's inputs and gives its outputs, in order.
     pub fn compile(&self, graph: &Graph) -> Result<Program> {
-        let plan = plan_for(graph, self.device().target(), &self.options)?;
-        Ok(Program::load(plan, self.device(), self.host())?)
+        match &self.backend {
+            Backend::Cpu => Ok(Program::load(self.plan(graph)?, &*self.cpu, &*self.cpu)?),
+            Backend::Gpu(gpu) => gpu.load(self.plan(graph)?, &self.cpu),
+            Backend::Auto(auto) => auto.compile(graph, &self.cpu, &self.options),
+        }
+    }
+
+    /// What [`compile`](Compiler::compile) would run.
+    pub fn plan(&self, graph: &Graph) -> Result<Plan> {
+        match &self.backend {
+            Backend::Cpu => plan_for(graph, self.cpu.target(), &self.options),
+            Backend::Gpu(gpu) => gpu.plan(graph, &self.cpu, &self.options),
+            Backend::Auto(auto) => auto.plan(graph, &self.cpu, &self.options),
+        }
+    }
+
+    /// The figures of its open GPU, which is calibrated now unless they are known. A CPU has none.
+    pub fn costs(&self) -> Result<Option<Costs>> {
+        self.gpu().map(|gpu| gpu.costs(&self.cpu, &self.options)).transpose()
+    }
+
+    /// Why [`Device::Auto`] first gave the CPU some work that was meant for a GPU, if it has.
+    pub fn fallback(&self) -> Option<&str> {
+        match &self.backend {
+            Backend::Auto(auto) => auto.fallback(),
+            Backend::Cpu | Backend::Gpu(_) => None,
+        }
     }
 
     /// The counters of its GPU, over all the programs and arrays on it. A CPU has none.
     pub fn statistics(&self) -> Option<Statistics> {
-        self.device().memory().map(|memory| memory.statistics())
+        self.gpu()?.device.memory().map(|memory| memory.statistics())
     }
 
     /// The open simulator, if the device is [`Sim`](crate::Device::Sim).
     #[cfg(feature = "sim")]
     pub fn simulator(&self) -> Option<&rlx_sim::Simulator> {
-        let device: &dyn std::any::Any = self.device();
-        device.downcast_ref()
+        self.gpu()?.simulator()
     }
 
-    fn host(&self) -> &dyn Host {
-        #[cfg(feature = "sim")]
-        if let Some(simulator) = self.simulator() {
-            return simulator.host();
+    fn gpu(&self) -> Option<&Gpu> {
+        match &self.backend {
+            Backend::Cpu => None,
+            Backend::Gpu(gpu) => Some(gpu),
+            Backend::Auto(auto) => auto.gpu(),
         }
-        &self.cpu
-    }
-
-    fn device(&self) -> &dyn Device {
-        self.gpu.as_ref().map_or(&self.cpu, |gpu| gpu.device.as_ref())
     }
 }
 
 impl fmt::Debug for Compiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Compiler").field("target", self.device().target()).finish_non_exhaustive()
+        f.debug_struct("Compiler").field("device", &self.options.device).finish_non_exhaustive()
     }
 }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use rlx_cpu::Emitter;
 use rlx_kernel::Target;
 
+use crate::gpu::Gpu;
 use crate::options::available_threads;
 use crate::{Error, Options, Result};
 
@@ -27,7 +28,8 @@ pub enum Device {
     Rocm(usize),
     /// A simulated GPU, for tests.
     Sim,
-    /// The first of `cuda`, `rocm` and `wgpu` that has a real GPU, and otherwise the CPU.
+    /// For each graph, the CPU or the best real GPU, whichever would finish first. If that GPU is
+    /// missing or fails, the CPU takes over: see [`Compiler::fallback`](crate::Compiler::fallback).
     Auto,
 }
 
@@ -59,38 +61,28 @@ pub fn devices(options: &Options) -> Vec<DeviceStatus> {
     [cpu].into_iter().chain(gpus.map(|device| device.status(options))).collect()
 }
 
-/// An open device that is not the CPU.
-pub(crate) struct Gpu {
-    pub device: Box<dyn rlx_runtime::Device>,
-    description: String,
+#[cfg(any(feature = "cuda", feature = "rocm", feature = "wgpu"))]
+fn with_policies(
+    backend: impl rlx_runtime::gpu::Backend + fmt::Display,
     is_software: bool,
-}
-
-impl Gpu {
-    #[cfg(any(feature = "cuda", feature = "rocm", feature = "wgpu"))]
-    fn new(backend: impl rlx_runtime::gpu::Backend + fmt::Display, options: &Options) -> Gpu {
-        let description = backend.to_string();
-        let device = rlx_runtime::gpu::GpuDevice::new(backend, &options.device_limits);
-        Gpu { device: Box::new(device), description, is_software: false }
-    }
+    options: &Options,
+) -> Gpu {
+    let description = backend.to_string();
+    let device = rlx_runtime::gpu::GpuDevice::new(backend, &options.device_limits);
+    Gpu::new(device, description, is_software)
 }
 
 impl Device {
-    /// Opens the GPU that it stands for. The CPU has none.
-    #[cfg_attr(not(feature = "rocm"), allow(clippy::only_used_in_recursion))]
+    /// Opens the GPU that it names, if it names one.
+    #[cfg_attr(not(feature = "rocm"), allow(unused_variables))]
     pub(crate) fn open_gpu(self, options: &Options) -> Result<Option<Gpu>> {
         match self {
-            Device::Cpu => Ok(None),
-            Device::Auto => {
-                let candidates = [Device::Cuda(0), Device::Rocm(0), Device::Wgpu].into_iter();
-                let mut open = candidates.filter_map(|device| device.open_gpu(options).ok()?);
-                Ok(open.find(|gpu| !gpu.is_software))
-            }
+            Device::Cpu | Device::Auto => Ok(None),
             #[cfg(feature = "wgpu")]
             Device::Wgpu => {
                 let device = rlx_wgpu::Device::open().map_err(rlx_runtime::Error::from)?;
                 let is_software = device.is_software();
-                Ok(Some(Gpu { is_software, ..Gpu::new(device, options) }))
+                Ok(Some(with_policies(device, is_software, options)))
             }
             #[cfg(feature = "cuda")]
             Device::Cuda(number) => self.opened(rlx_cuda::open(number, &options.gpu()), options),
@@ -101,7 +93,7 @@ impl Device {
                 let device =
                     rlx_sim::Simulator::open(&options.sim_profile, &options.device_limits)?;
                 let description = device.to_string();
-                Ok(Some(Gpu { device: Box::new(device), description, is_software: true }))
+                Ok(Some(Gpu::new(device, description, true)))
             }
             #[allow(unreachable_patterns)]
             _ => Err(Error::NotBuilt(self.backend().into())),
@@ -115,21 +107,21 @@ impl Device {
         options: &Options,
     ) -> Result<Option<Gpu>> {
         let device = device.map_err(|error| error.on(self.backend()))?;
-        Ok(Some(Gpu::new(device, options)))
+        Ok(Some(with_policies(device, false, options)))
     }
 
-    /// The limits of the GPU that it stands for, or typical ones if that is not present.
-    pub(crate) fn gpu_target(self, options: &Options) -> Result<Option<Target>> {
-        match (self.open_gpu(options), self) {
-            (Ok(gpu), _) => Ok(gpu.map(|gpu| gpu.device.target().clone())),
+    /// The limits and the figures of a typical GPU of its backend, if this build has that.
+    pub(crate) fn typical_target(self, options: &Options) -> Option<Target> {
+        let target = match self {
             #[cfg(feature = "wgpu")]
-            (Err(_), Device::Wgpu) => Ok(Some(options.device_limits.target(rlx_wgpu::target()))),
+            Device::Wgpu => Some(rlx_wgpu::target()),
             #[cfg(feature = "cuda")]
-            (Err(_), Device::Cuda(_)) => Ok(Some(options.device_limits.target(rlx_cuda::target()))),
+            Device::Cuda(_) => Some(rlx_cuda::target()),
             #[cfg(feature = "rocm")]
-            (Err(_), Device::Rocm(_)) => Ok(Some(options.device_limits.target(rlx_rocm::target()))),
-            (Err(error), _) => Err(error),
-        }
+            Device::Rocm(_) => Some(rlx_rocm::target()),
+            _ => None,
+        };
+        target.map(|target| options.device_limits.target(target))
     }
 
     /// How many numbered devices its backend has.

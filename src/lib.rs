@@ -6,20 +6,24 @@
 //! [`Model`] runs an `.onnx` or `.rlx` file on named inputs. [`plan`] shows what a device would
 //! run, and [`devices`] what this machine has.
 
+mod auto;
 mod budget;
 mod check;
 mod compiler;
 pub mod custom;
 mod devices;
 mod error;
+mod gpu;
 mod gradients;
 mod model;
 mod model_file;
 mod options;
+mod saved_costs;
 mod signature;
 mod specialization;
 mod stages;
 
+pub use auto::FALLBACK_TARGET;
 pub use check::{Finding, Place, Verdict};
 pub use compiler::{Compiler, compile, optimize, plan, plan_for};
 pub use devices::{Device, DeviceStatus, devices};
@@ -35,7 +39,7 @@ pub use rlx_ir::{
     ReduceOp, ScanOutputs, SliceRange, Tensor, TensorType, UnaryOp, Value, WindowStep, bf16, f16,
     interpret,
 };
-pub use rlx_kernel::Target;
+pub use rlx_kernel::{Costs, HostCosts, Rate, Target};
 pub use rlx_opt::{grad, jvp, value_and_grad, vjp, vmap};
 /// Plans and programs in full: thunks, slots and host ops.
 pub use rlx_runtime as runtime;

@@ -1,10 +1,10 @@
 //! The choices that compiling takes.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use rlx_cpu::{Cpu, Emitter};
-use rlx_kernel::Tuning;
+use rlx_kernel::{Costs, Tuning};
 use rlx_runtime::gpu::LimitOverrides;
 use rlx_runtime::{Placement, Registry};
 
@@ -17,6 +17,11 @@ pub struct Options {
     pub device: Device,
     /// Which ops leave a GPU to run as host ops.
     pub placement: Placement,
+    /// The figures by which work is placed on a GPU, so that a plan is the same on every machine. By
+    /// default an open GPU is calibrated, and an absent one has typical figures.
+    pub costs: Option<Costs>,
+    /// The runs of each program over which [`Device::Auto`] spreads a GPU's start. By default, one.
+    pub expected_runs: Option<NonZeroU32>,
     /// The CPU threads, the caller's included. By default, as many as the process may use.
     pub threads: Option<NonZeroUsize>,
     /// What generates the CPU's code. By default, the fastest that suits this CPU.
@@ -30,7 +35,8 @@ pub struct Options {
     /// Where CUDA and ROCm look for their libraries, before they ask the system's loader. Each is a
     /// folder of libraries, or the root of a toolkit or of a Python or conda environment.
     pub library_path: Vec<PathBuf>,
-    /// The folder in which CUDA and ROCm keep compiled kernels. By default there is none.
+    /// The folder in which CUDA and ROCm keep compiled kernels, and every GPU the figures of its
+    /// calibration. By default there is none.
     pub kernel_cache: Option<PathBuf>,
     /// The limits, the fault and the speed of [`Device::Sim`].
     #[cfg(feature = "sim")]

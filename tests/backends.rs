@@ -14,9 +14,10 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::process::ExitCode;
 use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
 
 use gpu_loops::placed::{self, FORMS, on_device};
-use rlx::{Compiler, Device, Emitter, Options, Placement, Tensor};
+use rlx::{Compiler, Costs, Device, Emitter, Options, Placement, Tensor};
 use rlx_kernel::{LoopForm, Tuning};
 use rlx_testing::driver::{self, Trial};
 use rlx_testing::{Case, random_case, smooth_gradient, table};
@@ -64,19 +65,21 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
         ));
     }
     all.push(Setting { keeps_least: true, ..setting("least_memory", threads(2), true) });
+    // With `auto`, a GPU would leave most of these small graphs to the host.
+    let gpu = |device| Options { device, placement: Placement::Host, ..threads(2) };
     if cfg!(feature = "wgpu") {
-        let wgpu = Options { device: Device::Wgpu, ..threads(2) };
+        let wgpu = gpu(Device::Wgpu);
         all.push(setting("wgpu", wgpu.clone(), false));
         all.push(setting("wgpu_shuffled", shuffled(0, wgpu), false));
     }
     #[cfg(feature = "sim")]
     {
-        let sim = |sim_profile| Options { device: Device::Sim, sim_profile, ..threads(2) };
+        let sim = |sim_profile| Options { sim_profile, ..gpu(Device::Sim) };
         all.push(setting("sim_roomy", sim(rlx::sim::Profile::roomy()), false));
         all.push(setting("sim_cramped", sim(rlx::sim::Profile::cramped()), false));
     }
     for device in [Device::Cuda(0), Device::Rocm(0)] {
-        let options = Options { device, library_path: common::library_path(), ..threads(2) };
+        let options = Options { library_path: common::library_path(), ..gpu(device) };
         if Compiler::new(&options).is_ok() {
             all.push(setting(&device.to_string(), options.clone(), false));
             all.push(setting(&format!("{device}_shuffled"), shuffled(0, options), false));
@@ -91,8 +94,11 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
         .map(|own| (own.name.clone(), own.options.clone()))
         .collect();
     for (name, options) in gpus {
-        let host = Options { placement: Placement::Host, ..options.clone() };
-        all.push(setting(&format!("{name}_host"), host, true));
+        // Transfers this cheap cut many graphs, in places that no forced placement does.
+        let (readback, copy) = (Duration::from_micros(1), Duration::from_micros(1));
+        let costs = Some(Costs { readback, copy, ..Costs::DATA_CENTRE });
+        let auto = Options { placement: Placement::Auto, costs, ..options.clone() };
+        all.push(setting(&format!("{name}_auto"), auto, true));
         let mut placed =
             vec![setting(&format!("{name}_device"), on_device(None, options.clone()), true)];
         placed.extend(FORMS.map(|form| {

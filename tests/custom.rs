@@ -20,6 +20,11 @@ fn assert_refused<T, E: ToString>(outcome: Result<T, E>, expected: &str) {
     assert!(message.contains(expected), "expected {expected:?} in {message:?}");
 }
 
+/// A GPU runs every custom op that it can, however small.
+fn unweighed() -> Options {
+    Options { placement: rlx::Placement::Host, ..Options::default() }
+}
+
 fn gpu() -> Target {
     let dtypes = DType::ALL.into_iter().filter(|dtype| dtype.size() < 8).collect();
     Target {
@@ -38,7 +43,7 @@ fn cpu_plan(name: &str, loop_form: Option<LoopForm>) -> String {
 
 /// The kind of each thunk, such as `kernel` or `host`.
 fn gpu_thunks(graph: &Graph) -> Vec<String> {
-    let lines = rlx::plan_for(graph, &gpu(), &Options::default()).unwrap().thunk_lines();
+    let lines = rlx::plan_for(graph, &gpu(), &unweighed()).unwrap().thunk_lines();
     lines.iter().map(|line| line.split_whitespace().nth(1).unwrap().to_owned()).collect()
 }
 
@@ -77,7 +82,7 @@ fn floats(elements: &[f32]) -> [Tensor; 1] {
 #[test]
 fn a_function_is_a_host_op_and_later_ops_go_back_to_the_device() {
     assert_eq!(gpu_thunks(&named("function_plain_67")), ["kernel", "host", "kernel"]);
-    let plan = rlx::plan_for(&named("function_plain_67"), &gpu(), &Options::default()).unwrap();
+    let plan = rlx::plan_for(&named("function_plain_67"), &gpu(), &unweighed()).unwrap();
     assert!(plan.to_string().contains("host    custom function "), "{plan}");
     assert!(cpu_plan("function_plain_67", None).contains("call    custom function "));
 }
@@ -287,7 +292,7 @@ fn a_bad_kernel_is_an_error_that_names_the_op() {
         Ok(Some(Items::new(4)))
     };
     refused(mistyped, "failed: malformed kernel");
-    let on_gpu = rlx::plan_for(&using_kernel(mistyped), &gpu(), &Options::default());
+    let on_gpu = rlx::plan_for(&using_kernel(mistyped), &gpu(), &unweighed());
     assert_refused(on_gpu, "custom op \"mine\": its kernel failed: malformed kernel");
 }
 

@@ -26,7 +26,7 @@ fn assert_snapshot_of(name: &str) {
 
 fn assert_snapshot(name: &str, graph: &Graph) {
     let rewritten = rlx::optimize(graph).unwrap();
-    let gpus = gpu_plans(graph, &Options::default());
+    let gpus = gpu_plans(graph, &Options { placement: Placement::Host, ..Options::default() });
     assert_text(name, &format!("{rewritten:#}\n{}\n{gpus}", cpu_plan(graph)));
 }
 

@@ -102,7 +102,12 @@ fn main() -> ExitCode {
     let open_small = || {
         let device_limits =
             LimitOverrides { largest_binding: Some(128 << 20), ..Default::default() };
-        Compiler::new(&Options { device: Device::Wgpu, device_limits, ..Options::default() })
+        Compiler::new(&Options {
+            device: Device::Wgpu,
+            placement: rlx::Placement::Host,
+            device_limits,
+            ..Options::default()
+        })
     };
     driver::run(vec![
         driver::trial("a_small_scan_leaves_large_tensors_on_the_device", open, check),

@@ -101,7 +101,7 @@ class Runner:
             array.write_bytes(b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header + data)
             named = [f"--input={letter}={array}" for letter in inputs]
             passed, output = self.run(name, 60, HERE / "rlx", "bench", source, *named, "--json",
-                                      "--device=cuda")
+                                      "--device=cuda", "--placement=device")
         if not passed:
             raise OSError(last_line(output))
         return json.loads(last_line(output))["median_ms"]

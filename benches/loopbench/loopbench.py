@@ -13,23 +13,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnx
 import peers
 import workloads
 from case import Arrays, Case
-from to_onnx import scan_model
+from to_onnx import export
 
 TOLERANCE = {np.dtype(np.float32): 1e-3, np.dtype(np.float64): 1e-9}
-
-
-def export(case: Case, grad: bool, folder: Path) -> list[str]:
-    """Writes the model and its inputs, and returns the arguments that name them to rlx."""
-    folder.mkdir(parents=True, exist_ok=True)
-    onnx.save(scan_model(case, loss=grad), folder / "model.onnx")
-    np.savez(folder / "inputs.npz", allow_pickle=False, **case.init, **case.xs,
-             **(case.params if grad else {}))
-    wanted = ["--grad", ",".join(case.params)] if grad else []
-    return [str(folder / "model.onnx"), "--inputs", str(folder / "inputs.npz"), *wanted]
 
 
 def error(results: dict, expected: Arrays) -> float:

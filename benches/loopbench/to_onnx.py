@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -155,3 +156,13 @@ def cell_model(case: Case) -> onnx.ModelProto:
               helper.make_node("Squeeze", ["directions", "second"], ["y"])]
     sample = np.zeros((len(case.xs["x"]), batch, hidden), np.float32)
     return _model(nodes, case.init | case.xs, constants, "y", sample)
+
+
+def export(case: Case, grad: bool, folder: Path) -> list[str]:
+    """Writes the model and its inputs, and returns the arguments that name them to rlx."""
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(scan_model(case, loss=grad), folder / "model.onnx")
+    np.savez(folder / "inputs.npz", allow_pickle=False, **case.init, **case.xs,
+             **(case.params if grad else {}))
+    wanted = ["--grad", ",".join(case.params)] if grad else []
+    return [str(folder / "model.onnx"), "--inputs", str(folder / "inputs.npz"), *wanted]

@@ -120,7 +120,8 @@ fn check(seeds: Range<u64>, dtypes: &[DType], largest_buffer: usize) {
     let host = Cpu::new(NonZeroUsize::MIN, Emitter::best()).unwrap();
     for case in seeds.map(random_case) {
         let Case { name, graph, inputs } = &case;
-        let plan = lower(graph, gpu.target(), &Options::default());
+        let options = Options { placement: rlx_runtime::Placement::Host, ..Options::default() };
+        let plan = lower(graph, gpu.target(), &options);
         let program = plan.and_then(|plan| Program::load(plan, &gpu, &host));
         let program = program.unwrap_or_else(|error| panic!("{name}: {error}"));
         let mut outputs = Vec::new();

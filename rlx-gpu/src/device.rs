@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use rlx_ir::DType;
-use rlx_kernel::{GpuTarget, Machine, ProductLibrary, Target};
+use rlx_kernel::{Costs, GpuTarget, Machine, ProductLibrary, Target};
 use rlx_runtime::gpu::{Backend, Binding, Limits, Part};
 use rlx_runtime::{Call, Plan, Result};
 
@@ -56,6 +56,7 @@ pub fn target(
             bindings: source::MAX_ARGUMENTS,
             segment_bytes: usize::MAX,
             library,
+            costs: Costs::DATA_CENTRE,
         }),
     }
 }

@@ -122,6 +122,7 @@ impl Launcher<'_> {
             params: emitted.counters.into_iter().map(|counter| self.counter(counter)).collect(),
             pieces,
             cycles: step.cycles(),
+            effort: step.effort(),
         }))
     }
 

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod bands;
+mod costs;
 pub mod custom;
 mod element;
 mod emit;
@@ -24,6 +25,8 @@ mod tiling;
 mod tuning;
 mod vectorize;
 
+pub use costs::{Costs, Effort, HostCosts, Rate};
+pub use element::cost as instructions;
 pub use lowering::schedule;
 pub use memory::staggered;
 pub use product::{Matrix, Product};
@@ -32,6 +35,7 @@ pub use rlx_ir::Error;
 pub use schedule::{
     Buffer, BufferId, Counter, FunctionCall, Launch, LibraryCall, Origin, Schedule, Task,
 };
+pub use step::TYPICAL_STEPS;
 pub use target::{CpuTarget, GpuTarget, Machine, ProductLibrary, Target};
 pub use tuning::{LoopForm, Tuning};
 pub use vectorize::vectorize;

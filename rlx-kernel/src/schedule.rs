@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rlx_ir::custom::{Custom, Signature};
 use rlx_ir::{Name, Tensor, TensorType};
 
+use crate::costs::Effort;
 use crate::ir::Kernel;
 use crate::product::Product;
 
@@ -120,4 +121,6 @@ pub struct Launch {
     pub pieces: usize,
     /// The estimated time of all its pieces, in cycles of the device, less that of starting it.
     pub cycles: f64,
+    /// On a GPU, the parts of that estimate.
+    pub effort: Effort,
 }

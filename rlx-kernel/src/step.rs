@@ -8,13 +8,14 @@ use std::ops::Range;
 use rlx_ir::Name;
 use rustc_hash::FxHashMap;
 
+use crate::costs::Effort;
 use crate::custom::CustomStep;
 use crate::nest::{Affine, Nest, Var};
 use crate::schedule::{BufferId, FunctionCall, LibraryCall};
 use crate::tiling::{Sweep, Tiling};
 
 /// The steps that a `While` is taken to run, since its speed matters when they are many.
-pub(crate) const TYPICAL_STEPS: f64 = 100.0;
+pub const TYPICAL_STEPS: f64 = 100.0;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
@@ -85,6 +86,7 @@ pub(crate) struct Teams {
     pub lookahead: FxHashMap<Var, usize>,
     /// The estimated time of all of it.
     pub cycles: f64,
+    pub effort: Effort,
 }
 
 impl Step {
@@ -181,6 +183,16 @@ impl Step {
             all.push(*condition);
         }
         all
+    }
+
+    /// What it asks of a GPU, if it is one launch there.
+    pub fn effort(&self) -> Effort {
+        match self {
+            Step::Nest(_, tiling) => tiling.sweep.effort,
+            Step::Teams(teams) => teams.effort,
+            Step::Custom(custom) => custom.sweep.effort,
+            _ => Effort::default(),
+        }
     }
 
     /// The estimated time.

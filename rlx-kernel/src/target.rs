@@ -2,6 +2,7 @@
 
 use rlx_ir::DType;
 
+use crate::costs::Costs;
 use crate::ir::Scalar;
 
 /// The scratch memory of one thread of a GPU. WGSL promises a function 8 KiB of variables, and the
@@ -21,8 +22,33 @@ pub struct Target {
     pub machine: Machine,
 }
 
+impl Target {
+    /// The figures of a GPU. A CPU has none.
+    pub fn costs(&self) -> Option<Costs> {
+        match self.machine {
+            Machine::Cpu(_) => None,
+            Machine::Gpu(gpu) => Some(gpu.costs),
+        }
+    }
+
+    /// The same device with other figures, if it is a GPU.
+    pub fn with_costs(&self, costs: Costs) -> Target {
+        let mut target = self.clone();
+        if let Machine::Gpu(gpu) = &mut target.machine {
+            gpu.costs = costs;
+        }
+        target
+    }
+
+    /// Whether the two differ at most in their figures, so that a plan for one runs on the other.
+    pub fn is_like(&self, other: &Target) -> bool {
+        self.with_costs(Costs::DESKTOP) == other.with_costs(Costs::DESKTOP)
+    }
+}
+
 /// The two ways to run a kernel's pieces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(clippy::large_enum_variant, reason = "a target has only one, and it must be `Copy`")]
 pub enum Machine {
     /// A few threads each take large pieces, and run them with vectors.
     Cpu(CpuTarget),
@@ -79,6 +105,8 @@ pub struct GpuTarget {
     pub segment_bytes: usize,
     /// What takes its large matrix products, if anything does.
     pub library: Option<ProductLibrary>,
+    /// How fast it is. An open device states typical figures here, and a calibration gives its own.
+    pub costs: Costs,
 }
 
 /// A vendor's library of matrix products. It has f32 and f64.
@@ -103,6 +131,7 @@ impl GpuTarget {
         bindings: 8,
         segment_bytes: usize::MAX,
         library: None,
+        costs: Costs::DESKTOP,
     };
 
     /// The elements that one thread may take in sequence. The tests of nested loops, and the loops in

@@ -92,6 +92,18 @@ pub enum Error {
     },
 }
 
+impl Error {
+    /// Whether the device is at fault, and not the graph or the caller, so that another may do.
+    pub fn is_of_device(&self) -> bool {
+        use Error::*;
+        match self {
+            OutOfMemory { .. } | DeviceLost { .. } | TimedOut { .. } => true,
+            ReadbackFailed { .. } | QueueFull { .. } | Device { .. } => true,
+            Graph(_) | Placement { .. } | InvalidPlan(_) | Cancelled | DeadlinePassed => false,
+        }
+    }
+}
+
 fn amount(bytes: usize) -> String {
     if bytes == 0 { "what the driver needs".to_owned() } else { ByteSize(bytes).to_string() }
 }

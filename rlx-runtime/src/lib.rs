@@ -5,7 +5,9 @@
 
 mod array;
 mod cancel;
+pub mod cost;
 mod counts;
+mod decisions;
 mod device;
 mod error;
 pub mod gpu;
@@ -25,10 +27,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use array::DeviceArray;
 pub use cancel::Cancel;
 pub use counts::Counts;
+pub use decisions::{Alternative, Candidate, Choice, Decisions, Reason, Side};
 pub use device::{Arena, Buffer, Device, Executable, Host, Memory};
 pub use error::{Error, Result};
 pub use host_op::{HostOpDesc, HostOpSpan};
-pub use lower::{Options, Placement, lower};
+pub use lower::{Options, Placement, lower, needs_costs};
 pub use plan::{Constant, Plan};
 pub use print::ByteSize;
 pub use program::{Program, Resident, Span, Track, Until};

@@ -3,7 +3,7 @@
 use rlx_ir::Tensor;
 use rlx_kernel::Target;
 
-use crate::{Call, Launch, Slot, Thunk};
+use crate::{Call, Decisions, Launch, Slot, Thunk};
 
 /// Thunks, their kernels and the layout of the arena. Making one needs no device.
 ///
@@ -25,6 +25,8 @@ pub struct Plan {
     pub counters: usize,
     /// The work, in order.
     pub thunks: Vec<Thunk>,
+    /// Why the work is where it is. No device reads this.
+    pub decisions: Decisions,
 }
 
 /// A tensor that is known before any run.

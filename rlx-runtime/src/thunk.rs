@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rlx_ir::Name;
 use rlx_kernel::ir::{Argument, Kernel};
-use rlx_kernel::{Counter, FunctionCall, Product};
+use rlx_kernel::{Counter, Effort, FunctionCall, Product};
 
 use crate::{HostOpDesc, Slot};
 
@@ -50,6 +50,8 @@ pub struct Launch {
     pub pieces: usize,
     /// The estimated time of all its pieces, in cycles of the device, less that of starting it.
     pub cycles: f64,
+    /// On a GPU, the parts of that estimate.
+    pub effort: Effort,
 }
 
 /// A product with its slots, which need not differ.

@@ -15,8 +15,12 @@ fn gpu(largest_buffer: usize) -> Target {
     Target { name: "gpu".into(), dtypes, largest_buffer, machine }
 }
 
+fn loops_on_host() -> Options {
+    Options { placement: Placement::Host, ..Options::default() }
+}
+
 fn plan(graph: &Graph) -> Plan {
-    lower(graph, &gpu(128 * MIB), &Options::default()).unwrap()
+    lower(graph, &gpu(128 * MIB), &loops_on_host()).unwrap()
 }
 
 fn host_ops(plan: &Plan) -> Vec<&HostOpDesc> {
@@ -134,7 +138,7 @@ fn a_long_chain_reuses_a_few_buffers() {
 
 #[test]
 fn no_segment_is_larger_than_a_buffer_may_be() {
-    let plan = lower(&scan_between_kernels(), &gpu(1500), &Options::default()).unwrap();
+    let plan = lower(&scan_between_kernels(), &gpu(1500), &loops_on_host()).unwrap();
     assert_eq!(plan.segments, [1024; 3]);
 }
 

@@ -210,7 +210,7 @@ fn explain_prints_the_graph_and_the_kernels_on_request() {
 #[test]
 fn a_scan_is_a_host_op_on_wgpu_whether_or_not_there_is_an_adapter() {
     let folder = Folder::new();
-    let planned = folder.json("explain sums.rlx --device wgpu --json");
+    let planned = folder.json("explain sums.rlx --device wgpu --placement host --json");
     for (key, count) in [("host_ops", 1), ("bytes_to_host", 16), ("bytes_to_device", 16)] {
         assert_eq!(planned[key], count, "{key}");
     }

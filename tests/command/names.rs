@@ -32,7 +32,8 @@ fn names_reach_the_terminal_escaped_and_kernels_not_at_all() {
     let devices =
         [("cpu", true), ("wgpu", cfg!(feature = "wgpu")), ("cuda", cfg!(feature = "cuda"))];
     for (device, _) in devices.into_iter().filter(|(_, is_built)| *is_built) {
-        let line = format!("explain named.rlx --device {device} --graph --kernels");
+        let line =
+            format!("explain named.rlx --device {device} --placement host --graph --kernels");
         let text = folder.stdout(&line);
         assert!(text.contains("marker"), "{text}");
         assert!(!text.contains(['\u{1b}', '\u{202e}']) && !text.contains("\n}; marker"), "{text}");

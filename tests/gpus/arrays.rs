@@ -18,7 +18,13 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
     for (name, test) in TESTS {
         for device in [Device::Cpu, Device::Wgpu] {
-            let open = move || Compiler::new(&Options { device, ..Options::default() });
+            let open = move || {
+                Compiler::new(&Options {
+                    device,
+                    placement: rlx::Placement::Host,
+                    ..Options::default()
+                })
+            };
             trials.push(driver::trial(format!("{device}::{name}"), open, move |c| test(&c)));
         }
         trials.extend(VENDORS.map(|vendor| {

@@ -40,19 +40,20 @@ pub fn trials() -> Vec<Trial> {
         let trial = |(name, test)| vendor.trial(name, test).with_ignored_flag(is_installed);
         trials.extend(absences.map(trial));
     }
+    trials.extend(crate::auto::trials(installed.iter().any(|vendor| vendor.1)));
     trials
 }
 
 /// A folder with a model, and with some of a vendor's libraries.
-struct Machine {
+pub struct Machine {
     vendor: &'static Vendor,
-    folder: TempDir,
+    pub folder: TempDir,
     variables: Vec<(&'static str, &'static str)>,
 }
 
 impl Machine {
     /// It has the first `parts` of the driver, the compiler and the library of products.
-    fn new(vendor: &'static Vendor, parts: usize) -> Machine {
+    pub fn new(vendor: &'static Vendor, parts: usize) -> Machine {
         let folder = TempDir::new().unwrap();
         for name in vendor.files[..parts].concat() {
             let file = stand_in::folder().unwrap().join(name);
@@ -67,7 +68,7 @@ impl Machine {
         Machine { vendor, folder, variables: Vec::new() }
     }
 
-    fn with(mut self, variable: &'static str, value: &'static str) -> Machine {
+    pub fn with(mut self, variable: &'static str, value: &'static str) -> Machine {
         self.variables.push((variable, value));
         self
     }
@@ -77,7 +78,7 @@ impl Machine {
         self.with(variable, version)
     }
 
-    fn command(&self, line: &str) -> Command {
+    pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rlx"));
         command.args(line.split_whitespace()).current_dir(&self.folder).env_clear();
         command.env("PATH", "/usr/bin:/bin").env("HOME", self.folder.path());
@@ -86,13 +87,13 @@ impl Machine {
         command
     }
 
-    fn stdout(&self, line: &str) -> String {
+    pub fn stdout(&self, line: &str) -> String {
         succeeded(self.command(line).output().unwrap()).0
     }
 
     fn run(&self, number: usize) -> Command {
         let device = (self.vendor.device)(number);
-        self.command(&format!("run model.rlx --input x=x.npy --device {device}"))
+        self.command(&format!("run model.rlx --input x=x.npy --device {device} --placement host"))
     }
 
     /// Checks the result of a run, and gives what it wrote to standard error.
@@ -100,7 +101,7 @@ impl Machine {
         right(self.run(number).env("STAND_IN_TRACE", "1").output().unwrap())
     }
 
-    fn failure(&self, number: usize) -> String {
+    pub fn failure(&self, number: usize) -> String {
         let Output { status, stdout, stderr } = self.run(number).output().unwrap();
         let stderr = String::from_utf8(stderr).unwrap();
         assert_eq!((status.code(), stdout.len()), (Some(1), 0), "{stderr}");
@@ -121,7 +122,7 @@ impl Machine {
         assert!(plan.starts_with(&format!("plan for {}", self.vendor.name)), "{plan}");
     }
 
-    fn cached(&self) -> Vec<PathBuf> {
+    pub fn cached(&self) -> Vec<PathBuf> {
         let files = fs::read_dir(self.folder.path().join(".cache/rlx/kernels")).unwrap();
         files.map(|file| file.unwrap().path()).collect()
     }
@@ -131,7 +132,7 @@ impl Machine {
     }
 }
 
-fn succeeded(Output { status, stdout, stderr }: Output) -> (String, String) {
+pub fn succeeded(Output { status, stdout, stderr }: Output) -> (String, String) {
     let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(status.success(), "{stderr}");
     (stdout, stderr)

@@ -128,7 +128,8 @@ fn compile(compiler: &Compiler, target: Target, graphs: &[Graph]) {
 fn modules(targets: &[Target], graphs: &[Graph]) -> Vec<source::Module> {
     let plan = |graph, target| {
         let whole = rlx::plan_for(graph, target, &on_device(None, Options::default()));
-        whole.or_else(|_| rlx::plan_for(graph, target, &Options::default())).unwrap()
+        let options = Options { placement: rlx::Placement::Host, ..Options::default() };
+        whole.or_else(|_| rlx::plan_for(graph, target, &options)).unwrap()
     };
     let plans = graphs.iter().flat_map(|graph| targets.iter().map(move |own| plan(graph, own)));
     let plans: Vec<_> = plans.collect();

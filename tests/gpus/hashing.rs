@@ -53,7 +53,8 @@ fn modules(target: &Target) -> Vec<Module> {
         let digests = [function.hash(b, x[0]), function.hash_ragged(b, x[1], x[2])];
         b.concat(&digests.map(Result::unwrap), 0).unwrap()
     });
-    let plan = rlx::plan_for(&graph, target, &Options::default()).unwrap();
+    let options = Options { placement: rlx::Placement::Host, ..Options::default() };
+    let plan = rlx::plan_for(&graph, target, &options).unwrap();
     assert_eq!(plan.counts().host_ops, 0);
     source::modules(plan.launches().into_iter().map(|launch| &*launch.kernel)).unwrap()
 }

@@ -166,7 +166,8 @@ fn few_bindings() {
     let gpu = GpuTarget { bindings: 4, segment_bytes: 0, ..GpuTarget::PORTABLE };
     let target = Target { machine: Machine::Gpu(gpu), ..rlx_wgpu::target() };
     for case in table().into_iter().chain((0..100).map(random_case)) {
-        if let Err(error) = rlx::plan_for(&case.graph, &target, &Options::default()) {
+        let options = Options { placement: rlx::Placement::Host, ..Options::default() };
+        if let Err(error) = rlx::plan_for(&case.graph, &target, &options) {
             panic!("{}: {error}", case.name);
         }
     }

@@ -43,7 +43,15 @@ fn state() -> Slot {
 fn launch(b: KernelBuilder, slots: Vec<Slot>, counters: &[usize], pieces: usize) -> Thunk {
     let params = counters.iter().copied().map(Counter).collect();
     let kernel = Arc::new(b.finish());
-    Thunk::Launch(Launch { kernel, label: String::new(), slots, params, pieces, cycles: 0.0 })
+    Thunk::Launch(Launch {
+        kernel,
+        label: String::new(),
+        slots,
+        params,
+        pieces,
+        cycles: 0.0,
+        effort: Default::default(),
+    })
 }
 
 fn copy(from: Slot, to: Slot) -> Thunk {
@@ -94,6 +102,7 @@ fn repeat(counter: usize, steps: usize, body: Vec<Thunk>) -> Thunk {
 /// Copies the input to the output, and then runs `thunk`.
 fn program(gpu: &Opened, [input, output]: [Slot; 2], thunk: Thunk) -> Program {
     gpu.load(Plan {
+        decisions: Default::default(),
         target: gpu.device.target().clone(),
         thunks: vec![copy(input.clone(), output.clone()), thunk],
         inputs: vec![input],

@@ -2,6 +2,7 @@
 //! by the vendors' real compilers. What all GPUs share runs on wgpu as well.
 
 mod arrays;
+mod auto;
 mod command;
 #[path = "../common/mod.rs"]
 mod common;

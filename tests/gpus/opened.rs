@@ -42,7 +42,13 @@ pub type Test = fn(Opened);
 pub fn trials(tests: &[(&str, Test)]) -> Vec<Trial> {
     let mut trials = Vec::new();
     for &(name, test) in tests {
-        let open = || Opened::new(&Options { device: Device::Wgpu, ..Options::default() });
+        let open = || {
+            Opened::new(&Options {
+                device: Device::Wgpu,
+                placement: rlx::Placement::Host,
+                ..Options::default()
+            })
+        };
         trials.push(driver::trial(format!("wgpu::{name}"), open, test));
         trials.extend(VENDORS.map(|vendor| {
             vendor.trial(name, move |vendor| test(Opened::new(&vendor.options(0)).unwrap()))

@@ -20,7 +20,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
     for (name, test) in TESTS {
         for device in [Device::Cpu, Device::Wgpu, Device::Sim] {
-            let options = Options { device, ..Options::default() };
+            let options = Options { device, placement: rlx::Placement::Host, ..Options::default() };
             let open = move || Compiler::new(&options).map(|_| options);
             trials.push(driver::trial(format!("{device}::{name}"), open, move |o| test(&o)));
         }

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{fs, io};
 
-use rlx::{Device, Options};
+use rlx::{Device, Options, Placement};
 use rlx_testing::driver::{self, Trial};
 
 /// The name that cudarc asks the loader for first, and so the name that the stand-in goes by.
@@ -94,7 +94,9 @@ impl Vendor {
     pub fn options(&self, number: usize) -> Options {
         let library_path = vec![folder().unwrap().to_owned()];
         let threads = std::num::NonZeroUsize::new(1);
-        Options { device: (self.device)(number), library_path, threads, ..Options::default() }
+        // Whatever can run on the stand-in does, however slow it is.
+        let (device, placement) = ((self.device)(number), Placement::Host);
+        Options { device, placement, library_path, threads, ..Options::default() }
     }
 
     /// A test that needs the stand-in.

@@ -11,7 +11,7 @@ use rlx_testing::driver::{self, Trial};
 
 fn main() -> ExitCode {
     let options = Options { threads: NonZeroUsize::new(2), ..Options::default() };
-    let wgpu = Options { device: Device::Wgpu, ..options.clone() };
+    let wgpu = Options { device: Device::Wgpu, placement: rlx::Placement::Host, ..options.clone() };
     let mut settings = vec![("wgpu".to_owned(), wgpu.clone())];
     for emitter in Emitter::available() {
         settings

@@ -40,7 +40,12 @@ fn a_wrong_profile_is_refused_by_its_field() {
 #[test]
 fn a_wrong_profile_is_neither_opened_nor_planned_for() {
     let sim_profile = Profile { segment_bytes: 0, ..Profile::roomy() };
-    let options = Options { device: Device::Sim, sim_profile, ..Options::default() };
+    let options = Options {
+        device: Device::Sim,
+        placement: rlx::Placement::Host,
+        sim_profile,
+        ..Options::default()
+    };
     assert!(Compiler::new(&options).is_err());
     assert!(rlx::plan(&crate::negation(1).graph, &options).is_err());
 }

@@ -8,6 +8,7 @@ use rlx_ir::wording::printable;
 use rlx_ir::{DType, Graph, Node, Op, Result, Value};
 
 use super::template::Template;
+use crate::costs::Effort;
 use crate::ir::Scalar;
 use crate::lowering::{Lowering, Scope};
 use crate::nest::Affine;
@@ -75,8 +76,8 @@ impl Lowering<'_> {
             };
         };
         let items = template.items.count;
-        let (mut label, mut lanes, mut sweep) = (label(op), 1, Sweep::default());
-        if let Machine::Cpu(cpu) = self.machine {
+        let (mut label, mut lanes) = (label(op), 1);
+        let sweep = if let Machine::Cpu(cpu) = self.machine {
             let per_vector = template.items_per_vector(cpu);
             if per_vector > 1 {
                 lanes = (per_vector * template.vectors(cpu, per_vector)).min(items);
@@ -85,13 +86,17 @@ impl Lowering<'_> {
             let work = op.cost(signature)?.unwrap_or(template.survey.work * items as f64);
             let cycles = work / STATEMENTS_PER_CYCLE / per_vector.min(items) as f64;
             let tiles = self.vars.fresh(items.div_ceil(lanes));
-            sweep = self.share(Sweep::pointwise(&[tiles], cycles), &[], scope);
+            self.share(Sweep::pointwise(&[tiles], cycles), &[], scope)
         } else {
             let work =
                 op.cost(signature)?.map_or(template.survey.work, |all| all / items.max(1) as f64);
             let types = signature.operands.iter().chain(&signature.results);
-            sweep.cycles = self.gpu().cycles(items, work, types.map(|ty| ty.bytes() as f64).sum());
-        }
+            self.gpu().sweep(Effort::of_threads(
+                items,
+                work,
+                types.map(|ty| ty.bytes() as f64).sum(),
+            ))
+        };
         let (template, operands, results) = (Rc::new(template), Vec::new(), Vec::new());
         Ok(Some(CustomStep { label, template, operands, results, items, lanes, sweep }))
     }

@@ -10,7 +10,7 @@ const INTEGER_DIVISION: usize = 64;
 
 /// About how many vector instructions an elementwise op takes on its usual path. `dtype` is the
 /// type of its last operand.
-pub(crate) fn cost(op: &Op, dtype: DType) -> usize {
+pub fn cost(op: &Op, dtype: DType) -> usize {
     let by_width = |single, double| if dtype == DType::F64 { double } else { single };
     match *op {
         Op::Unary(op) => match op {

@@ -10,7 +10,7 @@ mod integer;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use cost::cost;
+pub use cost::cost;
 use rlx_ir::{BinaryOp, CompareOp, DType, Op, ReduceOp, Tensor, UnaryOp};
 
 use crate::Machine;

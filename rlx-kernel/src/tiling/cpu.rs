@@ -98,6 +98,7 @@ impl Lowering<'_> {
                     tiles: order.iter().map(tile).collect(),
                     share: None,
                     cycles: cycles * repeats + traffic,
+                    effort: Default::default(),
                 };
                 tilings.push(Tiling { sweep: self.share(sweep, &nest.ordered, scope), style });
             }

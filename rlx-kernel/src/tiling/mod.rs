@@ -15,6 +15,7 @@ pub(crate) use gpu::{
 };
 pub(crate) use profile::{LANE_MOVE, Stride, stride};
 
+use crate::costs::Effort;
 use crate::ir::LaneKind;
 use crate::lowering::{Lowering, Scope};
 use crate::nest::{Nest, Var};
@@ -47,6 +48,8 @@ pub(crate) struct Sweep {
     pub share: Option<Share>,
     /// The estimated time of all of it.
     pub cycles: f64,
+    /// On a GPU, the parts of that estimate.
+    pub effort: Effort,
 }
 
 /// How many points of an axis are computed side by side.
@@ -79,7 +82,11 @@ impl Tile {
 impl Sweep {
     /// A plain loop for each axis.
     pub fn pointwise(axes: &[Var], cycles: f64) -> Sweep {
-        Sweep { tiles: axes.iter().copied().map(Tile::single).collect(), share: None, cycles }
+        Sweep {
+            tiles: axes.iter().copied().map(Tile::single).collect(),
+            cycles,
+            ..Sweep::default()
+        }
     }
 
     pub fn pieces(&self) -> usize {

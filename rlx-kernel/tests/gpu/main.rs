@@ -13,6 +13,7 @@ use rlx_testing::{Case, random_case, table};
 use runner::Runner;
 
 const H100: GpuTarget = GpuTarget {
+    costs: rlx_kernel::Costs::DATA_CENTRE,
     thread_iterations: 1 << 30,
     has_watchdog: false,
     largest_team: 1024,

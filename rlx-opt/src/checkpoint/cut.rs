@@ -9,13 +9,11 @@
 
 use std::collections::BTreeSet;
 
-use petgraph::algo::maximum_flow::dinics;
-use petgraph::graph::DiGraph;
-use petgraph::visit::{Bfs, EdgeRef, Walker};
 use rlx_ir::{CompareOp, Graph, Node, Op, ReduceOp, ScanBackward, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::twin::Twin;
+use crate::minimum_cut;
 use crate::rewrite::{ValueSet, downstream, is_dear, is_product};
 
 /// Prices are in sixteenths of a cycle.
@@ -93,7 +91,8 @@ pub(super) fn cheapest(
     let (mut saved, mut total) = (Vec::new(), 0.0);
     let width = if candidates.len() <= EXACT_VALUES { EXACT_VALUES } else { WINDOW_VALUES };
     for window in candidates.rchunks(width) {
-        let near_side = near_side(&network(graph, window, &needed, &varying, prices));
+        let edges = network(graph, window, &needed, &varying, prices);
+        let near_side = minimum_cut(&edges, Vertex::Source, Vertex::Sink);
         for &value in window.iter().rev().filter(|&&v| near_side.contains(&Vertex::Needed(v))) {
             if near_side.contains(&Vertex::Computed(value)) {
                 needed.extend(operands(graph, value));
@@ -135,32 +134,6 @@ fn network(
     let savings = earlier.into_iter().map(|value| (Needed(value), Sink, prices(value).saving));
     edges.extend(savings.filter(|&(_, _, saving)| saving < FORBIDDEN));
     edges
-}
-
-/// The vertices on the source's side of a minimum cut.
-fn near_side(edges: &[Edge]) -> FxHashSet<Vertex> {
-    let (mut network, mut numbers) = (DiGraph::new(), FxHashMap::default());
-    let mut number = |network: &mut DiGraph<Vertex, u64>, vertex| {
-        *numbers.entry(vertex).or_insert_with(|| network.add_node(vertex))
-    };
-    let [source, sink] = [Vertex::Source, Vertex::Sink].map(|end| number(&mut network, end));
-    for &(from, to, capacity) in edges {
-        let (from, to) = (number(&mut network, from), number(&mut network, to));
-        network.add_edge(from, to, capacity);
-    }
-
-    let (_, flows) = dinics(&network, source, sink);
-    let mut slack = network.filter_map(|_, _| Some(()), |_, _| None::<()>);
-    for edge in network.edge_references() {
-        let flow = flows[edge.id().index()];
-        if flow < *edge.weight() {
-            slack.add_edge(edge.source(), edge.target(), ());
-        }
-        if flow > 0 {
-            slack.add_edge(edge.target(), edge.source(), ());
-        }
-    }
-    Bfs::new(&slack, source).iter(&slack).map(|number| network[number]).collect()
 }
 
 /// The maxima and minima that are compared for equality, to find where they came from. Such a value

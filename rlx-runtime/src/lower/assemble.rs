@@ -31,6 +31,7 @@ pub(super) fn assemble(
         counters: linked.counters,
         thunks: linked.steps.iter().map(|step| assembler.step(step)).collect::<Result<_>>()?,
         segments: layout.segments,
+        decisions: Default::default(),
     })
 }
 
@@ -85,6 +86,7 @@ impl Assembler<'_> {
                 params: launch.params.clone(),
                 pieces: launch.pieces,
                 cycles: launch.cycles,
+                effort: launch.effort,
             }),
             Task::Library(call) => {
                 let [left, right, result] = call.buffers.map(|buffer| self.slot(buffer));

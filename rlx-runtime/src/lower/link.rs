@@ -6,10 +6,10 @@ use rlx_ir::{Graph, Name, Op, Tensor, TensorType, Value};
 use rlx_kernel::{BufferId, Machine, Origin, Schedule, Target, Task, Tuning};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::place::{Side, literal};
+use super::place::literal;
 use super::regions::Region;
 use crate::print::named;
-use crate::{Location, Result};
+use crate::{Location, Result, Side};
 
 /// How many ops the label of a host op lists.
 const LABELLED_OPS: usize = 4;

@@ -1,37 +1,15 @@
-//! Decides which side runs each node of a graph for a GPU, and in which phase.
+//! Gives each node of a graph for a GPU its phase, once its side is known.
 //!
 //! Phases alternate between the device and the host, and each node takes the first that it can, so
 //! host ops that do not wait for each other's results to pass through the device share a round trip.
 //! Constants and views cost nothing, so they get no phase: whoever reads one repeats it.
 
-use std::borrow::Cow;
-
 use rlx_ir::{Graph, Node, Op, Value};
-use rlx_kernel::{Machine, Target};
 
-use crate::print::named;
-use crate::{Error, Result};
+use crate::Side;
 
 /// The longest chain of views that a reader repeats. The bound keeps regions linear in size.
 const LONGEST_CHAIN: usize = 8;
-
-/// Which ops of a graph for a GPU become host ops. A CPU is its own host, and has none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Placement {
-    /// Those that the device cannot run, and every op with a nested body.
-    #[default]
-    Auto,
-    /// The same, whatever they would cost on the device.
-    Host,
-    /// None. An op that the device cannot run is an error.
-    Device,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Side {
-    Device,
-    Host,
-}
 
 /// A turn of one side. The device has the even ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +27,7 @@ impl Phase {
 
 /// Where each node runs, and which values their readers repeat.
 pub(super) struct Placed<'a> {
-    graph: &'a Graph,
+    pub graph: &'a Graph,
     values: Vec<Availability>,
     /// For each node. One that all its readers repeat has none.
     pub phases: Vec<Option<Phase>>,
@@ -66,48 +44,10 @@ struct Availability {
     download_bytes: usize,
 }
 
-impl Placement {
-    fn side(self, node: &Node, refusal: &Option<String>) -> Side {
-        let is_forced = self != Placement::Device && !node.op.graphs().is_empty();
-        if is_forced || refusal.is_some() { Side::Host } else { Side::Device }
-    }
-}
-
-/// The graph in which a loop or branch on the host is given only what it reads of a large operand.
-pub(super) fn narrow_host_operands<'a>(
-    graph: &'a Graph,
-    target: &Target,
-    placement: Placement,
-) -> Result<Cow<'a, Graph>> {
-    if let Machine::Cpu(_) = target.machine {
-        return Ok(Cow::Borrowed(graph));
-    }
-    let is_on_host =
-        |node: &Node| placement.side(node, &rlx_kernel::refusal(graph, node, target)) == Side::Host;
-    Ok(Cow::Owned(rlx_opt::narrow_operands(graph, is_on_host)?))
-}
-
-pub(super) fn place<'a>(
-    graph: &'a Graph,
-    target: &Target,
-    placement: Placement,
-) -> Result<Placed<'a>> {
-    let refusals: Vec<Option<String>> =
-        graph.nodes().iter().map(|node| rlx_kernel::refusal(graph, node, target)).collect();
-    let side = |(node, refusal)| placement.side(node, refusal);
-    let sides: Vec<Side> = graph.nodes().iter().zip(&refusals).map(side).collect();
-    let mut placed = Placed { graph, values: availabilities(graph, &sides), phases: Vec::new() };
-    placed.phases = placed.earliest_phases(&sides);
-
-    if placement == Placement::Device {
-        for ((node, phase), refusal) in graph.nodes().iter().zip(&placed.phases).zip(refusals) {
-            if let (Some(_), Some(reason)) = (phase, refusal) {
-                let node = named(node.op.name(), &node.name);
-                return Err(Error::Placement { node, device: target.name.clone(), reason });
-            }
-        }
-    }
-    Ok(placed)
+pub(super) fn place<'a>(graph: &'a Graph, sides: &[Side]) -> Placed<'a> {
+    let mut placed = Placed { graph, values: availabilities(graph, sides), phases: Vec::new() };
+    placed.phases = placed.earliest_phases(sides);
+    placed
 }
 
 fn availabilities(graph: &Graph, sides: &[Side]) -> Vec<Availability> {

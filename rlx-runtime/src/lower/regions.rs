@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use rlx_ir::{Builder, Graph, Node, Value};
-use rlx_kernel::{Machine, Target};
 use rustc_hash::FxHashMap;
 
-use super::place::{Phase, Placed, Placement, Side, literal, place};
-use crate::Result;
+use super::place::{Phase, Placed, literal};
+use crate::{Result, Side};
 
 /// The nodes of one phase, as a graph of their own.
 pub(super) struct Region {
@@ -19,13 +18,20 @@ pub(super) struct Region {
     pub results: Vec<Value>,
 }
 
-/// The regions, in the order in which they run. For a CPU, the one region is the graph.
-pub(super) fn cut(graph: &Graph, target: &Target, placement: Placement) -> Result<Vec<Region>> {
-    if let Machine::Cpu(_) = target.machine {
-        let (operands, results) = (graph.input_values(), graph.output_values());
-        return Ok(vec![Region { side: Side::Device, graph: graph.clone(), operands, results }]);
-    }
-    let placed = place(graph, target, placement)?;
+/// The one region of a graph for a CPU.
+pub(super) fn whole(graph: &Graph) -> Region {
+    let (operands, results) = (graph.input_values(), graph.output_values());
+    Region { side: Side::Device, graph: graph.clone(), operands, results }
+}
+
+/// One node as a graph of its own, with the constants and the cheap views that it reads.
+pub(super) fn alone(placed: &Placed, node: &Node) -> Result<Graph> {
+    Ok(extract(placed, Side::Host, &[node], |_| true)?.graph)
+}
+
+/// The regions of a graph for a GPU, in the order in which they run.
+pub(super) fn cut(placed: &Placed) -> Result<Vec<Region>> {
+    let graph = placed.graph;
     let mut phases: BTreeMap<Phase, Vec<&Node>> = BTreeMap::new();
     for (node, phase) in graph.nodes().iter().zip(&placed.phases) {
         if let Some(phase) = phase {
@@ -40,7 +46,7 @@ pub(super) fn cut(graph: &Graph, target: &Target, placement: Placement) -> Resul
     }
     let mut regions = Vec::new();
     for (phase, nodes) in phases.into_iter().rev() {
-        let region = extract(graph, &placed, phase.side(), &nodes, &is_wanted)?;
+        let region = extract(placed, phase.side(), &nodes, |value| is_wanted[value.index()])?;
         region.operands.iter().for_each(|operand| is_wanted[operand.index()] = true);
         regions.push(region);
     }
@@ -49,25 +55,23 @@ pub(super) fn cut(graph: &Graph, target: &Target, placement: Placement) -> Resul
 }
 
 fn extract(
-    graph: &Graph,
     placed: &Placed,
     side: Side,
     nodes: &[&Node],
-    is_wanted: &[bool],
+    is_wanted: impl Fn(Value) -> bool,
 ) -> Result<Region> {
     let (builder, copies, operands) = Default::default();
-    let mut copier = Copier { graph, placed, side, builder, copies, operands };
+    let mut copier = Copier { placed, side, builder, copies, operands };
     nodes.iter().try_for_each(|node| copier.copy_node(node))?;
 
     let defined = nodes.iter().flat_map(|node| node.results.iter().copied());
-    let results: Vec<Value> = defined.filter(|value| is_wanted[value.index()]).collect();
+    let results: Vec<Value> = defined.filter(|&value| is_wanted(value)).collect();
     let outputs = results.iter().map(|value| ("", copier.copies[value]));
     let graph = copier.builder.finish(outputs)?;
     Ok(Region { side, graph, operands: copier.operands, results })
 }
 
 struct Copier<'a> {
-    graph: &'a Graph,
     placed: &'a Placed<'a>,
     side: Side,
     builder: Builder,
@@ -91,7 +95,7 @@ impl Copier<'_> {
             if let Some(node) = self.placed.repeated(value, self.side) {
                 self.copy_node(node)?;
             } else {
-                let input = self.builder.input("", self.graph.ty(value).clone())?;
+                let input = self.builder.input("", self.placed.graph.ty(value).clone())?;
                 self.copies.insert(value, input);
                 self.operands.push(value);
             }

@@ -12,6 +12,10 @@ use crate::{Cancel, DeviceArray, Location, Memory, Result, Slot};
 impl Program {
     /// Puts a tensor on this program's device. On a CPU that copies nothing.
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceArray> {
+        self.until(Cancel::NEVER).or_fall_back(|until| until.program.store(tensor))
+    }
+
+    fn store(&self, tensor: &Tensor) -> Result<DeviceArray> {
         let fits = (1..=self.plan.target.largest_buffer).contains(&tensor.bytes().len());
         let Some(memory) = self.memory.as_ref().filter(|_| fits) else {
             return Ok(DeviceArray(Contents::Host(tensor.clone())));
@@ -43,6 +47,7 @@ impl Program {
             Contents::Device(stored) if self.owns(stored) => {
                 Ok(Tensor::zeros(TensorType::new(stored.ty.dtype, [0]))?)
             }
+            Contents::Device(_) if self.takes_any_array => input.download(),
             Contents::Device(_) => Err(rlx_ir::Error::Invalid(format!(
                 "input {:?} is on another device than the program, which is on {}\n  \
                  help: download it, and upload it with this program; \
@@ -84,8 +89,8 @@ impl Program {
             return Ok(inputs[position].clone());
         }
         match workspace.held(slot) {
-            Some(tensor) => self.upload(tensor),
-            None => self.upload(&Tensor::zeros(slot.ty.clone())?),
+            Some(tensor) => self.store(tensor),
+            None => self.store(&Tensor::zeros(slot.ty.clone())?),
         }
     }
 }
@@ -100,6 +105,14 @@ impl Until<'_> {
 
     /// See [`Program::run_on_device_into`].
     pub fn run_on_device_into(
+        self,
+        inputs: &[DeviceArray],
+        outputs: &mut Vec<DeviceArray>,
+    ) -> Result<()> {
+        self.or_fall_back(|until| until.attempt_on_device(inputs, outputs))
+    }
+
+    fn attempt_on_device(
         self,
         inputs: &[DeviceArray],
         outputs: &mut Vec<DeviceArray>,

@@ -1,6 +1,7 @@
 //! The executor: runs a loaded plan, handing its thunks to the device and its host ops to the host.
 
 mod arrays;
+mod fallback;
 mod trace;
 mod workspaces;
 
@@ -15,6 +16,7 @@ use crate::staging::Workspace;
 use crate::{
     Cancel, Counts, Device, Error, Host, HostOpDesc, HostOpSpan, Memory, Plan, Result, Thunk,
 };
+use fallback::Fallback;
 pub use trace::{Span, Track};
 use workspaces::Workspaces;
 
@@ -29,6 +31,8 @@ pub struct Program {
     output_spans: Vec<HostOpSpan>,
     /// Those of the mapped constants that runs read in place.
     files: MappedFiles,
+    fallback: Option<Box<Fallback>>,
+    takes_any_array: bool,
 }
 
 /// A program whose runs end when a token fires, from [`Program::until`].
@@ -48,7 +52,7 @@ impl Program {
     /// Verifies a plan, compiles its kernels and host ops, and allocates its arena.
     pub fn load(plan: Plan, device: &dyn Device, host: &dyn Host) -> Result<Program> {
         let _span = tracing::debug_span!("load", device = plan.target.name).entered();
-        if plan.target != *device.target() {
+        if !plan.target.is_like(device.target()) {
             let problem = format!("the plan is for another target: {:?}", plan.target);
             return Err(Error::Device { device: device.target().name.clone(), problem });
         }
@@ -62,12 +66,14 @@ impl Program {
             steps: steps(&plan.thunks, host)?,
             output_spans: HostOpSpan::covering(&plan.outputs),
             plan,
+            fallback: None,
+            takes_any_array: false,
         })
     }
 
-    /// What it runs.
+    /// What it runs. That changes if it [falls back](Program::with_fallback).
     pub fn plan(&self) -> &Plan {
-        &self.plan
+        &self.current().plan
     }
 
     /// The counters of its device, which other programs may share. A CPU has none.
@@ -140,6 +146,10 @@ impl<'a> Until<'a> {
 
     /// See [`Program::run_into`].
     pub fn run_into(self, inputs: &[Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
+        self.or_fall_back(|until| until.attempt(inputs, outputs))
+    }
+
+    fn attempt(self, inputs: &[Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
         let (program, mut unfinished) = (self.program, std::mem::take(outputs));
         program.check_inputs(inputs, Tensor::ty)?;
         program.provide_outputs(&mut unfinished)?;
@@ -158,7 +168,8 @@ impl<'a> Until<'a> {
         self.program.check_inputs(inputs, Tensor::ty)?;
         let mut outputs = Vec::new();
         self.program.provide_outputs(&mut outputs)?;
-        Ok(Resident { until: self, workspace: Some(self.filled(inputs)?), inputs, outputs })
+        let (until, workspace) = self.or_fall_back(|until| Ok((until, until.filled(inputs)?)))?;
+        Ok(Resident { until, workspace: Some(workspace), inputs, outputs })
     }
 
     fn filled(self, inputs: &[Tensor]) -> Result<Workspace> {
@@ -213,6 +224,15 @@ pub struct Resident<'a> {
 impl Resident<'_> {
     /// Runs once, until the outputs are complete on the device.
     pub fn run(&mut self) -> Result<Counts> {
+        self.until.or_fall_back(|until| {
+            if !std::ptr::eq(until.program, self.until.program) {
+                (self.until, self.workspace) = (until, None);
+            }
+            self.attempt()
+        })
+    }
+
+    fn attempt(&mut self) -> Result<Counts> {
         let mut workspace =
             self.workspace.take().map_or_else(|| self.until.filled(self.inputs), Ok)?;
         let counts = self.until.execute(&mut workspace, self.inputs, &mut self.outputs)?;

@@ -56,6 +56,10 @@ impl Until<'_> {
     ///
     /// The run is slower than others, by one wait for the device after each thunk.
     pub fn trace(self, inputs: &[Tensor], now: &dyn Fn() -> Instant) -> Result<Vec<Span>> {
+        self.or_fall_back(|until| until.attempt_trace(inputs, now))
+    }
+
+    fn attempt_trace(self, inputs: &[Tensor], now: &dyn Fn() -> Instant) -> Result<Vec<Span>> {
         let Until { program, cancel } = self;
         program.check_inputs(inputs, Tensor::ty)?;
         let (mut outputs, mut counts) = (Vec::new(), Counts::default());

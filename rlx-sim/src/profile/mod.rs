@@ -201,6 +201,7 @@ impl Profile {
                 bindings: 64,
                 segment_bytes: self.segment_bytes,
                 library: None,
+                costs: rlx_kernel::Costs::DATA_CENTRE,
             }),
         }
     }

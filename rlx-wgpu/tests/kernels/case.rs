@@ -117,6 +117,7 @@ impl Case {
         }
         let launch = Launch {
             cycles: 0.0,
+            effort: Default::default(),
             kernel: self.kernel.clone(),
             label: String::new(),
             slots: slots.clone(),
@@ -124,6 +125,7 @@ impl Case {
             pieces: self.pieces,
         };
         let plan = Plan {
+            decisions: Default::default(),
             target: device.target().clone(),
             inputs: Vec::new(),
             outputs: Vec::new(),

@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -119,13 +119,16 @@ pub struct Job {
     /// Add `grad_NAME`, the gradient of the first output, for each of these inputs or weights
     #[arg(long, value_name = "NAME,NAME", value_delimiter = ',')]
     grad: Vec<String>,
-    /// cpu, wgpu, cuda, cuda:N, rocm, rocm:N, sim, or auto for a real GPU if there is one
+    /// cpu, wgpu, cuda, cuda:N, rocm, rocm:N, sim, or auto for whichever would finish first
     #[arg(long, default_value = "cpu", value_parser = device_name)]
     device: String,
     /// For --device sim: roomy, cramped, discrete, integrated, or a JSON file [default: roomy]
     #[cfg(feature = "sim")]
     #[arg(long, value_name = "PROFILE")]
     sim_profile: Option<PathBuf>,
+    /// With --device auto, the runs over which a GPU's start is spread [default: 1]
+    #[arg(long, value_name = "N")]
+    expected_runs: Option<NonZeroU32>,
     /// Which ops leave a GPU to run on the CPU
     #[arg(long, value_enum, default_value_t = Placement::Auto)]
     placement: Placement,
@@ -142,9 +145,9 @@ pub struct Job {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Placement {
-    /// Those that the device cannot run
+    /// Those that the device cannot run, and those that are faster on the CPU
     Auto,
-    /// Those, and every loop and branch
+    /// Those that the device cannot run, and every loop and branch
     Host,
     /// None: fail instead
     Device,
@@ -204,6 +207,7 @@ impl Job {
         Ok(Options {
             device,
             placement,
+            expected_runs: self.expected_runs,
             threads,
             emitter,
             memory_budget: self.memory_budget,

@@ -6,6 +6,7 @@ use anyhow::Result;
 use rlx::Plan;
 
 use crate::arguments::Explain;
+use crate::decisions;
 use crate::summary::Summary;
 
 pub fn explain(arguments: &Explain) -> Result<String> {
@@ -27,6 +28,7 @@ pub fn explain(arguments: &Explain) -> Result<String> {
     if arguments.json {
         let mut report = summary.as_json();
         report["thunks"] = plans.iter().flat_map(Plan::thunk_lines).collect();
+        decisions::add_to_report(&mut report, &plans);
         if let Some(graph) = optimized {
             report["graph"] = graph.into();
         }
@@ -36,7 +38,10 @@ pub fn explain(arguments: &Explain) -> Result<String> {
         return Ok(format!("{report}\n"));
     }
     let thunks = format!("{}{summary}", by_stage(plans.iter().map(Plan::to_string).collect()));
-    let sections = optimized.into_iter().chain([thunks]).chain(kernels.into_iter().flatten());
+    let reasons: Vec<String> = plans.iter().map(|plan| plan.decisions.to_string()).collect();
+    let reasons = reasons.iter().any(|text| !text.is_empty()).then(|| by_stage(reasons));
+    let sections =
+        optimized.into_iter().chain([thunks]).chain(reasons).chain(kernels.into_iter().flatten());
     Ok(sections.map(|section| format!("{}\n", section.trim_end())).collect::<Vec<_>>().join("\n"))
 }
 

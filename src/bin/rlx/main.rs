@@ -4,6 +4,7 @@ mod arguments;
 mod arrays;
 mod bench;
 mod check;
+mod decisions;
 mod devices;
 mod draft;
 mod environment;
@@ -14,6 +15,7 @@ mod run;
 mod sim;
 mod summary;
 mod timeline;
+mod warnings;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -24,6 +26,7 @@ use clap::Parser;
 use rlx_ir::wording::printable;
 
 fn main() -> ExitCode {
+    warnings::print_on_standard_error();
     match execute(Command::parse()) {
         Ok(status) => status,
         Err(error) => {

@@ -134,7 +134,9 @@ impl Lowering<'_> {
             )
         })?;
         let Some((steps, mut kernel)) = longest else { return Ok(None) };
-        kernel.teams.cycles *= TYPICAL_STEPS / steps as f64;
+        let share = TYPICAL_STEPS / steps as f64;
+        kernel.teams.cycles *= share;
+        kernel.teams.effort = kernel.teams.effort.times(share);
 
         let types =
             repeat.body.output_values().into_iter().map(|next| repeat.body.ty(next).clone());

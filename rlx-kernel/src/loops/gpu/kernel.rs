@@ -106,7 +106,8 @@ impl Lowering<'_> {
         let bytes = bytes.chain(exchanged).sum::<usize>();
         let room = if member.extent == 1 { THREAD_SCRATCH_BYTES } else { self.gpu().shared_bytes };
 
-        teams.cycles = work.cycles(self.gpu(), count, member.extent, phases.registers(), bytes);
+        (teams.cycles, teams.effort) =
+            work.cycles(self.gpu(), count, member.extent, phases.registers(), bytes);
         teams.lookahead = phases.lookahead;
         (bytes <= room).then_some(Planned { teams, iterations: work.iterations })
     }

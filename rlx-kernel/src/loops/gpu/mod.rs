@@ -29,10 +29,6 @@ use crate::tuning::LoopForm;
 const LAUNCH_CYCLES: f64 = 3500.0;
 /// The host's reading a condition back, and starting the device again: about 12 µs.
 const HOST_WAIT_CYCLES: f64 = 20_000.0;
-/// A library's product runs this many instructions for each multiply-add.
-const LIBRARY_INSTRUCTIONS: f64 = 1.3;
-/// The results that each of its threads takes.
-const LIBRARY_TILE: usize = 16;
 
 struct Form {
     form: LoopForm,
@@ -176,13 +172,7 @@ fn launch_cycles(steps: &[Step], gpu: GpuTarget) -> f64 {
             TYPICAL_STEPS * (within(test) + within(body) + HOST_WAIT_CYCLES)
         }
         Step::Branch { then_steps, .. } => HOST_WAIT_CYCLES + within(then_steps),
-        Step::Library(call) => {
-            let (product, size) = (call.product, call.product.dtype.size());
-            let threads = (product.batch * product.rows * product.columns).div_ceil(LIBRARY_TILE);
-            let instructions = (product.depth * LIBRARY_TILE) as f64 * LIBRARY_INSTRUCTIONS;
-            let bytes = product.ends().into_iter().sum::<usize>() * size;
-            LAUNCH_CYCLES + gpu.cycles(threads, instructions, bytes as f64)
-        }
+        Step::Library(call) => LAUNCH_CYCLES + gpu.sweep(call.product.effort()).cycles,
         _ => LAUNCH_CYCLES + step.cycles(),
     };
     steps.iter().map(each).sum()

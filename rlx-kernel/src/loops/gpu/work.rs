@@ -1,6 +1,7 @@
 //! Estimates what the phases of a kernel cost a thread, and what the whole kernel costs the GPU.
 
 use super::phases::Held;
+use crate::costs::Effort;
 use crate::ir::Scalar;
 use crate::lowering::Lowering;
 use crate::nest::{Nest, TermKind, Var, points};
@@ -31,6 +32,8 @@ const CORE_THREADS: usize = 2048;
 pub(super) struct Work {
     /// Its time, with a core to its team alone.
     pub latency: f64,
+    /// The part of that which no overlap of its steps could hide.
+    unavoidable: f64,
     pub instructions: f64,
     /// The instructions, with each access weighted by how long it holds the core's memory.
     slots: f64,
@@ -46,6 +49,7 @@ impl Work {
     pub fn then(self, next: Work) -> Work {
         Work {
             latency: self.latency + next.latency,
+            unavoidable: self.unavoidable + next.unavoidable,
             instructions: self.instructions + next.instructions,
             slots: self.slots + next.slots,
             bytes: self.bytes + next.bytes,
@@ -58,6 +62,7 @@ impl Work {
         let steps = steps as f64;
         Work {
             latency: self.latency * steps,
+            unavoidable: self.unavoidable * steps,
             instructions: self.instructions * steps,
             slots: self.slots * steps,
             bytes: self.bytes * steps,
@@ -73,7 +78,7 @@ impl Work {
     }
 
     /// The time of `count` teams, whose threads each take so many registers and which each take so
-    /// much scratch memory.
+    /// much scratch memory, and the parts of that time.
     pub fn cycles(
         self,
         gpu: GpuTarget,
@@ -81,7 +86,7 @@ impl Work {
         team: usize,
         registers: usize,
         scratch: usize,
-    ) -> f64 {
+    ) -> (f64, Effort) {
         // Lone threads run a warp at a time, and a smaller team still takes a whole warp.
         let (units, threads) =
             if team == 1 { (count.div_ceil(WARP), WARP) } else { (count, team.max(WARP)) };
@@ -89,10 +94,17 @@ impl Work {
         let by_threads = (gpu.core_registers / registers).min(CORE_THREADS) / threads;
         let together = by_threads.min(by_scratch).clamp(1, CORE_TEAMS);
         let of_core = units.div_ceil(gpu.cores);
-        let waiting = self.latency * of_core.div_ceil(together) as f64;
+        let waves = of_core.div_ceil(together) as f64;
+        let waiting = self.latency * waves;
         let issuing = self.slots * (of_core * threads / WARP) as f64 / SCHEDULERS;
-        let moving = self.bytes * (count * team) as f64 / (gpu.cores as f64 * MEMORY_BYTES);
-        MEMORY_LATENCY + waiting.max(issuing).max(moving)
+        let effort = Effort {
+            latency: self.unavoidable * waves,
+            stalls: (self.latency - self.unavoidable).max(0.0) * waves,
+            instructions: self.slots * (units * threads) as f64,
+            bytes: self.bytes * (count * team) as f64,
+        };
+        let moving = effort.bytes / (gpu.cores as f64 * MEMORY_BYTES);
+        (MEMORY_LATENCY + waiting.max(issuing).max(moving), effort)
     }
 }
 
@@ -206,6 +218,8 @@ impl<'a> Phase<'a> {
         work.bytes = (sizes.sum::<usize>() * Sharing::points(nest)) as f64 / team as f64;
         // When each term of one point is ready.
         let mut ready: Vec<f64> = Vec::new();
+        // The same from when the kernel's own buffers are, which is all that a next step waits for.
+        let mut after_carries: Vec<f64> = Vec::new();
         for (term, part) in nest.terms.iter().zip(&self.parts) {
             let own = match term.kind {
                 TermKind::Reduce { over, .. } => {
@@ -217,14 +231,20 @@ impl<'a> Phase<'a> {
             work.iterations += (math_steps(term) * elements) as f64 * passes;
             let operands = term.kind.operands().into_iter().map(|operand| ready[operand]);
             ready.push(operands.fold(0.0, f64::max) + own);
+            let start = if part.source == Source::Private { 0.0 } else { f64::NEG_INFINITY };
+            let operands = term.kind.operands().into_iter().map(|operand| after_carries[operand]);
+            after_carries.push(operands.fold(start, f64::max) + own);
         }
         let is_straight = sharing.is_written_out && nest.ordered.is_empty();
         if !is_straight {
             work.iterations += passes * (1 + 2 * nest.ordered.len()) as f64 + 1.0;
         }
-        let chain = ready.into_iter().fold(0.0, f64::max) * if is_straight { 1.0 } else { passes };
+        let chains = if is_straight { 1.0 } else { passes };
+        let longest = |ready: Vec<f64>| ready.into_iter().fold(0.0, f64::max) * chains;
         let issue = work.instructions.max(work.slots * team.div_ceil(WARP) as f64 / SCHEDULERS);
-        work.latency = chain + issue + if team > 1 { BARRIER_LATENCY } else { 0.0 };
+        let barrier = if team > 1 { BARRIER_LATENCY } else { 0.0 };
+        work.latency = longest(ready) + issue + barrier;
+        work.unavoidable = longest(after_carries) + issue + barrier;
         work
     }
 

@@ -5,10 +5,13 @@
 use rustc_hash::FxHashMap;
 
 use super::Grid;
+use crate::costs::Effort;
 use crate::element;
 use crate::memory::Memory;
 use crate::nest::{Nest, Term, TermKind, points};
+use crate::product::Product;
 use crate::target::GpuTarget;
+use crate::tiling::Sweep;
 
 /// The threads that run in lockstep.
 pub(crate) const WARP: usize = 32;
@@ -23,6 +26,10 @@ pub(crate) const CACHE_LATENCY: f64 = 250.0;
 pub(crate) const MEMORY_BYTES: f64 = 13.0;
 /// The loads of a reduction that one thread has under way.
 const LOADS_IN_FLIGHT: f64 = 16.0;
+/// A library's product runs this many instructions for each multiply-add.
+const LIBRARY_INSTRUCTIONS: f64 = 1.3;
+/// The results that each of its threads takes.
+const LIBRARY_TILE: usize = 16;
 
 /// What one thread runs to compute a term once.
 pub(crate) fn instructions(nest: &Nest, term: &Term) -> f64 {
@@ -36,16 +43,36 @@ pub(crate) fn instructions(nest: &Nest, term: &Term) -> f64 {
     }
 }
 
-impl GpuTarget {
-    /// The time of so many threads, which each run so many instructions and move so many bytes in all.
-    pub(crate) fn cycles(self, threads: usize, instructions: f64, bytes: f64) -> f64 {
-        let cores = self.cores as f64;
-        let issue = threads.div_ceil(WARP) as f64 * instructions / (cores * SCHEDULERS);
-        MEMORY_LATENCY + issue.max(instructions).max(bytes / (cores * MEMORY_BYTES))
+impl Effort {
+    /// So many threads each run so many instructions, and move so many bytes in all.
+    pub(crate) fn of_threads(threads: usize, instructions: f64, bytes: f64) -> Effort {
+        let lanes = threads.next_multiple_of(WARP) as f64;
+        Effort { latency: instructions, stalls: 0.0, instructions: lanes * instructions, bytes }
     }
 }
 
-pub(super) fn cycles(nest: &Nest, grid: Grid, memory: &Memory, gpu: GpuTarget) -> f64 {
+impl Product {
+    /// What a library's call asks of a GPU.
+    pub fn effort(self) -> Effort {
+        let threads = (self.batch * self.rows * self.columns).div_ceil(LIBRARY_TILE);
+        let instructions = (self.depth * LIBRARY_TILE) as f64 * LIBRARY_INSTRUCTIONS;
+        let bytes = self.ends().into_iter().sum::<usize>() * self.dtype.size();
+        Effort::of_threads(threads, instructions, bytes as f64)
+    }
+}
+
+impl GpuTarget {
+    /// A sweep that is one launch.
+    pub(crate) fn sweep(self, effort: Effort) -> Sweep {
+        let cores = self.cores as f64;
+        let issuing = effort.instructions / (WARP as f64 * cores * SCHEDULERS);
+        let moving = effort.bytes / (cores * MEMORY_BYTES);
+        let cycles = MEMORY_LATENCY + (effort.latency + effort.stalls).max(issuing).max(moving);
+        Sweep { cycles, effort, ..Sweep::default() }
+    }
+}
+
+pub(super) fn effort(nest: &Nest, grid: Grid, memory: &Memory) -> Effort {
     let steps = |over: usize| points(&nest.loops[over]).div_ceil(grid.sums.width()) as f64;
     let mut of_thread = 0.0;
     for (term, dependence) in nest.terms.iter().zip(nest.dependences()) {
@@ -66,5 +93,6 @@ pub(super) fn cycles(nest: &Nest, grid: Grid, memory: &Memory, gpu: GpuTarget) -
     }
     let waits: f64 = (0..nest.loops.len()).map(|over| steps(over) / LOADS_IN_FLIGHT).sum();
     let threads = grid.pieces(nest) * grid.team;
-    gpu.cycles(threads, of_thread, touched.values().sum()).max(waits * CACHE_LATENCY)
+    let effort = Effort::of_threads(threads, of_thread, touched.values().sum());
+    Effort { stalls: (waits * CACHE_LATENCY - MEMORY_LATENCY - of_thread).max(0.0), ..effort }
 }

@@ -22,7 +22,7 @@ pub(crate) use sharing::{Sharing, follows_data};
 pub(crate) use split::pruned;
 pub(crate) use strides::{SECTOR_BYTES, read_strides};
 
-use super::{Style, Sweep, Tiling};
+use super::{Style, Tiling};
 use crate::lowering::Lowering;
 use crate::nest::{Nest, Vars, points};
 use crate::step::Step;
@@ -72,9 +72,8 @@ impl Lowering<'_> {
             if parts > 1 {
                 pending.extend(self.split_reduction(&nest, parts).into_iter().rev());
             } else {
-                let cycles = estimate::cycles(&tiled, grid, &self.memory, gpu);
-                let tiling =
-                    Tiling { sweep: Sweep::pointwise(&[], cycles), style: Style::Threads(grid) };
+                let sweep = gpu.sweep(estimate::effort(&tiled, grid, &self.memory));
+                let tiling = Tiling { sweep, style: Style::Threads(grid) };
                 steps.push(Step::Nest(Box::new(tiled), tiling));
             }
         }

@@ -93,6 +93,8 @@ impl Arguments {
     pub fn options(&self) -> Result<Options> {
         let device = self.device.as_deref().unwrap_or("cpu").parse()?;
         let Arguments { threads, emitter, .. } = *self;
-        Ok(Options { device, threads, emitter, ..environment::options() })
+        // A device that is named hashes every batch that it can, however small.
+        let placement = rlx::Placement::Host;
+        Ok(Options { device, placement, threads, emitter, ..environment::options() })
     }
 }
