@@ -12,7 +12,9 @@ use crate::stand_in::{self, CUDA, ROCM, UNKNOWN_TO_THE_COMPILER, Vendor};
 
 /// Two kernels, with a host op between them.
 const MODEL: &str = "rlx 1\ninput x: f32[3]\nsquares = mul(x, x)\n\
-                     sums = cumulative(squares) op=sum axis=0\ny = sub(sums, x)\noutput y";
+                     zero: f32[] = constant(0)\nlast, sums = scan(; zero; squares) length=3 {\n\
+                     input s: f32[]\ninput x: f32[]\nnext = add(s, x)\nyield next, next\n}\n\
+                     y = sub(sums, x)\noutput y";
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = stand_in::trials(&[

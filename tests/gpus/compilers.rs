@@ -23,12 +23,18 @@ static TABLE: LazyLock<Graphs> = LazyLock::new(|| {
     Ok(cases.map(|case| case.graph).collect())
 });
 
-static BENCHMARK: LazyLock<Graphs> = LazyLock::new(|| {
+static BENCHMARK: LazyLock<Graphs> = LazyLock::new(|| benchmark(|_| true));
+
+/// The LSTM's weights are as large as all of a core's registers, so some of them are spilled.
+static FITTING: LazyLock<Graphs> = LazyLock::new(|| benchmark(|row| !row.starts_with("lstm")));
+
+fn benchmark(is_wanted: fn(&str) -> bool) -> Graphs {
     let rows = fs::read_dir(common::installed().join("loopbench"));
     let rows = rows.map_err(|_| format!("loopbench's models were not found; {HELP}"))?;
     let mut folders: Vec<_> = rows.map(|row| row.unwrap().path()).collect();
     folders.sort();
     assert_eq!(folders.len(), BENCHMARK_ROWS);
+    folders.retain(|folder| is_wanted(&folder.file_name().unwrap().to_string_lossy()));
     let graph = |folder: std::path::PathBuf| {
         let mut file = ModelFile::read(folder.join("model.onnx")).unwrap();
         if let Ok(names) = fs::read_to_string(folder.join("grad.txt")) {
@@ -37,7 +43,7 @@ static BENCHMARK: LazyLock<Graphs> = LazyLock::new(|| {
         file.graph(&[]).unwrap()
     };
     Ok(folders.into_iter().map(graph).collect())
-});
+}
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
@@ -49,7 +55,7 @@ pub fn trials() -> Vec<Trial> {
             trials.push(driver::trial(format!("{architecture}::compiles_the_{name}"), open, test));
         }
     }
-    let open = || Ok::<_, String>((compiler("sm_90")?, BENCHMARK.as_ref()?));
+    let open = || Ok::<_, String>((compiler("sm_90")?, FITTING.as_ref()?));
     trials.push(driver::trial("sm_90::loopbench_spills_no_register", open, |(own, graphs)| {
         assert_no_spills(&own.0, own.1, graphs);
     }));

@@ -25,6 +25,7 @@ constexpr int COMPILATION_FAILED = 6;
 // The stand-in supplies the sanitizers' hooks itself.
 constexpr const char* COMPILE =
     "g++ -std=c++17 -O0 -pipe -shared -fPIC -nostdlib -fvisibility=hidden -fno-gnu-unique "
+    "-fno-threadsafe-statics "
     "-fno-exceptions -fno-asynchronous-unwind-tables -ffp-contract=off -w -DSTAND_IN_KERNEL "
     "-fsanitize=kernel-address,signed-integer-overflow,shift,integer-divide-by-zero,"
     "float-cast-overflow,bounds,alignment --param asan-instrumentation-with-call-threshold=0 "

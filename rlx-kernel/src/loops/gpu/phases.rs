@@ -14,8 +14,6 @@ use crate::tiling::{MEMORY_LATENCY, Sharing, Style, WARP};
 const THREAD_REGISTERS: usize = 255;
 /// What a thread needs beside constants: its carries, its temporaries, and the inputs that it awaits.
 const WORKING_REGISTERS: usize = 56;
-/// What the loads take in a reduction that is partly a loop, which a compiler unrolls.
-const LOOPED_REGISTERS: usize = 72;
 /// Bounds the straight-line code of one nest, and of the steps of a loop that share their loads.
 const MOST_INSTRUCTIONS: f64 = 1500.0;
 const MOST_TURNS: usize = 64;
@@ -148,24 +146,20 @@ impl<'a, 'l> Phases<'a, 'l> {
         };
         let available =
             (self.lowering.gpu().core_registers / self.member.extent).min(THREAD_REGISTERS);
-        let so_far: usize = self.held.values().sum();
-        let fits = |sharing: Sharing, reserved: usize| {
-            let registers: usize = self.held_with(phase, sharing).values().sum();
-            let has_room = registers <= available.saturating_sub(reserved).max(so_far);
+        let fits = |sharing: Sharing| {
+            let registers = self.held_with(phase, sharing).values().sum::<usize>();
+            let has_room = registers
+                <= available.saturating_sub(WORKING_REGISTERS).max(self.held.values().sum());
             has_room && phase.code(sharing) <= MOST_INSTRUCTIONS
         };
         let turns = sharing.turns(phase.nest);
-        sharing.is_written_out =
-            turns == 1 || (turns <= MOST_TURNS && fits(sharing, WORKING_REGISTERS));
+        sharing.is_written_out = turns == 1 || (turns <= MOST_TURNS && fits(sharing));
         let steps = extents().map(|extent| sharing.whole_steps(extent)).max().unwrap_or(0);
         let steps = if sharing.is_written_out || steps <= FEW_STEPS { steps } else { 0 };
-        let with = |resident: usize| Sharing { resident, ..sharing };
-        if fits(with(steps), WORKING_REGISTERS) {
-            return with(steps);
-        }
         let counts: Vec<usize> = (1..=steps.min(MOST_INSTRUCTIONS as usize)).collect();
-        let reserved = WORKING_REGISTERS + LOOPED_REGISTERS;
-        with(counts.partition_point(|&resident| fits(with(resident), reserved)))
+        sharing.resident =
+            counts.partition_point(|&resident| fits(Sharing { resident, ..sharing }));
+        sharing
     }
 
     fn held_with(&self, phase: &Phase<'_>, sharing: Sharing) -> Held {
