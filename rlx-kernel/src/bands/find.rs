@@ -3,9 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::Work;
+use crate::lowering::Lowering;
 use crate::memory::Memory;
 use crate::nest::{Affine, Atom, Nest, Var, points};
 use crate::schedule::BufferId;
+use crate::target::Machine;
 
 /// Bounds the code of one kernel, and the search.
 const MAX_NESTS: usize = 12;
@@ -36,12 +38,17 @@ struct Use {
 
 impl Run {
     /// The runs that begin at position `start`, those with the most rows first.
-    pub fn all(work: &[Work], start: usize, lifetimes: &Lifetimes, memory: &Memory) -> Vec<Run> {
+    pub fn all(
+        work: &[Work],
+        start: usize,
+        lifetimes: &Lifetimes,
+        lowering: &Lowering<'_>,
+    ) -> Vec<Run> {
         let nests = work[start..].iter().take(MAX_NESTS).map_while(Work::nest);
         let nests: Vec<&Nest> = nests.take_while(|nest| is_plain(nest)).collect();
         let [first, _, ..] = nests[..] else { return Vec::new() };
         let run = |outer: usize| {
-            let mut run = Run::longest(&nests, &first.axes[..outer], memory);
+            let mut run = Run::longest(&nests, &first.axes[..outer], lowering);
             let span = start..start + run.axes.len();
             let written = nests[..run.axes.len()].iter().flat_map(|nest| nest.written());
             run.private = written.map(|write| write.0).collect();
@@ -59,8 +66,8 @@ impl Run {
     }
 
     /// `outer` are the axes that number the first nest's rows.
-    fn longest(nests: &[&Nest], outer: &[Var], memory: &Memory) -> Run {
-        let rows = points(outer);
+    fn longest(nests: &[&Nest], outer: &[Var], lowering: &Lowering<'_>) -> Run {
+        let (rows, memory) = (points(outer), &lowering.memory);
         let mut run = Run { rows, axes: Vec::new(), radices: vec![1], private: Vec::new() };
         let mut uses: FxHashMap<BufferId, Use> = FxHashMap::default();
         for nest in nests {
@@ -82,7 +89,11 @@ impl Run {
             let conflicts = |(buffer, own): &(BufferId, Use)| {
                 uses.get(buffer).is_some_and(|earlier| earlier.and(*own).crosses_rows())
             };
-            let most = MAX_REREAD_ROWS * (memory[link].ty.bytes() / rows);
+            let most = match lowering.machine {
+                Machine::Cpu(_) => MAX_REREAD_ROWS * (memory[link].ty.bytes() / rows),
+                // A team has one row, so it would share nothing that it rereads.
+                Machine::Gpu(_) => 0,
+            };
             let wants_all_rows = |(buffer, bytes)| bytes > most || memory.literal(buffer).is_some();
             if own.iter().any(conflicts)
                 || reread(nest, &axes, memory).any(wants_all_rows)

@@ -58,10 +58,10 @@ impl Lowering<'_> {
             Entry::Done(done) => Work::Done(done),
         });
         let work: Vec<Work> = work.collect();
-        Ok(match (self.machine, scope) {
-            (Machine::Cpu(_), Scope::Launches) => self.in_bands(work, first_own),
-            _ => work.into_iter().flat_map(|work| self.tile_work(work, scope)).collect(),
-        })
+        match scope {
+            Scope::Launches => self.in_bands(work, first_own),
+            _ => Ok(work.into_iter().flat_map(|work| self.tile_work(work, scope)).collect()),
+        }
     }
 }
 

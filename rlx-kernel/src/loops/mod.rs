@@ -8,6 +8,7 @@ mod rows;
 mod serial;
 mod streams;
 
+pub(crate) use gpu::{Outline, launch_cycles as gpu_launch_cycles};
 use rlx_ir::{Graph, Name, Node, Op, Result, Scan};
 use rlx_opt::Lanes;
 

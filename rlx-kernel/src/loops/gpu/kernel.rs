@@ -16,7 +16,7 @@ use crate::tiling::{Sharing, pruned};
 use crate::tuning::LoopForm;
 
 /// What a kernel is for.
-pub(super) struct Outline {
+pub(crate) struct Outline {
     pub title: String,
     pub form: LoopForm,
     /// The variables that say which team it is.
@@ -25,7 +25,7 @@ pub(super) struct Outline {
     pub while_steps: usize,
 }
 
-pub(super) struct Planned {
+pub(crate) struct Planned {
     pub teams: Teams,
     /// A bound on the tests of loops that one thread makes.
     pub iterations: f64,
@@ -39,7 +39,7 @@ impl Planned {
 
 impl Lowering<'_> {
     /// The fastest kernel for the steps that `build` makes, if any has room for them.
-    pub(super) fn one_kernel(
+    pub(crate) fn one_kernel(
         &mut self,
         outline: Outline,
         build: impl FnOnce(&mut Self, Scope) -> Result<Vec<Step>>,

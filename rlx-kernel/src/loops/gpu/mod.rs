@@ -14,6 +14,7 @@ mod phases;
 mod windows;
 mod work;
 
+pub(crate) use kernel::Outline;
 use rlx_ir::{Graph, Node, Op, Result, Scan};
 use rlx_opt::Lanes;
 
@@ -162,7 +163,7 @@ fn holds_while(op: &Op) -> bool {
 
 /// The time of steps that are launches, with what it costs to start each. A branch counts as its
 /// first side, which for chunks is the usual one.
-fn launch_cycles(steps: &[Step], gpu: GpuTarget) -> f64 {
+pub(crate) fn launch_cycles(steps: &[Step], gpu: GpuTarget) -> f64 {
     let within = |steps: &[Step]| launch_cycles(steps, gpu);
     let each = |step: &Step| match step {
         Step::Repeat { counter, body, .. } => counter.extent as f64 * within(body),
