@@ -8,6 +8,7 @@ use crate::lowering::{DOT_BLOCK, Lowering};
 use crate::nest::{Nest, TermKind, Var, points};
 use crate::schedule::BufferId;
 use crate::step::Step;
+use crate::target::GpuTarget;
 use crate::tiling::{MEMORY_LATENCY, Sharing, Style, WARP};
 
 /// The most registers that a thread can name.
@@ -16,6 +17,8 @@ const THREAD_REGISTERS: usize = 255;
 const WORKING_REGISTERS: usize = 56;
 /// Bounds the straight-line code of one nest, and of the steps of a loop that share their loads.
 const MOST_INSTRUCTIONS: f64 = 1500.0;
+/// The same on WebGPU, where each load is a guarded one: lavapipe takes minutes over a few hundred.
+const MOST_PORTABLE_INSTRUCTIONS: f64 = 250.0;
 const MOST_TURNS: usize = 64;
 /// The steps of a reduction that are written out within a loop over turns.
 const FEW_STEPS: usize = 4;
@@ -96,7 +99,8 @@ impl<'a, 'l> Phases<'a, 'l> {
         if awaited > AWAITED_REGISTERS[1] || (awaited > 0.0 && counter.extent < 2) {
             step.latency += MEMORY_LATENCY;
         } else if awaited > 0.0 {
-            let room = (AWAITED_REGISTERS[0] / awaited).min(MOST_INSTRUCTIONS / step.instructions);
+            let room =
+                (AWAITED_REGISTERS[0] / awaited).min(self.most_instructions() / step.instructions);
             let most = (MEMORY_LATENCY / step.latency).ceil().min(room).min(MOST_AHEAD);
             let most = (most as usize).clamp(1, counter.extent / 2);
             // Steps that are left over need code of their own, and wait for their inputs.
@@ -150,7 +154,7 @@ impl<'a, 'l> Phases<'a, 'l> {
             let registers = self.held_with(phase, sharing).values().sum::<usize>();
             let has_room = registers
                 <= available.saturating_sub(WORKING_REGISTERS).max(self.held.values().sum());
-            has_room && phase.code(sharing) <= MOST_INSTRUCTIONS
+            has_room && phase.code(sharing) <= self.most_instructions()
         };
         let turns = sharing.turns(phase.nest);
         sharing.is_written_out = turns == 1 || (turns <= MOST_TURNS && fits(sharing));
@@ -160,6 +164,11 @@ impl<'a, 'l> Phases<'a, 'l> {
         sharing.resident =
             counts.partition_point(|&resident| fits(Sharing { resident, ..sharing }));
         sharing
+    }
+
+    fn most_instructions(&self) -> f64 {
+        let has_wide_loads = self.lowering.gpu().access_bytes > GpuTarget::PORTABLE.access_bytes;
+        if has_wide_loads { MOST_INSTRUCTIONS } else { MOST_PORTABLE_INSTRUCTIONS }
     }
 
     fn held_with(&self, phase: &Phase<'_>, sharing: Sharing) -> Held {
