@@ -1,7 +1,7 @@
 //! From a graph to a program: optimise, lower, load.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rlx_cpu::Cpu;
 use rlx_ir::{Graph, MappedFiles};
@@ -95,6 +95,22 @@ impl Compiler {
             Backend::Auto(auto) => auto.fallback(),
             Backend::Cpu | Backend::Gpu(_) => None,
         }
+    }
+
+    /// A program for each graph. The CPU's threads share the graphs.
+    pub(crate) fn compile_all(&self, graphs: &[&Graph]) -> Result<Vec<Program>> {
+        let programs: Vec<OnceLock<Result<Program>>> =
+            graphs.iter().map(|_| OnceLock::new()).collect();
+        self.cpu.threads().share(graphs.len(), &|position| {
+            programs[position].get_or_init(|| self.compile(graphs[position]));
+        });
+        programs.into_iter().filter_map(OnceLock::into_inner).collect()
+    }
+
+    /// Whether a graph may run as many short runs of several programs. A GPU would wait for each,
+    /// and a memory budget is a promise about one plan.
+    pub(crate) fn allows_blocks(&self) -> bool {
+        matches!(self.backend, Backend::Cpu) && self.options.memory_budget.is_none()
     }
 
     /// The counters of its GPU, over all the programs and arrays on it. A CPU has none.

@@ -15,6 +15,7 @@ mod devices;
 mod error;
 mod gpu;
 mod gradients;
+mod lengths;
 mod model;
 mod model_file;
 mod options;

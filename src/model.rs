@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rlx_ir::{Graph, Name, Tensor};
 use rlx_runtime::{Cancel, Program};
 
-use crate::specialization::{Progress, Specialization, Stage};
+use crate::lengths::{Blocks, Lengths};
+use crate::specialization::{LastStage, Progress, Specialization, Stage};
 use crate::stages::Named;
 use crate::{Compiler, ModelFile, Options, Result};
 
@@ -20,6 +21,9 @@ const KEPT_PROGRAMS: usize = 16;
 /// It compiles on the first run with each set of input types, and again where the value of a small
 /// input decides a shape. Where other data does, it runs the model in stages, and compiles the later
 /// ones for the sizes that the earlier ones give. It keeps the programs that it has used most lately.
+///
+/// On the CPU, a recurrent model that leaves its sequence length open runs in blocks of steps, whose
+/// programs serve every length. [`Model::prepare`] gives a program for one length, which is faster.
 ///
 /// ```no_run
 /// # fn main() -> rlx::Result<()> {
@@ -35,6 +39,7 @@ const KEPT_PROGRAMS: usize = 16;
 pub struct Model {
     file: ModelFile,
     compiler: Compiler,
+    lengths: Lengths,
     /// The latest first.
     kept: Mutex<VecDeque<Arc<Specialization>>>,
 }
@@ -63,7 +68,8 @@ impl Model {
 
     /// Opens the device that will run a file.
     pub fn new(file: ModelFile, options: &Options) -> Result<Model> {
-        Ok(Model { file, compiler: Compiler::new(options)?, kept: Mutex::default() })
+        let compiler = Compiler::new(options)?;
+        Ok(Model { file, compiler, lengths: Lengths::default(), kept: Mutex::default() })
     }
 
     /// What the model was read from.
@@ -89,12 +95,18 @@ impl Model {
     ) -> Result<Vec<(Name, Tensor)>> {
         let named: Named = inputs.iter().copied().collect();
         let mut progress = Progress::new(&named, cancel);
-        let program = &self.reach_last_stage(inputs, &named, &mut progress)?.last.program;
-        let names = program.plan().outputs.iter().map(|slot| slot.name.clone());
-        Ok(names.zip(progress.values.finish(program)?).collect())
+        match &self.reach_last_stage(inputs, &named, &mut progress)?.last {
+            LastStage::Exact(stage) => {
+                let names = stage.program.plan().outputs.iter().map(|slot| slot.name.clone());
+                Ok(names.zip(progress.values.finish(&stage.program)?).collect())
+            }
+            LastStage::InBlocks(blocks) => {
+                blocks.run(&self.compiler, cancel, |name| progress.values.tensor(name))
+            }
+        }
     }
 
-    /// What a run on these inputs consists of: one program, unless a size depends on data. Then
+    /// The model for exactly these inputs: one program, unless a size depends on data. Then
     /// there is one for each stage, and all but the last have been run to find them.
     pub fn prepare(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Prepared>> {
         self.prepare_until(inputs, Cancel::NEVER)
@@ -109,17 +121,16 @@ impl Model {
         let named: Named = inputs.iter().copied().collect();
         let mut progress = Progress::new(&named, cancel);
         let found = self.reach_last_stage(inputs, &named, &mut progress)?;
+        let last = match &found.last {
+            LastStage::Exact(stage) => stage.clone(),
+            LastStage::InBlocks(blocks) => blocks.exact(&self.compiler)?,
+        };
         let prepare = |stage: &Arc<Stage>| {
             let inputs = progress.values.tensors_for(&stage.program)?;
             Ok(Prepared { graph: stage.graph.clone(), program: stage.program.clone(), inputs })
         };
-        found
-            .earlier
-            .iter()
-            .map(|reading| &reading.stage)
-            .chain([&found.last])
-            .map(prepare)
-            .collect()
+        let earlier = found.earlier.iter().map(|reading| &reading.stage);
+        earlier.chain([&last]).map(prepare).collect()
     }
 
     /// The specialization for these inputs, with all of its stages but the last run.
@@ -160,7 +171,20 @@ impl Model {
                 .collect(),
             pinned: specialized.pinned.into_iter().map(with_value).collect(),
             earlier: progress.done[..position].to_vec(),
-            last: self.stage(position, specialized.graph)?,
+            last: self.last_stage(position, specialized.graph)?,
+        })
+    }
+
+    fn last_stage(&self, position: usize, graph: Graph) -> Result<LastStage> {
+        let (signature, mut open) = (self.file.signature(), Vec::new());
+        for port in graph.inputs().iter().filter(|_| self.compiler.allows_blocks()) {
+            let axes =
+                (0..graph.ty(port.value).rank()).filter(|&a| signature.is_open(&port.name, a));
+            open.extend(axes.map(|axis| (port.value, axis)));
+        }
+        Ok(match self.lengths.family(&graph, &open) {
+            Some((family, length)) => LastStage::InBlocks(Blocks::new(graph, family, length)),
+            None => LastStage::Exact(self.stage(position, graph)?),
         })
     }
 
@@ -179,7 +203,13 @@ impl Model {
         let mut kept = self.kept();
         kept.retain(|other| !Arc::ptr_eq(other, &specialization));
         kept.push_front(specialization.clone());
-        kept.truncate(KEPT_PROGRAMS);
+        // Lengths that run in blocks are cheap to add, and must not push out what was compiled.
+        let kind = std::mem::discriminant(&specialization.last);
+        let mut alike =
+            (0..kept.len()).filter(|&at| std::mem::discriminant(&kept[at].last) == kind);
+        if let Some(oldest) = alike.nth(KEPT_PROGRAMS) {
+            kept.remove(oldest);
+        }
         specialization
     }
 

@@ -58,6 +58,20 @@ impl<'a> Signature<'a> {
         Err(Error::Input { name: name.into(), problem })
     }
 
+    /// Whether the extent of an axis may differ from call to call. That of an earlier stage's output,
+    /// which is not declared, may.
+    pub(crate) fn is_open(&self, name: &str, axis: usize) -> bool {
+        match self.declared.get(name) {
+            None => true,
+            Some(Declared::Text(ty)) => axis >= ty.rank(),
+            #[cfg(feature = "onnx")]
+            Some(Declared::Onnx(input)) => {
+                let dim = input.dims.as_ref().and_then(|dims| dims.get(axis));
+                !matches!(dim, Some(rlx_onnx::Dim::Fixed(_)))
+            }
+        }
+    }
+
     /// `tensor` as the element type of the input `name`, by [`Tensor::convert_checked`].
     pub fn convert(&self, name: &str, tensor: &Tensor) -> Result<Tensor> {
         let converted = tensor.convert_checked(self.check(name, tensor.ty())?);

@@ -6,6 +6,7 @@ use rlx_ir::{Graph, Name, Tensor, TensorType};
 use rlx_runtime::{Cancel, Program};
 
 use crate::Result;
+use crate::lengths::Blocks;
 use crate::stages::{Named, StageValues};
 
 /// What a model runs for inputs of these types and pinned values, if its stages read these sizes.
@@ -15,7 +16,14 @@ pub(crate) struct Specialization {
     pub pinned: Vec<(Name, Tensor)>,
     /// Empty unless a size depends on data.
     pub earlier: Vec<Reading>,
-    pub last: Arc<Stage>,
+    pub last: LastStage,
+}
+
+/// What gives the model's outputs.
+#[derive(Debug)]
+pub(crate) enum LastStage {
+    Exact(Arc<Stage>),
+    InBlocks(Blocks),
 }
 
 /// A program, and the graph by which another specialization can tell that it may share it.
@@ -41,10 +49,12 @@ impl Specialization {
             && self.pinned.iter().all(|(name, value)| given(name) == Some(value))
     }
 
-    /// The stage at this position, if there are that many.
+    /// The stage at this position, if there are that many and it is one program.
     pub fn stage(&self, position: usize) -> Option<&Arc<Stage>> {
-        let last = (position == self.earlier.len()).then_some(&self.last);
-        self.earlier.get(position).map(|reading| &reading.stage).or(last)
+        match &self.last {
+            LastStage::Exact(stage) if position == self.earlier.len() => Some(stage),
+            _ => self.earlier.get(position).map(|reading| &reading.stage),
+        }
     }
 }
 

@@ -42,11 +42,15 @@ impl<'a> StageValues<'a> {
 
     /// The inputs of a stage, on the host.
     pub fn tensors_for(&self, program: &Program) -> Result<Vec<Tensor>> {
-        let tensor = |name: &Name| match self.inputs.get(&**name) {
+        program.plan().inputs.iter().map(|slot| self.tensor(&slot.name)).collect()
+    }
+
+    /// One input of a stage, on the host.
+    pub fn tensor(&self, name: &Name) -> Result<Tensor> {
+        match self.inputs.get(&**name) {
             Some(&tensor) => Ok(tensor.clone()),
             None => Ok(self.arrays[name].download()?),
-        };
-        program.plan().inputs.iter().map(|slot| tensor(&slot.name)).collect()
+        }
     }
 
     fn arrays_for(&mut self, program: &Program) -> Result<Vec<DeviceArray>> {

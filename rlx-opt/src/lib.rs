@@ -17,6 +17,7 @@ mod min_cut;
 mod precompute;
 mod rewrite;
 mod signature;
+mod timeline;
 
 pub use autodiff::{grad, jvp, value_and_grad, vjp};
 pub use batch::vmap;
@@ -28,6 +29,7 @@ pub use min_cut::minimum_cut;
 pub use precompute::precompute;
 pub use rewrite::widens_integers;
 use rlx_ir::{Graph, Result};
+pub use timeline::{Layout, Pass, PassInput, PassOutput, Timeline};
 
 /// One rewrite can enable another, but a few rounds find nearly all there is.
 const MAX_ROUNDS: usize = 6;

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use rlx_ir::{
-    BinaryOp, Builder, DType, Graph, Name, Node, Op, Result, Scan, ScanInputs, ScanOutputs, Tensor,
+    AxisPair, BinaryOp, Builder, DType, Graph, Name, Node, Op, Result, Scan, ScanInputs, ScanOutputs, Tensor,
     TensorType, UnaryOp, Value,
 };
 use rustc_hash::FxHashMap;
@@ -141,7 +141,7 @@ impl<'g> Copier<'g> {
 }
 
 /// A set of one graph's values.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ValueSet(Vec<bool>);
 
 impl ValueSet {
@@ -236,6 +236,11 @@ pub fn widens_integers(op: &Op, from: DType) -> bool {
 
 pub(crate) fn is_product(node: &Node) -> bool {
     matches!(node.op, Op::Dot { .. } | Op::Convolution { .. })
+}
+
+pub(crate) fn multiply_adds(graph: &Graph, dot: &Node, contract: &[AxisPair]) -> usize {
+    let depth = contract.iter().map(|pair| graph.shape(dot.operands[0])[pair.left]);
+    depth.fold(graph.ty(dot.results[0]).elements(), usize::saturating_mul)
 }
 
 /// Where a sum starts. Adding -0 changes nothing, not even a zero's sign, so it folds away.

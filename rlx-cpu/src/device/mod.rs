@@ -9,6 +9,7 @@ mod script;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use rlx_ir::custom::Threads;
 use rlx_ir::{DType, Graph, MAX_TENSOR_BYTES};
 use rlx_kernel::{Machine, Target};
 use rlx_runtime::{Arena, Device, Error, Executable, Host, Options, Plan, Program, Result};
@@ -51,6 +52,11 @@ impl Cpu {
             machine: Machine::Cpu(emitter.target(threads)),
         };
         Ok(Cpu { target, team: Team::of_size(threads), kernels: KernelCache::new(emitter) })
+    }
+
+    /// Its threads, for other work than kernels.
+    pub fn threads(&self) -> &dyn Threads {
+        &*self.team
     }
 }
 

@@ -3,12 +3,12 @@
 use rlx_ir::{Graph, Node, Op, Padding, Value};
 
 /// One axis of one value.
-pub(super) type Axis = (Value, usize);
+pub(crate) type Axis = (Value, usize);
 
 /// Groups of axes that have one extent, and whose index passes through the node unchanged: cutting
 /// the same range from each gives a node that computes that range. An axis in no group is reduced,
 /// shifted or indexed. Nested graphs are not looked into.
-pub(super) fn links(graph: &Graph, node: &Node) -> Vec<Vec<Axis>> {
+pub(crate) fn links(graph: &Graph, node: &Node) -> Vec<Vec<Axis>> {
     let (operands, Some(&result)) = (&node.operands[..], node.results.first()) else {
         return Vec::new();
     };

@@ -9,6 +9,7 @@ mod links;
 use std::sync::Arc;
 
 use classes::{Classes, Numbering, unlinked};
+pub(crate) use links::{Axis, links};
 use rlx_ir::{Builder, Graph, Node, Op, Result, Scan, TensorType, Value};
 
 use crate::Room;
@@ -93,21 +94,23 @@ impl<'a> Lanes<'a> {
             let mut op = node.op.map_graphs(|graph| {
                 self.cut(graph, nested.next().expect("each nested graph is numbered"), extents)
             })?;
-            match &mut op {
-                Op::Broadcast { shape, .. }
-                | Op::Reshape { shape }
-                | Op::DynamicSlice { shape } => {
-                    *shape = cut_shape(node.results[0]);
-                }
-                Op::Slice { ranges } => {
-                    let lens = cut_shape(node.results[0]);
-                    ranges.iter_mut().zip(lens).for_each(|(range, len)| range.len = len);
-                }
-                _ => {}
-            }
+            resize(&mut op, || cut_shape(node.results[0]));
             copy.node(&Node { op, ..node.clone() }, &mut out)?;
         }
         copy.finish(out)
+    }
+}
+
+/// Gives an op that states its result's shape another, in which linked axes are cut.
+pub(crate) fn resize(op: &mut Op, cut_shape: impl FnOnce() -> Vec<usize>) {
+    match op {
+        Op::Broadcast { shape, .. } | Op::Reshape { shape } | Op::DynamicSlice { shape } => {
+            *shape = cut_shape();
+        }
+        Op::Slice { ranges } => {
+            ranges.iter_mut().zip(cut_shape()).for_each(|(range, len)| range.len = len);
+        }
+        _ => {}
     }
 }
 

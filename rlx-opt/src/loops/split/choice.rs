@@ -1,13 +1,13 @@
 //! Decides which of a scan's nodes run before the recurrence, and which after it.
 
-use rlx_ir::{AxisPair, Graph, Node, Op, Result, Scan, Value};
+use rlx_ir::{Graph, Node, Op, Result, Scan, Value};
 
 use super::Split;
 use crate::Room;
 use crate::batch::can_batch;
 use crate::lanes::mixing_nodes;
 use crate::loops::sums::{detach_terms, is_sum, peel};
-use crate::rewrite::{ValueSet, downstream, is_dear, is_product, upstream};
+use crate::rewrite::{ValueSet, downstream, is_dear, is_product, multiply_adds, upstream};
 
 /// Fewer steps than this fill no vector.
 const MIN_STEPS: usize = 8;
@@ -89,11 +89,6 @@ fn contracts_over_steps(body: &Graph, term: Value, varying: &ValueSet) -> bool {
         _ => 0,
     };
     work >= MIN_SUMMED && node.operands.iter().all(|&operand| varying[operand])
-}
-
-fn multiply_adds(body: &Graph, dot: &Node, contract: &[AxisPair]) -> usize {
-    let depth = contract.iter().map(|pair| body.shape(dot.operands[0])[pair.left]);
-    depth.fold(body.ty(dot.results[0]).elements(), usize::saturating_mul)
 }
 
 /// Whether a node is a product whose weights are better shared among many steps.
