@@ -25,11 +25,25 @@ fn code(dtype: DType) -> usize {
     if dtype == DType::F32 { 1 } else { 7 }
 }
 
-/// A node from a line such as `y = Add a b`.
+/// A node from a line such as `y = Add a b` or `y z = Split x _ axis=1`, where `_` is left out.
 pub fn node(line: &str) -> Vec<u8> {
-    let words: Vec<&str> = line.split(' ').collect();
-    let inputs = words[3..].iter().flat_map(|name| delimited(1, name)).collect();
-    delimited(1, [inputs, delimited(2, words[0]), delimited(4, words[2])].concat())
+    let (outputs, call) = line.split_once(" = ").unwrap();
+    let (op, arguments) = call.split_once(' ').unwrap();
+    let argument = |word: &str| match word.split_once('=') {
+        Some((name, value)) => delimited(5, [delimited(1, name), attribute(value)].concat()),
+        None => delimited(1, if word == "_" { "" } else { word }),
+    };
+    let outputs = outputs.split(' ').flat_map(|name| delimited(2, name)).collect();
+    let arguments = arguments.split(' ').flat_map(argument).collect();
+    delimited(1, [arguments, outputs, delimited(4, op)].concat())
+}
+
+/// The value and the kind of an attribute that is an integer or a string.
+fn attribute(value: &str) -> Vec<u8> {
+    match value.parse() {
+        Ok(number) => [integer(3, number), integer(20, 2)].concat(),
+        Err(_) => [delimited(4, value), integer(20, 3)].concat(),
+    }
 }
 
 /// An input of f32 or i64, of any shape.

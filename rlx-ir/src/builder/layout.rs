@@ -10,6 +10,9 @@ impl Builder {
     /// Repeats `x` to fill `shape`, by NumPy's rules.
     pub fn broadcast_to(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
         let ty = self.operand_type("broadcast", x)?;
+        if ty.shape == shape {
+            return Ok(x);
+        }
         let mut extents = ty.shape.iter().rev().zip(shape.iter().rev());
         if ty.rank() > shape.len() || extents.any(|(&from, &to)| from != to && from != 1) {
             let problem =

@@ -7,7 +7,7 @@ use super::order::Order;
 use crate::lanes::resize;
 
 /// The graphs may differ in the extent of time, and in what passes take as inputs: their literals,
-/// and the steps that their slices pick.
+/// and the steps that their slices pick. An input that no node reads may have any type.
 pub(super) fn differs_only_by_length(
     axes: &Axes,
     order: &Order,
@@ -15,7 +15,7 @@ pub(super) fn differs_only_by_length(
     length: usize,
 ) -> bool {
     let graph = &axes.graph;
-    let is_same_value = |value: Value| {
+    let is_same_value = |&value: &Value| {
         other.ty(value).dtype == graph.ty(value).dtype
             && axes.extents(value, length).eq(other.shape(value).iter().copied())
     };
@@ -42,11 +42,13 @@ pub(super) fn differs_only_by_length(
         (_, op, _) => op == twin,
     };
     let is_same_node = |(node, twin): (&Node, &Node)| {
-        node.operands == twin.operands && node.results == twin.results && is_same_op(node, &twin.op)
+        node.operands == twin.operands
+            && node.results == twin.results
+            && node.operands.iter().chain(&node.results).all(is_same_value)
+            && is_same_op(node, &twin.op)
     };
     length >= 2
         && (graph.inputs(), graph.outputs()) == (other.inputs(), other.outputs())
         && (graph.value_count(), graph.nodes().len()) == (other.value_count(), other.nodes().len())
-        && graph.values().all(is_same_value)
         && graph.nodes().iter().zip(other.nodes()).all(is_same_node)
 }
