@@ -3,8 +3,8 @@
 use std::hash::Hash;
 
 use rlx_ir::{
-    AxisPair, BinaryOp, Builder, DType, Graph, Name, Node, Op, Result, Scan, ScanInputs, ScanOutputs, Tensor,
-    TensorType, UnaryOp, Value,
+    AxisPair, BinaryOp, Builder, DType, Graph, Name, Node, Op, Result, Scan, ScanInputs,
+    ScanOutputs, Tensor, TensorType, UnaryOp, Value,
 };
 use rustc_hash::FxHashMap;
 
