@@ -16,6 +16,10 @@ const COPIED_BYTES: usize = 4 << 20;
 /// From this size on, memory that is to last asks for huge pages, which are quicker to fill and to read.
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
+/// In this range glibc maps new pages for any size above those that have been freed before. So sizes
+/// are rounded up by at most an eighth, or outputs that grow from run to run would fault every page.
+const REUSED_BYTES: Range<usize> = 128 << 10..32 << 20;
+
 pub(crate) struct Buffer {
     storage: Storage,
     /// Copies of the contents in other arrangements, for as long as something uses them.
@@ -24,7 +28,10 @@ pub(crate) struct Buffer {
 
 enum Storage {
     /// Aligned by hand, because only an allocation of small alignment gets its zero pages lazily.
-    Heap(Box<[u8]>),
+    Heap {
+        padded: Box<[u8]>,
+        len: usize,
+    },
     Pages(MmapMut),
     Mapped(Mapped),
 }
@@ -44,8 +51,12 @@ impl Buffer {
     }
 
     pub fn zeroed(len: usize) -> Option<Buffer> {
-        let padded = bytemuck::try_zeroed_slice_box(len + ALIGNMENT).ok()?;
-        Some(Buffer::new(Storage::Heap(padded)))
+        let room = match REUSED_BYTES.contains(&len) {
+            true => len.next_multiple_of(len.next_power_of_two() / 16),
+            false => len,
+        };
+        let padded = bytemuck::try_zeroed_slice_box(room + ALIGNMENT).ok()?;
+        Some(Buffer::new(Storage::Heap { padded, len }))
     }
 
     /// As [`Buffer::zeroed`], for weights.
@@ -66,7 +77,7 @@ impl Buffer {
 
     pub fn bytes(&self) -> &[u8] {
         match &self.storage {
-            Storage::Heap(padded) => &padded[aligned_range(padded)],
+            Storage::Heap { padded, len } => &padded[aligned_range(padded, *len)],
             Storage::Pages(pages) => pages,
             Storage::Mapped(Mapped { file, range, .. }) => &file.bytes()[range.clone()],
         }
@@ -78,8 +89,8 @@ impl Buffer {
         }
         self.rearranged = Mutex::default();
         match &mut self.storage {
-            Storage::Heap(padded) => {
-                let range = aligned_range(padded);
+            Storage::Heap { padded, len } => {
+                let range = aligned_range(padded, *len);
                 &mut padded[range]
             }
             Storage::Pages(pages) => pages,
@@ -107,13 +118,14 @@ impl Buffer {
 /// The clone is always owned.
 impl Clone for Buffer {
     fn clone(&self) -> Buffer {
-        let mut copy = Buffer::new(Storage::Heap(vec![0; self.bytes().len() + ALIGNMENT].into()));
+        let len = self.bytes().len();
+        let mut copy = Buffer::new(Storage::Heap { padded: vec![0; len + ALIGNMENT].into(), len });
         self.copy_into(copy.bytes_mut());
         copy
     }
 }
 
-fn aligned_range(padded: &[u8]) -> Range<usize> {
+fn aligned_range(padded: &[u8], len: usize) -> Range<usize> {
     let start = padded.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-    start..start + padded.len() - ALIGNMENT
+    start..start + len
 }
