@@ -1,13 +1,12 @@
 #!/usr/bin/env python3
 """Times a hundred calls at different sequence lengths, from before loading to after the last.
 
-Each runtime gets a new process, with its default settings, and repeats the whole several times. The
-first round is cold. The others load the model again, but the runtime has set itself up by then.
+The runtimes take turns, each in a new process with its default settings, and medians are shown. A
+process does the whole twice: cold, and then warm, when the runtime has set itself up.
 """
 
 import argparse
 import multiprocessing
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-CALLS, EXPORT_LENGTH, TOLERANCE = 100, 5, 1e-4
+CALLS, ROUNDS, EXPORT_LENGTH, TOLERANCE = 100, 2, 5, 1e-4
 WORDS, FEATURES, HIDDEN, TAGS = 5000, 64, 128, 17
 
 
@@ -63,10 +62,10 @@ def export(case: Case, model: Path, dynamo: bool) -> None:
             dynamic_axes=None if dynamo else {"x": {axis: "length"}}, verbose=False)
 
 
-def in_ort(model: Path, inputs: list[np.ndarray], rounds: int) -> list[float]:
+def in_ort(model: Path, inputs: list[np.ndarray]) -> list[float]:
     ort.set_default_logger_severity(3)
     times = []
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         start = time.perf_counter()
         session = ort.InferenceSession(model)
         for x in inputs:
@@ -76,12 +75,12 @@ def in_ort(model: Path, inputs: list[np.ndarray], rounds: int) -> list[float]:
     return times
 
 
-def in_rlx(binary: str, model: Path, inputs: list[np.ndarray], rounds: int) -> list[float]:
+def in_rlx(binary: str, model: Path, inputs: list[np.ndarray]) -> list[float]:
     for call, x in enumerate(inputs):
         x.tofile(model.with_name(f"{call}.in"))
     dtype = "f32" if inputs[0].dtype == np.float32 else "i64"
     shapes = [",".join(map(str, x.shape)) for x in inputs]
-    command = [binary, str(model), str(model.parent), str(rounds), dtype, *shapes]
+    command = [binary, str(model), str(model.parent), str(ROUNDS), dtype, *shapes]
     return [float(line) for line in subprocess.check_output(command, timeout=600).split()]
 
 
@@ -95,15 +94,22 @@ def worst_error(model: Path, inputs: list[np.ndarray]) -> float:
     return float(np.max(errors))
 
 
-def report(ours: float, theirs: float) -> str:
-    return f"{ours:8.1f} {theirs:8.1f} {theirs / ours:5.2f}"
+def compare(binary: str, model: Path, inputs: list[np.ndarray], turns: int) -> str:
+    """Both times and their ratio, for each round."""
+    ours, theirs = [], []
+    for _ in range(turns):
+        with multiprocessing.get_context("spawn").Pool(1) as process:
+            theirs.append(process.apply(in_ort, (model, inputs)))
+        ours.append(in_rlx(binary, model, inputs))
+    medians = zip(np.median(ours, axis=0), np.median(theirs, axis=0), strict=True)
+    return " ".join(f"{rlx:8.1f} {peer:8.1f} {peer / rlx:5.2f}" for rlx, peer in medians)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", required=True, help="the binary of the example `lengths`")
     parser.add_argument("--only", nargs="+", choices=[case.name for case in CASES])
-    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--turns", type=int, default=7)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--old-exporter", action="store_true", help="torch's tracing exporter")
     args = parser.parse_args()
@@ -118,13 +124,10 @@ def main() -> int:
             export(case, model := Path(folder) / "model.onnx", not args.old_exporter)
             for span, lengths in spans.items():
                 inputs = [case.draw(rng, length) for length in lengths]
-                with multiprocessing.get_context("spawn").Pool(1) as process:
-                    theirs = process.apply(in_ort, (model, inputs, args.rounds))
-                ours = in_rlx(args.calls, model, inputs, args.rounds)
+                times = compare(args.calls, model, inputs, args.turns)
                 error = worst_error(model, inputs)
                 all_right &= error <= TOLERANCE
-                warm = report(statistics.median(ours[1:]), statistics.median(theirs[1:]))
-                print(f"{case.name:14}{span:10} {report(ours[0], theirs[0])} {warm}  {error:.0e}")
+                print(f"{case.name:14}{span:10} {times}  {error:.0e}")
     return 0 if all_right else 1
 
 
