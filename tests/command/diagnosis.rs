@@ -60,3 +60,20 @@ fn a_trace_shows_a_host_op_between_its_transfers() {
     ];
     assert_eq!(spans, expected.map(|(track, name)| (track, name.to_string())));
 }
+
+#[cfg(feature = "sim")]
+#[test]
+fn a_drawing_colours_host_ops_and_keeps_names_as_text() {
+    let (folder, mut b) = (Folder::new(), Builder::new());
+    let x = b.input("x\"] a -> b [\\N &lt;", TensorType::new(DType::F32, [4])).unwrap();
+    let (power, zero) = (b.exp(x).unwrap(), b.scalar(DType::F32, 0.0));
+    let scan = b.scan(&[zero], &[power], |b, sum, x| {
+        Ok(ScanOutputs { carries: vec![b.add(sum[0], x[0])?], per_step: Vec::new() })
+    });
+    folder.write("odd.rlx", b.finish([("y", scan.unwrap().carries[0])]).unwrap().to_string());
+    let line = "explain odd.rlx --device sim --placement host --emit dot";
+    let text = String::from_utf8(folder.command(line).output().unwrap().stdout).unwrap();
+    assert!(text.contains(r#"label="x\"] a -> b [\\N &amp;lt;\nf32[4]"]"#), "{text}");
+    assert!(text.contains(r##"[fillcolor="#a6d8f5", label="exp"##), "{text}");
+    assert!(text.contains(r##"[fillcolor="#fdc98a", label="scan"##), "{text}");
+}

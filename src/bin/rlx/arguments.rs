@@ -79,9 +79,18 @@ pub struct Explain {
     /// Also print each distinct kernel
     #[arg(long)]
     pub kernels: bool,
+    /// Draw the graph instead, coloured by where each node runs
+    #[arg(long, value_name = "FORMAT", conflicts_with_all = ["graph", "kernels", "json"])]
+    pub emit: Option<Drawing>,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Drawing {
+    /// For Graphviz
+    Dot,
 }
 
 #[derive(Args)]

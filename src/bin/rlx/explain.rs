@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use anyhow::Result;
 use rlx::Plan;
 
-use crate::arguments::Explain;
-use crate::decisions;
+use crate::arguments::{Drawing, Explain};
 use crate::summary::Summary;
+use crate::{decisions, drawing};
 
 pub fn explain(arguments: &Explain) -> Result<String> {
     let job = &arguments.job;
@@ -16,6 +16,11 @@ pub fn explain(arguments: &Explain) -> Result<String> {
     let graphs = file.stages(&job.read_inputs(&file)?.named(), &options)?;
     let plans = graphs.iter().map(|graph| rlx::plan(graph, &options));
     let plans = plans.collect::<rlx::Result<Vec<_>>>()?;
+    if let Some(Drawing::Dot) = arguments.emit {
+        let stages =
+            graphs.iter().zip(&plans).map(|(graph, plan)| Ok((rlx::optimize(graph)?, plan)));
+        return Ok(drawing::dot(&stages.collect::<Result<Vec<_>>>()?));
+    }
     let mut summary = Summary::default();
     plans.iter().for_each(|plan| summary.add(plan, plan.counts()));
     let optimized = arguments.graph.then(|| {

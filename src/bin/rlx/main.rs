@@ -7,6 +7,7 @@ mod check;
 mod decisions;
 mod devices;
 mod draft;
+mod drawing;
 mod environment;
 mod explain;
 mod hash;
