@@ -23,6 +23,8 @@ const SECTOR_SLOTS: [f64; 2] = [1.0, 2.7];
 const CORE_CACHE_BYTES: usize = 128 << 10;
 /// The steps of a loop whose loads a compiler has under way together.
 const STEPS_IN_FLIGHT: f64 = 4.0;
+/// The code of a team fold where there are no shuffles, with its barriers.
+const FOLD_INSTRUCTIONS: f64 = 40.0;
 /// The most teams, and the most threads, that a core holds.
 const CORE_TEAMS: usize = 32;
 const CORE_THREADS: usize = 2048;
@@ -193,7 +195,11 @@ impl<'a> Phase<'a> {
     pub fn code(&self, sharing: Sharing) -> f64 {
         let sharing =
             if sharing.is_written_out { sharing } else { Sharing { resident: 0, ..sharing } };
-        self.parts.iter().map(|part| part.instructions * self.counts(part, sharing)[1] as f64).sum()
+        let own = |part: &Part| part.instructions * self.counts(part, sharing)[1] as f64;
+        let sums = self.nest.terms.iter().filter(|term| term.kind.is_reduction()).count();
+        let turns = if sharing.is_written_out { sharing.turns(self.nest) } else { 1 };
+        let folds = if sharing.width > 1 { sums * turns } else { 0 };
+        self.parts.iter().map(own).sum::<f64>() + folds as f64 * FOLD_INSTRUCTIONS
     }
 
     pub fn held(&self, sharing: Sharing) -> Held {
