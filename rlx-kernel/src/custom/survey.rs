@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::bounds::Bounds;
 use super::item::Maximum;
 use crate::ir::{Array, Block, Carry, Expr, Kernel, Scalar, Stmt};
+use crate::step::TYPICAL_STEPS;
 
 /// A loop that may run longer than this has a bound that says little about its usual length.
 const CREDIBLE_STEPS: f64 = 1e7;
-/// What such a loop is taken to run.
-const TYPICAL_STEPS: f64 = 100.0;
 
 #[derive(Default)]
 pub(super) struct Survey {

@@ -39,6 +39,8 @@ pub fn cost(op: &Op, dtype: DType) -> usize {
             _ => 1,
         },
         Op::Convert(to) if dtype.is_float() && to.is_integer() => 6,
+        // A register holds f16 and bf16 as f32 already.
+        Op::Convert(DType::F32) if matches!(dtype, DType::F16 | DType::BF16) => 0,
         Op::Bitcast(_) => 0,
         _ => 1,
     }

@@ -10,8 +10,11 @@ use crate::pack::{Order, When};
 
 /// Bounds the code of an unrolled nest.
 const MAX_UNROLLED_CYCLES: f64 = 350.0;
+/// Enough independent sums for two multiply-add units of latency 4, even with one row.
 const MAX_VECTORS: usize = 8;
+/// Two vectors by this many rows fill 32 registers, with their operands.
 const MAX_COPIES: usize = 12;
+/// The second-level cache of a Zen 4, a Zen 5 or a Skylake server core.
 const L2_BYTES: usize = 1 << 20;
 
 impl Lowering<'_> {

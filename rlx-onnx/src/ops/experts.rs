@@ -1,6 +1,7 @@
 //! GroupedMatMul: the rows are dealt into tiles of one group each, and a scan multiplies each tile
 //! by its group's weights. So no weights are copied, and no row meets another group's.
 
+use super::selection::placed;
 use rlx_ir::BinaryOp::{Add, Div, Sub};
 use rlx_ir::{
     AxisPair, Builder, CompareOp, DType, Direction, Op, ReduceOp, ScanOutputs, TensorType, Value,
@@ -76,10 +77,4 @@ fn slots(b: &mut Builder, group: Value, groups: usize, height: usize) -> Result<
     let next_free = b.add(starts, seen)?;
     let after_own = b.apply(Op::Gather { batch: 1 }, &[next_free, group])?;
     b.with(Sub, after_own, 1.0)
-}
-
-/// A list of `length` zeros, with `entries` at `places`.
-fn placed(b: &mut Builder, entries: Value, places: Value, length: usize) -> Result<Value> {
-    let zeros = b.full(TensorType::new(DType::I32, [length]), 0.0)?;
-    Ok(b.apply(Op::Scatter { batch: 0, combine: None }, &[zeros, entries, places])?)
 }

@@ -123,7 +123,7 @@ fn ranks(b: &mut Builder, flags: Value) -> Result<Value> {
 }
 
 /// A list of this length, with each of `values` at its destination unless that is out of range.
-fn placed(b: &mut Builder, values: Value, destinations: Value, length: usize) -> Result<Value> {
+pub fn placed(b: &mut Builder, values: Value, destinations: Value, length: usize) -> Result<Value> {
     let zeros = b.full(TensorType::new(b.dtype(values), [length]), 0.0)?;
     Ok(b.apply(Op::Scatter { batch: 0, combine: None }, &[zeros, values, destinations])?)
 }

@@ -222,7 +222,11 @@ fn windows_pad_and_stride_as_stated() {
             .int("count_include_pad", counts_padding);
         assert_close(&apply(average, &[&x])[0], &[1, 1, 3], &[first, 2.5, 4.5]);
     }
-    let disputed = pool("y = AveragePool x").int("ceil_mode", 1).int("count_include_pad", 1);
+    let hanging = || pool("y = AveragePool x").int("ceil_mode", 1).int("count_include_pad", 1);
+    assert_close(&apply(hanging(), &[&x])[0], &[1, 1, 3], &[1.5, 3.5, 5.0]);
+    let longer_than_x = node("y = MaxPool x").ints("kernel_shape", &[6]).ints("strides", &[2]);
+    assert_eq!(apply(longer_than_x.int("ceil_mode", 1), &[&x]), [floats(&[1, 1, 1], &[5])]);
+    let disputed = hanging().ints("dilations", &[3]);
     assert_refused(try_node(21, disputed, &[&x]), &["runtimes disagree"]);
 }
 

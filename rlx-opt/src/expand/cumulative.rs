@@ -32,8 +32,10 @@ impl Running {
     fn along_first(&self, x: Value, out: &mut Builder) -> Result<Value> {
         let (length, shape) = (out.shape(x)[0], out.shape(x)[1..].to_vec());
         let (rows, wide) = (shape.iter().product::<usize>(), out.dtype(x).accumulator());
-        if self.room == Room::Caches || length <= LONGEST_WHOLE || !(1..ENOUGH_ROWS).contains(&rows)
-        {
+        // The product of a chunk may overflow or vanish where the running product never does.
+        let may_regroup = self.op != ReduceOp::Product || !wide.is_float();
+        let is_long = length > LONGEST_WHOLE && (1..ENOUGH_ROWS).contains(&rows);
+        if self.room == Room::Caches || !is_long || !may_regroup {
             let start = out.full(TensorType::new(wide, shape), self.op.identity(wide))?;
             return self.scan(start, x, out);
         }

@@ -8,6 +8,7 @@ use super::{AWKWARD_SIZES, Table, any_type};
 
 pub fn add_cases(table: &mut Table) {
     table.add_for_types("reductions", any_type, each_op);
+    table.add("running_product_whose_parts_overflow", overflowing_parts);
     table.add("reductions_over_each_set_of_axes", each_set_of_axes);
     table.add("reductions_of_awkward_sizes", awkward_sizes);
     table.add("reductions_of_nan_and_infinity", nan_and_infinity);
@@ -154,4 +155,15 @@ fn argmax_and_argmin(d: &mut Draft) -> Result<()> {
         d.emit(|b| b.argmin(x, 0))?;
     }
     Ok(())
+}
+
+/// Every running product is 0, though any twenty of the later factors overflow.
+fn overflowing_parts(d: &mut Draft) -> Result<()> {
+    let mut factors = [100.0; 300];
+    factors[0] = 0.0;
+    let x = d.listed(F32, &[300], &factors)?;
+    d.emit_op(
+        Op::Cumulative { op: ReduceOp::Product, axis: 0, direction: Direction::Forward },
+        &[x],
+    )
 }

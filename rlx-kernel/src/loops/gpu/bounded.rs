@@ -17,6 +17,8 @@ use crate::tuning::LoopForm;
 /// The longest that a bounded launch is estimated to take: 10 ms on a fast GPU, which leaves a slow
 /// one far below the two seconds after which systems reset it.
 const MOST_CYCLES: f64 = (1 << 24) as f64;
+/// With no watchdog a scan may take about a second in one launch, which cannot be cancelled midway.
+const MOST_UNWATCHED_CYCLES: f64 = (1u64 << 31) as f64;
 /// A shorter kernel also has a start and an end, so it aims a little below what fits.
 const HEADROOM: f64 = 0.95;
 
@@ -27,7 +29,9 @@ impl Lowering<'_> {
         form: LoopForm,
     ) -> Result<Option<Vec<Step>>> {
         let Some(whole) = self.scan_kernel(placed, form)? else { return Ok(None) };
-        if !self.gpu().has_watchdog || self.excess(&whole) <= 1.0 {
+        let is_cancellable =
+            !self.gpu().has_watchdog && whole.teams.cycles <= MOST_UNWATCHED_CYCLES;
+        if is_cancellable || self.excess(&whole) <= 1.0 {
             return Ok(Some(vec![whole.into_step()]));
         }
         let (scan, name) = (placed.scan, placed.name);

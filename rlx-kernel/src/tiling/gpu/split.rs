@@ -3,10 +3,10 @@
 //!     y = f(g(x))               =>   t = g(x);  y = f(t)
 //!     y = f(sum(x[0..1030]))    =>   t[p] = sum(x[256p..256p + 256]);  t[4] = sum(x[1024..]);  y = f(sum(t))
 
-use rlx_ir::{DType, TensorType, row_major_strides};
+use rlx_ir::{DType, TensorType};
 
 use crate::lowering::Lowering;
-use crate::nest::{Affine, Nest, Term, TermId, TermKind, Var, Write, points};
+use crate::nest::{self, Affine, Nest, Term, TermId, TermKind, Var, Write, points};
 use crate::schedule::BufferId;
 
 /// Parts that start at multiples of this are aligned for any type's widest load.
@@ -154,7 +154,7 @@ pub(crate) fn pruned(mut nest: Nest) -> Nest {
 fn row_major(axes: &[Var]) -> Affine {
     let shape: Vec<usize> = axes.iter().map(|axis| axis.extent).collect();
     let index: Vec<Affine> = axes.iter().map(|&axis| axis.into()).collect();
-    Affine::flatten(&index, row_major_strides(&shape).into_iter().map(|stride| stride as i64))
+    nest::row_major(&index, &shape)
 }
 
 /// The variables that take more than one value.

@@ -62,6 +62,16 @@ impl Sweep {
 
     /// The sweep of a window over a tensor of this type, in which it must fit.
     pub fn new(call: &mut Call, ty: &TensorType, window: Vec<usize>) -> Result<Sweep> {
+        Sweep::overhanging(call, ty, window, false)
+    }
+
+    /// The same. If it `may_overhang`, a window may be too long by less than a stride.
+    fn overhanging(
+        call: &mut Call,
+        ty: &TensorType,
+        window: Vec<usize>,
+        may_overhang: bool,
+    ) -> Result<Sweep> {
         let (mut sweep, mode) = Sweep::stated(call, ty, window)?;
         for axis in spatial_axes(ty)? {
             let (extent, span, stride) =
@@ -74,7 +84,7 @@ impl Sweep {
             }
             let padded = sweep.padding[axis].before + extent + sweep.padding[axis].after;
             ensure!(
-                span <= padded,
+                span <= padded || (may_overhang && extent > 0 && span - padded < stride),
                 "expected room for a window of {span} in axis {axis} of {ty}, found {padded}"
             );
         }

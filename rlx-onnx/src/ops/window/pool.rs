@@ -121,9 +121,11 @@ pub fn average_pool(b: &mut Builder, call: &mut Call) -> Result<Value> {
         ty.shape[..LEADING_AXES].fill(1);
         let ones = b.full(ty, 1.0)?;
         let counts_padding = call.flag("count_include_pad", false)?;
-        // ONNX's reference counts the overhang as padding, and ONNX Runtime does not.
+        // ONNX's reference counts the overhang as padding. ONNX Runtime and PyTorch do not, but the
+        // latter has no dilated averages to settle those.
+        let is_dilated = sweep.steps.iter().any(|step| step.dilation > 1);
         ensure!(
-            !counts_padding || overhang.iter().all(|padding| padding.after == 0),
+            !counts_padding || !is_dilated || overhang.iter().all(|padding| padding.after == 0),
             "with count_include_pad, runtimes disagree on the divisor of a window that ceil_mode \
              hangs over the edge\n  help: export with count_include_pad = 0, or with explicit pads"
         );
@@ -150,16 +152,17 @@ pub fn global_average_pool(b: &mut Builder, call: &mut Call) -> Result<Value> {
 /// A pool's sweep, and how far `ceil_mode` lets its last windows hang over the padding.
 fn pooling(call: &mut Call, ty: &TensorType) -> Result<(Sweep, Vec<Padding>)> {
     let window = kernel_shape(call, ty)?;
-    let sweep = Sweep::new(call, ty, window)?;
+    let rounds_up = call.flag("ceil_mode", false)?;
+    let sweep = Sweep::overhanging(call, ty, window, rounds_up)?;
     let mut overhang = vec![Padding::default(); ty.rank()];
-    if call.flag("ceil_mode", false)? {
+    if rounds_up {
         for (axis, &extent) in ty.shape.iter().enumerate().skip(LEADING_AXES) {
             let Padding { before, after, .. } = sweep.padding[axis];
-            let room = before + extent + after - sweep.span(axis);
-            let last_start = room.next_multiple_of(sweep.steps[axis].stride);
+            let (padded, span) = (before + extent + after, sweep.span(axis));
+            let last_start = padded.saturating_sub(span).next_multiple_of(sweep.steps[axis].stride);
             // A window that would start past the tensor's own elements is left out.
             if last_start < before + extent {
-                overhang[axis].after = last_start - room;
+                overhang[axis].after = last_start + span - padded;
             }
         }
     }
