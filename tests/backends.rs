@@ -104,14 +104,16 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
         placed.extend(FORMS.map(|form| {
             setting(&format!("{name}_{form:?}"), on_device(Some(form), options.clone()), true)
         }));
-        let random = on_device(None, shuffled(1, options));
+        let random = on_device(None, shuffled(1, options.clone()));
         placed.push(setting(&format!("{name}_device_shuffled"), random.clone(), true));
+        // Lavapipe is slow to compile what chance makes of loops that nest this deeply.
+        let frugal = if name == "wgpu" { on_device(None, options) } else { random };
         let takes_turns = name != "sim_roomy" && std::env::var_os("RLX_SEEDS").is_none();
         let with_turn = |(turn, own)| Setting { turn: takes_turns.then_some(turn), ..own };
         all.extend(placed.into_iter().enumerate().map(with_turn));
         all.push(Setting {
             keeps_least: true,
-            ..setting(&format!("{name}_least_memory"), random, true)
+            ..setting(&format!("{name}_least_memory"), frugal, true)
         });
     }
     all
