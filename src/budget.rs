@@ -1,9 +1,9 @@
 //! Plans a graph so that its working memory stays within a budget.
 
-use rlx_ir::{Graph, MappedFiles};
+use rlx_ir::{Graph, MappedFiles, Op};
 use rlx_kernel::{Costs, Machine, Target};
 use rlx_opt::Room;
-use rlx_runtime::{Device, Host, Placement, Plan, Thunk, lower, needs_costs};
+use rlx_runtime::{Device, Host, Placement, Plan, Side, Thunk, lower, needs_costs};
 use sysinfo::{MemoryRefreshKind, System};
 
 use crate::{Error, Options, Result};
@@ -32,10 +32,11 @@ pub(crate) fn plan_within_budget(
     })
 }
 
-/// Of two plans for one graph, the one with the lower estimate, or the one that fits.
-fn faster(first: Result<Plan>, second: Result<Plan>) -> Result<Plan> {
+/// Of the plans that store for the device and for the host, the one with the lower estimate, or the
+/// one that fits.
+fn faster(for_device: Result<Plan>, for_host: Result<Plan>) -> Result<Plan> {
     use Error::Budget;
-    let mut plans = match (first, second) {
+    let mut plans = match (for_device, for_host) {
         (Ok(first), Ok(second)) => [first, second],
         (Err(Budget { budget, least }), Err(Budget { least: other, .. })) => {
             return Err(Budget { budget, least: least.min(other) });
@@ -43,12 +44,24 @@ fn faster(first: Result<Plan>, second: Result<Plan>) -> Result<Plan> {
         (Err(Budget { .. }), other) | (other, Err(Budget { .. })) => return other,
         (Err(error), _) | (_, Err(error)) => return Err(error),
     };
-    plans.sort_by_key(|plan| plan.decisions.alternatives.first().map(|chosen| chosen.time));
+    // A CPU's estimates leave out the traffic of what a loop stores, which its checkpoints weigh.
+    if sweeps_on_device(&plans[0]) {
+        plans.sort_by_key(|plan| plan.decisions.alternatives.first().map(|chosen| chosen.time));
+    } else {
+        plans.reverse();
+    }
     let [mut best, other] = plans;
     for (own, others) in best.decisions.alternatives.iter_mut().zip(&other.decisions.alternatives) {
         own.time = own.time.min(others.time);
     }
     Ok(best)
+}
+
+fn sweeps_on_device(plan: &Plan) -> bool {
+    let nodes = plan.decisions.graph.iter().flat_map(|graph| graph.nodes());
+    nodes
+        .zip(&plan.decisions.sides)
+        .any(|(node, &side)| side == Some(Side::Device) && matches!(node.op, Op::ScanBackward(_)))
 }
 
 fn first_that_fits(

@@ -214,8 +214,9 @@ fn a_scan_is_a_host_op_on_wgpu_whether_or_not_there_is_an_adapter() {
     for (key, count) in [("host_ops", 1), ("bytes_to_host", 16), ("bytes_to_device", 16)] {
         assert_eq!(planned[key], count, "{key}");
     }
-    let message = "scan \"sums\" cannot run on wgpu";
-    folder.fails("explain sums.rlx --device wgpu --placement device", 1, message);
+    assert_eq!(planned["choices"][0]["kind"], "forced");
+    let kept = folder.json("explain sums.rlx --device wgpu --placement device --json");
+    assert_eq!(kept["host_ops"], 0);
 }
 
 #[test]

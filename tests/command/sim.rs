@@ -2,7 +2,7 @@
 
 use crate::Folder;
 
-const JOB: &str = "sums.rlx --input x=x.npy --device sim --placement host";
+const JOB: &str = "sums.rlx --input x=x.npy --device sim";
 
 #[test]
 fn bench_reports_a_virtual_time_that_repeats_and_follows_the_profile() {

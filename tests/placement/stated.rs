@@ -6,7 +6,7 @@ use rlx::runtime::{Reason, Side};
 use rlx::{Builder, Costs, DType, Graph, Options, Placement, Plan, Rate, Target, TensorType};
 use rlx_hash::{Algorithm, Function};
 
-use crate::loops::{chains, streams};
+use crate::loops::{chains, gradient, streams};
 use crate::parsed;
 
 fn plan(graph: &Graph, target: &Target) -> Plan {
@@ -32,6 +32,18 @@ fn a_slow_link_keeps_a_loop_on_the_device() {
     let slow = Costs { download: Rate(1_000_000), ..Costs::DATA_CENTRE };
     assert_eq!(host_ops(&graph, &cuda), 1);
     assert_eq!(host_ops(&graph, &cuda.with_costs(slow)), 0);
+}
+
+#[test]
+fn a_gradient_stores_what_suits_the_side_that_runs_it() {
+    for (lanes, side) in [(2, Placement::Host), (4096, Placement::Device)] {
+        let placed = |placement| {
+            let (graph, options) =
+                (gradient(&streams(lanes, 100_000)), Options { placement, ..Options::default() });
+            rlx::plan_for(&graph, &rlx_cuda::target(), &options).unwrap().decisions.graph
+        };
+        assert!(placed(Placement::Auto) == placed(side), "{lanes} lanes");
+    }
 }
 
 #[test]
