@@ -1,7 +1,9 @@
 //! Writes a GPU's loop so that the inputs of its coming steps load while it computes.
 //!
-//!     next = fetch(0)
-//!     for each block of steps { now = next; next = fetch(block + 1); the block's steps, from now }
+//! ```text
+//! next = fetch(0)
+//! for each block of steps { now = next; next = fetch(block + 1); the block's steps, from now }
+//! ```
 
 use super::Emitter;
 use crate::ir::{Binary, Val};
