@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use classes::{Classes, Numbering, unlinked};
 pub(crate) use links::{Axis, links};
-use rlx_ir::{Builder, Graph, Node, Op, Result, Scan, TensorType, Value};
+use rlx_ir::{Builder, Graph, MAX_TENSOR_BYTES, Node, Op, Result, Scan, TensorType, Value};
 
 use crate::Room;
 use crate::rewrite::{Copier, ValueSet};
@@ -45,7 +45,11 @@ impl<'a> Lanes<'a> {
                 };
                 let lane = Lane { class, extent };
                 let everywhere = per_step.iter().all(|&y| found.axis(y, lane).is_some());
-                if extent > 1 && everywhere && !found.lanes.contains(&lane) {
+                // Carries that never meet have lanes of their own, so no tensor bounds the product.
+                let mut extents = found.lanes.iter().map(|lane| lane.extent);
+                let points = extents.try_fold(extent, usize::checked_mul);
+                let fits = points.is_some_and(|points| points <= MAX_TENSOR_BYTES);
+                if extent > 1 && everywhere && fits && !found.lanes.contains(&lane) {
                     found.lanes.push(lane);
                 }
             }
