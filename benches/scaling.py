@@ -13,8 +13,8 @@ import numpy as np
 STAGES = {
     "`run`": ["run"],
     "`run --grad`": ["run", "--grad", "x"],
-    "`explain`, wgpu": ["explain", "--device", "wgpu"],
-    "`explain`, cuda": ["explain", "--device", "cuda"],
+    "`explain`, wgpu": ["explain", "--device", "wgpu", "--placement", "host"],
+    "`explain`, cuda": ["explain", "--device", "cuda", "--placement", "host"],
 }
 STACK_BYTES = 512 << 10
 CPU_SECONDS = 120
