@@ -79,7 +79,7 @@ impl Lowering<'_> {
         {
             return Some(When::Early);
         }
-        (visits >= MIN_REUSE * moving(own)).then_some(When::JustBefore)
+        (visits / MIN_REUSE >= moving(own)).then_some(When::JustBefore)
     }
 
     /// Redirects a read to a copy that has its elements in the given order. Gives the nest that

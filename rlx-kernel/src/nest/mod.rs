@@ -161,9 +161,10 @@ pub(crate) fn row_major(index: &[Affine], shape: &[usize]) -> Affine {
     Affine::flatten(index, rlx_ir::row_major_strides(shape).into_iter().map(|stride| stride as i64))
 }
 
-/// The number of points that some variables span.
+/// The number of points that some variables span. Those of several loops can be more than a word
+/// counts, and then it is the most that one does.
 pub(crate) fn points(vars: &[Var]) -> usize {
-    vars.iter().map(|var| var.extent).product()
+    vars.iter().fold(1, |count, var| count.saturating_mul(var.extent))
 }
 
 impl Nest {

@@ -126,9 +126,9 @@ impl Lowering<'_> {
             });
             let other = nest.axes[vector + copied - bit].extent;
             let bytes = reads.filter_map(|(term, d)| {
-                Some(points(&nest.loops[d.inside?]) * other * term.dtype.size())
+                Some(points(&nest.loops[d.inside?]).saturating_mul(other * term.dtype.size()))
             });
-            bytes.sum()
+            bytes.fold(0, usize::saturating_add)
         };
         let (columns, rows) = (reread_along(copied), reread_along(vector));
         if columns > L2_BYTES / 2 || (columns > L1_BYTES && rows < L1_BYTES) {
@@ -140,7 +140,7 @@ impl Lowering<'_> {
                 *bit != copied && columns.any(|(_, read)| read.axes & (1 << bit) != 0)
             };
             order.sort_by_key(|bit| (*bit == copied, !moves_columns(bit), *bit == vector));
-        } else if columns + rows > 0 {
+        } else if columns.max(rows) > 0 {
             order.sort_by_key(|&bit| (bit == vector, bit == copied));
         }
         order
