@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rlx_kernel::{Counter, Target};
 
-use super::Limits;
+use super::{Limits, Mailbox, ResidentStep};
 use crate::{Call, Plan, Result};
 
 /// One open GPU, which [`GpuDevice`](super::GpuDevice) makes a [`Device`](crate::Device) of.
@@ -44,6 +44,12 @@ pub trait Backend: Send + Sync + 'static {
 
     /// A queue for an arena, or with none a queue that only copies.
     fn queue(&self, arena: Option<Binding<'_, Self>>) -> Result<Self::Queue>;
+
+    /// Offers to run a stream's steps in a resident kernel, which it compiles but does not launch.
+    /// With no offer they go through a queue.
+    fn mailbox(&self, _step: ResidentStep<'_, Self>) -> Result<Option<Box<dyn Mailbox>>> {
+        Ok(None)
+    }
 }
 
 /// What the launches of a queue run, and on what. Both outlive the queue.
