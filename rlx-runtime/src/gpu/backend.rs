@@ -45,8 +45,8 @@ pub trait Backend: Send + Sync + 'static {
     /// A queue for an arena, or with none a queue that only copies.
     fn queue(&self, arena: Option<Binding<'_, Self>>) -> Result<Self::Queue>;
 
-    /// Offers to run a stream's steps in a resident kernel, which it compiles but does not launch.
-    /// With no offer they go through a queue.
+    /// Offers to run a stream's steps in a resident kernel, which touches neither the arena nor a
+    /// state before the first request. With no offer they go through a queue.
     fn mailbox(&self, _step: ResidentStep<'_, Self>) -> Result<Option<Box<dyn Mailbox>>> {
         Ok(None)
     }

@@ -9,6 +9,7 @@
 //! The executor numbers the tickets, keeps within the ring, and does all waiting and its deadlines.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Backend, Binding, Region};
 use crate::{Address, Plan, Result};
@@ -37,6 +38,10 @@ pub struct ResidentStep<'a, B: Backend + ?Sized> {
     pub slots: usize,
     /// The ticket of the first step. Each later one is 1 more, and wraps.
     pub first_ticket: u32,
+    /// How long the kernel waits for a request before it leaves.
+    pub idle: Duration,
+    /// How long it may take to leave when it is asked to.
+    pub stop: Duration,
 }
 
 /// A tensor that is copied between the arena and a request or reply.
@@ -95,6 +100,9 @@ pub trait Mailbox: Send {
     /// Asks the kernel to leave after the step that it is in, and gives whether none is running any
     /// more. It is called until that is so. A later publication launches the kernel again.
     fn stop(&mut self) -> Result<bool>;
+
+    /// How far the kernel has come, as a clause for the error of a deadline.
+    fn whereabouts(&self) -> String;
 
     /// The kernel has not stopped in time, or the device has failed. From now on, nothing that the
     /// kernel may still use is to be freed, and nothing is to wait for it.
