@@ -20,7 +20,7 @@ const GPUS: [Device; 3] = [Device::Cuda(0), Device::Rocm(0), Device::Wgpu];
 
 /// Opening a GPU and compiling a small plan takes about 200 ms with CUDA.
 const OPENING: Duration = Duration::from_millis(150);
-const COMPILING: Duration = Duration::from_millis(40);
+pub(crate) const COMPILING: Duration = Duration::from_millis(40);
 const COMPILING_LAUNCH: Duration = Duration::from_millis(10);
 
 /// The `tracing` target of the warning that work has gone to the CPU in place of a GPU.

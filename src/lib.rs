@@ -19,7 +19,6 @@ mod lengths;
 mod model;
 mod model_file;
 mod options;
-mod saved_costs;
 mod signature;
 mod specialization;
 mod stages;

@@ -20,7 +20,8 @@ pub struct Options {
     /// The figures by which work is placed on a GPU, so that a plan is the same on every machine. By
     /// default an open GPU is calibrated, and an absent one has typical figures.
     pub costs: Option<Costs>,
-    /// The runs of each program over which [`Device::Auto`] spreads a GPU's start. By default, one.
+    /// The runs of each program, against which a GPU's start and a trial of placements are weighed. By
+    /// default one for [`Device::Auto`], and many for a GPU that is named.
     pub expected_runs: Option<NonZeroU32>,
     /// The CPU threads, the caller's included. By default, as many as the process may use.
     pub threads: Option<NonZeroUsize>,
@@ -36,7 +37,7 @@ pub struct Options {
     /// folder of libraries, or the root of a toolkit or of a Python or conda environment.
     pub library_path: Vec<PathBuf>,
     /// The folder in which CUDA and ROCm keep compiled kernels, and every GPU the figures of its
-    /// calibration. By default there is none.
+    /// calibration and its trials. By default there is none.
     pub kernel_cache: Option<PathBuf>,
     /// The limits, the fault and the speed of [`Device::Sim`].
     #[cfg(feature = "sim")]

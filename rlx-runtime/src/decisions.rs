@@ -15,7 +15,7 @@ use rlx_ir::wording::counted;
 /// The most choices that are printed one by one: the dearest.
 const PRINTED_CHOICES: usize = 12;
 
-/// The choices behind a plan. Every time in it is an estimate.
+/// The choices behind a plan. Every time in it is an estimate, unless it says otherwise.
 #[derive(Clone, Debug, Default)]
 pub struct Decisions {
     /// The devices that were weighed, unless one was named.
@@ -69,6 +69,8 @@ pub enum Reason {
     Faster,
     /// By itself it would be on the other side, but the whole is faster with it beside its neighbours.
     Neighbours,
+    /// The estimates were too close to call, and the whole was faster this way in a trial.
+    Trial,
 }
 
 /// One way to place a whole graph.
@@ -78,6 +80,8 @@ pub struct Alternative {
     pub name: &'static str,
     /// One run, with the inputs on the device and the outputs left there.
     pub time: Duration,
+    /// The same as a trial measured it, if it took part in one.
+    pub measured: Option<Duration>,
 }
 
 /// A device that might run a whole graph.
@@ -115,7 +119,7 @@ impl Display for Decisions {
         if self.choices.is_empty() {
             return Ok(());
         }
-        let times = self.alternatives.iter().map(|way| format!("{} {}", way.name, brief(way.time)));
+        let times = self.alternatives.iter().map(Alternative::to_string);
         let heading = format!("placement  {}", times.collect::<Vec<_>>().join(", "));
         writeln!(f, "{}", heading.trim_end())?;
 
@@ -160,7 +164,15 @@ impl Display for Reason {
             Reason::Forced => "the placement says so",
             Reason::Faster => "it is faster there",
             Reason::Neighbours => "it joins its neighbours",
+            Reason::Trial => "a trial found that faster",
         })
+    }
+}
+
+impl Display for Alternative {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.name, brief(self.time))?;
+        self.measured.map_or(Ok(()), |time| write!(f, " (measured {})", brief(time)))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds the step of a loop at which a difference or a NaN begins.
 
-use rlx_ir::{BinaryOp, CompareOp, DType, Direction, Graph, Op, Scan, SliceRange, Tensor, While};
-use rlx_ir::{Builder, TensorType, Value, evaluate, interpret};
+use rlx_ir::{Builder, Direction, Graph, Op, Scan, SliceRange, Tensor, TensorType, Value, While};
+use rlx_ir::{evaluate, interpret};
 
 use super::Finding;
 use super::agreement::first_nan;
@@ -109,7 +109,11 @@ fn results_after(op: &Op, steps: &[Step]) -> Result<Vec<Tensor>> {
 fn first_steps(op: &Op, operands: &[Tensor], count: usize) -> rlx_ir::Result<Graph> {
     graph_of(operands, |b, inputs| match op {
         Op::Scan(scan) => first_steps_of_scan(b, scan, inputs, count),
-        Op::While(repeat) => first_steps_of_while(b, repeat, inputs, count),
+        Op::While(repeat) => {
+            let mut results = b.inline(&rlx_opt::first_steps(repeat, count)?, inputs)?;
+            results.pop();
+            Ok(results)
+        }
         other => unreachable!("{} is not a loop", other.name()),
     })
 }
@@ -126,25 +130,4 @@ fn first_steps_of_scan(
         *stack = b.slice_axis(*stack, 0, first..first + count)?;
     }
     b.push(Op::Scan(Scan { length: count, ..scan.clone() }), &operands.flatten())
-}
-
-fn first_steps_of_while(
-    b: &mut Builder,
-    repeat: &While,
-    operands: &[Value],
-    count: usize,
-) -> rlx_ir::Result<Vec<Value>> {
-    let operands = repeat.inputs(operands);
-    let [zero, one, limit] = [0, 1, count].map(|number| b.scalar(DType::I32, number as f64));
-    let inputs = |now: &[Value]| [&operands.constants[..], &now[1..]].concat();
-    let last = b.while_loop(
-        &[&[zero], &operands.carries[..]].concat(),
-        |b, now| {
-            let holds = b.inline(&repeat.condition, &inputs(now))?[0];
-            let is_early = b.compare(CompareOp::Lt, now[0], limit)?;
-            b.binary(BinaryOp::And, holds, is_early)
-        },
-        |b, now| Ok([vec![b.add(now[0], one)?], b.inline(&repeat.body, &inputs(now))?].concat()),
-    )?;
-    Ok(last[1..].to_vec())
 }

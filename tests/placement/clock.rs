@@ -9,7 +9,7 @@ use crate::loops::{chains, gradient, network, streams};
 use crate::{inputs_of, parsed, simulator};
 
 /// The virtual seconds of one run, and its host ops.
-fn measure(compiler: &Compiler, graph: &Graph) -> (f64, usize) {
+pub fn measure(compiler: &Compiler, graph: &Graph) -> (f64, usize) {
     let (program, inputs) = (compiler.compile(graph).unwrap(), inputs_of(graph));
     let (clock, mut resident) = (compiler.simulator().unwrap(), program.resident(&inputs).unwrap());
     let start = clock.now();
@@ -56,7 +56,8 @@ fn a_calibration_repeats_itself_and_is_made_once() {
     let [first, second] = [(); 2].map(|()| simulator(Profile::integrated(), Placement::Auto));
     assert_eq!(first.costs().unwrap(), second.costs().unwrap());
     let before = first.simulator().unwrap().snapshot();
-    let graph = gradient(&streams(3, 500));
+    // The call is too clear for a trial.
+    let graph = gradient(&streams(1, 2));
     assert_eq!(first.plan(&graph).unwrap().target.costs(), first.costs().unwrap());
     assert_eq!(first.simulator().unwrap().snapshot(), before);
 

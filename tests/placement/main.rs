@@ -4,6 +4,7 @@ mod clock;
 mod fallback;
 mod loops;
 mod stated;
+mod trials;
 
 use rlx::sim::Profile;
 use rlx::{Compiler, Device, Graph, Options, Placement, Tensor};

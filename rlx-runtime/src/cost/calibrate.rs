@@ -5,17 +5,14 @@
 
 use std::time::Duration;
 
-use rlx_ir::{Graph, Tensor};
+use rlx_ir::Graph;
 use rlx_kernel::{Costs, Effort, HostCosts, LoopForm, Machine, Rate, Tuning};
 
+use super::timing::{LONG, Timing, inputs_of};
 use super::{cpu_cycles, duration};
 use crate::{Device, Host, Options, Placement, Program, Result, Thunk, lower};
 
-/// The most timings of one thing. The shortest counts.
-const SAMPLES: usize = 7;
-/// A timing of this length is long enough, however the clock jitters.
-const LONG: Duration = Duration::from_millis(1);
-/// A shorter one must stand out from the jitter by this factor, or its program grows.
+/// A timing that is not long must stand out from the jitter by this factor, or its program grows.
 const CLEAR: u32 = 16;
 /// By how much a program grows, and at most how often.
 const GROWTH: usize = 8;
@@ -84,24 +81,11 @@ struct Bench<'a> {
     host: &'a dyn Host,
 }
 
-#[derive(Clone, Copy)]
-struct Timing {
-    least: Duration,
-    /// From there to the median.
-    jitter: Duration,
-}
-
 /// The times of a program's inputs on their way in, of its run, and of those with the way out.
 struct Passage {
     upload: Timing,
     run: Timing,
     whole: Timing,
-}
-
-impl Timing {
-    fn beyond(self, other: Timing) -> Duration {
-        self.least.saturating_sub(other.least)
-    }
 }
 
 impl Passage {
@@ -127,34 +111,15 @@ impl Bench<'_> {
         Program::load(lower(graph, self.device.target(), &options)?, self.device, self.host)
     }
 
-    fn time(&self, mut work: impl FnMut() -> Result<()>) -> Result<Timing> {
-        let mut times: Vec<Duration> = Vec::new();
-        loop {
-            let start = self.device.now();
-            work()?;
-            let time = self.device.now() - start;
-            // A simulated clock repeats itself exactly. The first run also warms up.
-            let is_enough = times.last() == Some(&time) || (times.len() >= 2 && time > LONG);
-            times.push(time);
-            if is_enough || times.len() == SAMPLES {
-                break;
-            }
-        }
-        times.sort_unstable();
-        Ok(Timing { least: times[0], jitter: times[(times.len() - 1) / 2] - times[0] })
-    }
-
     fn run(&self, program: &Program) -> Result<Timing> {
-        let inputs = inputs_of(program)?;
-        let mut resident = program.resident(&inputs)?;
-        self.time(|| resident.run().map(drop))
+        Timing::of_run(self.device, program)
     }
 
     fn passage(&self, program: &Program) -> Result<Passage> {
         let (inputs, mut outputs) = (inputs_of(program)?, Vec::new());
         Ok(Passage {
-            whole: self.time(|| program.run_into(&inputs, &mut outputs))?,
-            upload: self.time(|| program.resident(&inputs).map(drop))?,
+            whole: Timing::of(self.device, || program.run_into(&inputs, &mut outputs))?,
+            upload: Timing::of(self.device, || program.resident(&inputs).map(drop))?,
             run: self.run(program)?,
         })
     }
@@ -208,17 +173,6 @@ fn total(thunks: &[Thunk], part: fn(Effort) -> f64) -> f64 {
         _ => 0.0,
     };
     thunks.iter().map(of_thunk).sum()
-}
-
-/// Every float is about a half, so that no subnormal or special case changes a time.
-fn inputs_of(program: &Program) -> Result<Vec<Tensor>> {
-    let mut inputs = Vec::new();
-    for slot in &program.plan().inputs {
-        let mut tensor = Tensor::zeros(slot.ty.clone())?;
-        tensor.bytes_mut().fill(0x3f);
-        inputs.push(tensor);
-    }
-    Ok(inputs)
 }
 
 fn parsed(text: &str) -> Graph {

@@ -5,6 +5,7 @@
 
 mod calibrate;
 mod shapes;
+mod timing;
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use rlx_kernel::{Costs, Effort, HostCosts, Machine, TYPICAL_STEPS, Target};
 use crate::{HostOpDesc, Options, Plan, Result, Slot, Thunk, lower};
 pub use calibrate::calibrate;
 pub(crate) use shapes::Demand;
+pub use timing::measured_time;
 
 /// Starting a kernel or a function on a CPU.
 const CALL_CYCLES: f64 = 100.0;

@@ -132,7 +132,7 @@ impl Chooser<'_> {
 
         let named =
             [("chosen", time), ("most on the device", times[0]), ("loops on the host", times[1])];
-        let alternative = |(name, time)| Alternative { name, time: duration(time) };
+        let alternative = |(name, time)| Alternative { name, time: duration(time), measured: None };
         plan.decisions.alternatives = named.map(alternative).into();
         let choices = self.choices(&plan.decisions.sides).into_iter();
         plan.decisions.choices = choices.map(|choice| with_prices(choice, &prices)).collect();

@@ -135,7 +135,7 @@ pub struct Job {
     #[cfg(feature = "sim")]
     #[arg(long, value_name = "PROFILE")]
     sim_profile: Option<PathBuf>,
-    /// With --device auto, the runs over which a GPU's start is spread [default: 1]
+    /// The runs that repay a GPU's start, or a trial of placements [default: 1 for --device auto, else many]
     #[arg(long, value_name = "N")]
     expected_runs: Option<NonZeroU32>,
     /// Which ops leave a GPU to run on the CPU

@@ -60,7 +60,11 @@ fn candidate(candidate: &Candidate) -> Value {
 }
 
 fn alternative(alternative: &Alternative) -> Value {
-    json!({ "name": alternative.name, "estimate_ms": milliseconds(alternative.time) })
+    json!({
+        "name": alternative.name,
+        "estimate_ms": milliseconds(alternative.time),
+        "measured_ms": alternative.measured.map(milliseconds),
+    })
 }
 
 fn choice(choice: &Choice) -> Value {
@@ -69,6 +73,7 @@ fn choice(choice: &Choice) -> Value {
         Reason::Forced => "forced",
         Reason::Faster => "faster",
         Reason::Neighbours => "neighbours",
+        Reason::Trial => "trial",
     };
     json!({
         "op": choice.label,

@@ -1,5 +1,8 @@
 //! An open GPU: its host, its figures, and the plans and programs for it.
 
+mod saved;
+mod trial;
+
 use std::sync::{Mutex, PoisonError};
 
 use rlx_cpu::Cpu;
@@ -8,8 +11,9 @@ use rlx_kernel::{Costs, Machine, Target};
 use rlx_runtime::{Device, Host, Plan, Program, cost};
 
 use crate::budget::plan_within_budget;
-use crate::saved_costs::SavedCosts;
-use crate::{Options, Result};
+use crate::{Error, Options, Result};
+use saved::Saved;
+use trial::{Recent, Trial};
 
 /// An open device that is not the CPU.
 pub(crate) struct Gpu {
@@ -19,15 +23,23 @@ pub(crate) struct Gpu {
     pub is_software: bool,
     /// Locked throughout a calibration, since two at once would spoil each other's times.
     costs: Mutex<Option<Costs>>,
+    /// Locked throughout a trial, likewise.
+    trials: Mutex<Recent>,
 }
 
 impl Gpu {
     #[cfg(any(feature = "cuda", feature = "rocm", feature = "sim", feature = "wgpu"))]
     pub fn new(device: impl Device, description: String, is_software: bool) -> Gpu {
-        Gpu { device: Box::new(device), description, is_software, costs: Mutex::default() }
+        let (costs, trials) = Default::default();
+        Gpu { device: Box::new(device), description, is_software, costs, trials }
     }
 
+    /// The plan with the lowest estimate, unless another comes close and beats it in a trial.
     pub fn plan(&self, graph: &Graph, cpu: &Cpu, options: &Options) -> Result<Plan> {
+        Trial { gpu: self, graph, cpu, options }.settle(self.plan_by_estimate(graph, cpu, options)?)
+    }
+
+    fn plan_by_estimate(&self, graph: &Graph, cpu: &Cpu, options: &Options) -> Result<Plan> {
         plan_within_budget(graph, self.device.target(), options, &|| self.costs(cpu, options))
     }
 
@@ -41,30 +53,29 @@ impl Gpu {
         if let Some(costs) = options.costs.or(*known) {
             return Ok(costs);
         }
-        // A simulator's description does not tell its profiles apart.
-        let folder = options.kernel_cache.as_deref().filter(|_| self.simulated_host().is_none());
-        let stated = stated_costs(self.device.target(), cpu);
-        let saved =
-            folder.map(|folder| SavedCosts::new(folder, &self.description, stated.host.cpu));
-        let costs = match saved.as_ref().and_then(SavedCosts::read) {
+        let costs = match self.saved(cpu, options).and_then(|saved| saved.costs()) {
             Some(costs) => costs,
-            None => self.calibrate(cpu, saved)?.unwrap_or(stated),
+            None => self.calibrate(cpu, options)?,
         };
         Ok(*known.insert(costs))
     }
 
-    /// Gives nothing if the device's limits leave no room for the calibration.
-    fn calibrate(&self, cpu: &Cpu, saved: Option<SavedCosts>) -> Result<Option<Costs>> {
-        use rlx_runtime::Error::{OutOfMemory, Placement, QueueFull};
-        let costs =
-            match cost::calibrate(self.device.as_ref(), self.simulated_host().unwrap_or(cpu)) {
-                Err(OutOfMemory { .. } | Placement { .. } | QueueFull { .. }) => None,
-                outcome => outcome?,
-            };
-        if let Some(Err(cause)) = saved.zip(costs).map(|(saved, costs)| saved.write(&costs)) {
-            tracing::debug!("the device's figures were not saved: {cause}");
+    fn calibrate(&self, cpu: &Cpu, options: &Options) -> Result<Costs> {
+        let measured = cost::calibrate(self.device.as_ref(), self.simulated_host().unwrap_or(cpu));
+        let Some(costs) = unless_refused(measured.map_err(Error::from))?.flatten() else {
+            return Ok(stated_costs(self.device.target(), cpu));
+        };
+        if let Some(saved) = self.saved(cpu, options) {
+            saved.keep_costs(&costs);
         }
         Ok(costs)
+    }
+
+    fn saved<'a>(&self, cpu: &Cpu, options: &'a Options) -> Option<Saved<'a>> {
+        // A simulator's description does not tell its profiles apart.
+        let folder = options.kernel_cache.as_deref().filter(|_| self.simulated_host().is_none())?;
+        let host = stated_costs(self.device.target(), cpu).host;
+        Some(Saved::new(folder, &self.description, host.cpu))
     }
 
     #[cfg(feature = "sim")]
@@ -78,6 +89,16 @@ impl Gpu {
         return self.simulator().map(|simulator| simulator.host() as &dyn Host);
         #[cfg(not(feature = "sim"))]
         None
+    }
+}
+
+/// Gives nothing if the device's limits, or the user's, leave no room for a measurement.
+fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
+    use rlx_runtime::Error::{OutOfMemory, Placement, QueueFull};
+    match outcome {
+        Err(Error::Runtime(OutOfMemory { .. } | Placement { .. } | QueueFull { .. })) => Ok(None),
+        Err(Error::Budget { .. }) => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 
