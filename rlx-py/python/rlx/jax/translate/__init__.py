@@ -1,0 +1,48 @@
+"""Translates a jaxpr into a graph. `docs/jax-primitives.md` lists what it takes.
+
+A graph has an input `x0`, `x1`, ... for each of the jaxpr's, and outputs `y0`, `y1`, ... likewise.
+"""
+
+from collections.abc import Sequence
+
+from jax.extend.core import ClosedJaxpr
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from rlx._native import Graph
+
+from . import control, elementwise, indexing, layout, linalg, random, reductions  # noqa: F401
+from .arrays import is_float, physical
+from .sources import UnsupportedError
+from .walk import Translation
+
+__all__ = ["UnsupportedError", "physical", "to_graph", "value_and_grad_graph", "vjp_graph"]
+
+
+def to_graph(closed: ClosedJaxpr) -> Graph:
+    """The jaxpr's values. The graph lacks its custom derivative rules, so do not differentiate it."""
+    return _marked(closed, ())
+
+
+def value_and_grad_graph(closed: ClosedJaxpr, wrt: Sequence[int]) -> Graph:
+    """The jaxpr's outputs, and then the gradient of the first for the inputs at these positions."""
+    return _marked(closed, wrt).value_and_grad([f"x{position}" for position in wrt])
+
+
+def vjp_graph(closed: ClosedJaxpr, wrt: Sequence[int], seeded: Sequence[int] | None = None,
+              primal: bool = True) -> Graph:
+    """Takes the inputs, and then a cotangent for each `seeded` output: by default, each float one.
+
+    It gives the outputs, if `primal`, and then the gradient for each input in `wrt`.
+    """
+    if seeded is None:
+        seeded = [position for position, aval in enumerate(closed.out_avals) if is_float(aval)]
+    return _marked(closed, wrt).vjp([f"x{position}" for position in wrt], seeded, primal)
+
+
+def _marked(closed: ClosedJaxpr, wrt: Sequence[int]) -> Graph:
+    """A graph with the derivative rules that lie on the way from these inputs."""
+    # What JAX would never run need not be supported.
+    jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
+    chosen = set(wrt)
+    varied = tuple(position in chosen for position in range(len(jaxpr.invars)))
+    return Translation().graph(ClosedJaxpr(jaxpr, closed.consts), varied, "", named=True)

@@ -1,0 +1,64 @@
+"""The rules for primitives that read or write at places known only at run time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from rlx._native import Value
+
+from .arrays import constant, physical
+from .sources import UnsupportedError
+from .walk import Site, rule
+
+_COMBINERS = {"scatter": None, "scatter-add": "sum", "scatter-sub": "sum", "scatter-mul": "product",
+              "scatter-min": "min", "scatter-max": "max"}
+
+
+def _starts(site: Site, starts: Sequence[Value]) -> list[Value]:
+    return [*starts, *(site.b.full("i32", (), 0) for _ in site.key_shape)]
+
+
+@rule("dynamic_slice")
+def dynamic_slice(site: Site, x: Value, *starts: Value, **_: Any) -> Value:
+    return site.b.dynamic_slice(x, _starts(site, starts), site.shape)
+
+
+@rule("dynamic_update_slice")
+def dynamic_update_slice(site: Site, x: Value, update: Value, *starts: Value) -> Value:
+    return site.b.dynamic_update(x, update, _starts(site, starts))
+
+
+def _axes(site: Site, numbers: Sequence[Sequence[int]], rank: int) -> list[Sequence[int]]:
+    """JAX's dimension numbers, for blocks of `rank` axes that also cover each key whole."""
+    within, *rest = numbers
+    return [[*within, *range(rank, rank + len(site.key_shape))], *rest]
+
+
+@rule("gather")
+def gather(site: Site, x: Value, starts: Value, *, dimension_numbers: lax.GatherDimensionNumbers,
+           slice_sizes: Sequence[int], mode: lax.GatherScatterMode, fill_value: Any, **_: Any) -> Value:
+    result, fill = site.eqn.outvars[0].aval, None
+    if mode == lax.GatherScatterMode.FILL_OR_DROP:
+        if site.key_shape and fill_value is not None and not np.isscalar(fill_value):
+            fill = constant(site.b, fill_value, jax.typeof(fill_value))
+        else:
+            fill = constant(site.b, fill_value or 0 if site.key_shape else fill_value,
+                            jax.core.ShapedArray((), physical(result)[0]))
+    axes = _axes(site, dimension_numbers, result.ndim)
+    return site.b.gather((x, starts), axes, [*slice_sizes, *site.key_shape], fill)
+
+
+@rule("scatter", "scatter-add", "scatter-sub")
+@rule("scatter-mul", "scatter-min", "scatter-max", own_derivative=False)
+def scatter(site: Site, x: Value, starts: Value, updates: Value, *, update_jaxpr: Any,
+            dimension_numbers: lax.ScatterDimensionNumbers, mode: lax.GatherScatterMode, **_: Any) -> Value:
+    if site.primitive == "scatter" and update_jaxpr is not None:
+        raise UnsupportedError("a scatter that applies a function",
+                               "if the indices differ, write `x.at[i].set(f(x[i]))`")
+    if site.primitive == "scatter-sub":
+        updates = site.b.apply("neg", [updates])
+    axes, clamp = _axes(site, dimension_numbers, site.aval(2).ndim), mode == lax.GatherScatterMode.CLIP
+    return site.b.scatter((x, starts, updates), axes, _COMBINERS[site.primitive], clamp)
