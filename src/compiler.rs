@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use rlx_cpu::Cpu;
-use rlx_ir::{Graph, MappedFiles};
+use rlx_ir::{Graph, MappedFiles, Tensor, TensorType};
 use rlx_kernel::{Costs, Target};
 use rlx_runtime::gpu::Statistics;
-use rlx_runtime::{Device as _, Plan, Program};
+use rlx_runtime::{Device as _, DeviceArray, ForeignMemory, Plan, Program};
 
 use crate::auto::Auto;
 use crate::budget::plan_within_budget;
@@ -95,6 +95,35 @@ impl Compiler {
             Backend::Auto(auto) => auto.fallback(),
             Backend::Cpu | Backend::Gpu(_) => None,
         }
+    }
+
+    /// What it was made with.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The GPU that it has opened, if any.
+    pub fn gpu_device(&self) -> Option<Device> {
+        self.gpu().and_then(|gpu| match self.options.device {
+            Device::Auto => gpu.device.target().name.parse().ok(),
+            named => Some(named),
+        })
+    }
+
+    /// Puts a tensor on the device, for any program of this compiler. On a CPU, and with
+    /// [`Device::Auto`], that copies nothing.
+    pub fn upload(&self, tensor: &Tensor) -> Result<DeviceArray> {
+        let Backend::Gpu(Gpu { device, .. }) = &self.backend else {
+            return Ok(tensor.clone().into());
+        };
+        Ok(DeviceArray::upload(tensor, device.memory().as_ref(), device.target().largest_buffer)?)
+    }
+
+    /// An array in memory that another library has on the same CUDA or ROCm device.
+    pub fn borrow(&self, ty: TensorType, foreign: ForeignMemory) -> Result<DeviceArray> {
+        let problem = || rlx_ir::Error::Invalid("no GPU is open to read a GPU's memory".into());
+        let memory = self.gpu().and_then(|gpu| gpu.device.memory()).ok_or_else(problem)?;
+        Ok(DeviceArray::borrowing(ty, foreign, memory)?)
     }
 
     /// A program for each graph. The CPU's threads share the graphs.

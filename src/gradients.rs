@@ -9,10 +9,23 @@ use crate::{Error, Result};
 /// The most names that an error offers.
 const MAX_CANDIDATES: usize = 40;
 
+/// What a model gives for its variables.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Derivative {
+    /// Its outputs, and the gradients of the first.
+    #[default]
+    OfLoss,
+    /// Its outputs alone.
+    None,
+    /// The gradients alone, given these outputs' cotangents.
+    Product(Vec<Name>),
+}
+
 /// What a model is differentiated for.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Variables {
     pub names: Vec<Name>,
+    pub derivative: Derivative,
     /// Those that the file has values for. Each is an input that need not be supplied.
     pub stored: Vec<(Name, Tensor)>,
 }
@@ -54,7 +67,22 @@ impl Variables {
             return Ok(graph);
         }
         let names: Vec<&str> = self.names.iter().map(|name| &**name).collect();
-        bind_defaults(&rlx_opt::value_and_grad(&graph, &names)?, defaults)
+        let graph = match &self.derivative {
+            Derivative::OfLoss => rlx_opt::value_and_grad(&graph, &names)?,
+            Derivative::None => graph,
+            Derivative::Product(seeded) => {
+                let whole = rlx_opt::vjp(&with_outputs(&graph, seeded)?, &names)?;
+                let gradients = whole.outputs()[seeded.len()..].iter().map(|p| p.name.clone());
+                with_outputs(&whole, &Vec::from_iter(gradients))?
+            }
+        };
+        bind_defaults(&graph, defaults)
+    }
+
+    /// Whether an input of this name is a cotangent, which the file knows nothing of.
+    pub fn is_cotangent(&self, name: &str) -> bool {
+        let Derivative::Product(seeded) = &self.derivative else { return false };
+        name.strip_prefix("cotangent_").is_some_and(|name| seeded.iter().any(|n| &**n == name))
     }
 
     /// Turns the constants of these names into inputs.
@@ -77,6 +105,20 @@ impl Variables {
         let outputs = graph.outputs().iter().map(|p| (p.name.clone(), copies[p.value.index()]));
         Ok(out.finish(outputs)?)
     }
+}
+
+/// The graph with only the outputs of these names.
+fn with_outputs(graph: &Graph, names: &[Name]) -> Result<Graph> {
+    let mut out = Builder::new();
+    let inputs = graph.inputs().iter().map(|p| out.input(&p.name, graph.ty(p.value).clone()));
+    let inputs = inputs.collect::<rlx_ir::Result<Vec<Value>>>()?;
+    let ports = graph.outputs().iter().map(|port| &port.name);
+    let values: HashMap<&Name, Value> = ports.zip(out.inline(graph, &inputs)?).collect();
+    let find = |name: &Name| match values.get(name) {
+        Some(&value) => Ok((name.clone(), value)),
+        None => Err(rlx_ir::Error::Invalid(format!("the model has no output {name:?}"))),
+    };
+    Ok(out.finish(names.iter().map(find).collect::<rlx_ir::Result<Vec<_>>>()?)?)
 }
 
 /// Makes constants of the inputs that have these names.

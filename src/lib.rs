@@ -12,13 +12,16 @@ mod check;
 mod compiler;
 pub mod custom;
 mod devices;
+mod environment;
 mod error;
+mod explanation;
 mod gpu;
 mod gradients;
 mod lengths;
 mod model;
 mod model_file;
 mod options;
+mod pool;
 mod signature;
 mod specialization;
 mod stages;
@@ -28,10 +31,14 @@ pub use check::{Finding, Place, Verdict};
 pub use compiler::{Compiler, compile, optimize, plan, plan_for};
 pub use devices::{Device, DeviceStatus, devices};
 pub use error::{Error, Result};
+pub use explanation::{Explanation, Summary};
 pub use model::{Model, Prepared};
 pub use model_file::ModelFile;
 pub use options::Options;
+pub use pool::Pool;
 pub use rlx_cpu::Emitter;
+#[doc(hidden)]
+pub use rlx_cpu::{PerProcess, generation};
 /// The whole graph API, of which the crate's root has the common part.
 pub use rlx_ir as ir;
 pub use rlx_ir::{
@@ -40,6 +47,9 @@ pub use rlx_ir::{
     interpret,
 };
 pub use rlx_kernel::{Costs, HostCosts, Rate, Target};
+/// The ONNX importer, whose errors are those of [`Error::Onnx`].
+#[cfg(feature = "onnx")]
+pub use rlx_onnx as onnx;
 pub use rlx_opt::{grad, jvp, value_and_grad, vjp, vmap};
 /// Plans and programs in full: thunks, slots and host ops.
 pub use rlx_runtime as runtime;
@@ -48,7 +58,7 @@ pub use rlx_runtime::{Cancel, Counts, DeviceArray, Placement, Plan, Program, Reg
 /// The simulated GPU: its profiles, faults and snapshots.
 #[cfg(feature = "sim")]
 pub use rlx_sim as sim;
-pub use signature::Signature;
+pub use signature::{Declaration, Extent, Signature};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -5,12 +5,13 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rlx_ir::{Graph, Name, Tensor};
-use rlx_runtime::{Cancel, Program};
+use rlx_runtime::{Cancel, DeviceArray, Program};
 
 use crate::lengths::{Blocks, Lengths};
+use crate::pool::run_pooled;
 use crate::specialization::{LastStage, Progress, Specialization, Stage};
 use crate::stages::Named;
-use crate::{Compiler, ModelFile, Options, Result};
+use crate::{Compiler, ModelFile, Options, Pool, Result};
 
 /// The specializations that a model keeps. Each holds arenas, while their kernels are cached apart from
 /// them, so one that was dropped is cheap to make again.
@@ -38,7 +39,7 @@ const KEPT_PROGRAMS: usize = 16;
 #[derive(Debug)]
 pub struct Model {
     file: ModelFile,
-    compiler: Compiler,
+    compiler: Arc<Compiler>,
     lengths: Lengths,
     /// The latest first.
     kept: Mutex<VecDeque<Arc<Specialization>>>,
@@ -68,8 +69,12 @@ impl Model {
 
     /// Opens the device that will run a file.
     pub fn new(file: ModelFile, options: &Options) -> Result<Model> {
-        let compiler = Compiler::new(options)?;
-        Ok(Model { file, compiler, lengths: Lengths::default(), kept: Mutex::default() })
+        Ok(Model::on(file, Arc::new(Compiler::new(options)?)))
+    }
+
+    /// A model on a device that is open already. Models on one compiler take each other's arrays.
+    pub fn on(file: ModelFile, compiler: Arc<Compiler>) -> Model {
+        Model { file, compiler, lengths: Lengths::default(), kept: Mutex::default() }
     }
 
     /// What the model was read from.
@@ -93,17 +98,67 @@ impl Model {
         inputs: &[(&str, &Tensor)],
         cancel: &Cancel,
     ) -> Result<Vec<(Name, Tensor)>> {
+        self.run_pooled(inputs, cancel, None)
+    }
+
+    /// As [`run_until`](Model::run_until), with the outputs in the memory of a pool.
+    pub fn run_pooled(
+        &self,
+        inputs: &[(&str, &Tensor)],
+        cancel: &Cancel,
+        pool: Option<&Pool>,
+    ) -> Result<Vec<(Name, Tensor)>> {
+        if let Some(latest) = self.latest_for(inputs)
+            && let Some((program, tensors)) = latest.direct(inputs)
+        {
+            return Ok(named_outputs(program, run_pooled(program, &tensors, cancel, pool)?));
+        }
         let named: Named = inputs.iter().copied().collect();
         let mut progress = Progress::new(&named, cancel);
         match &self.reach_last_stage(inputs, &named, &mut progress)?.last {
             LastStage::Exact(stage) => {
-                let names = stage.program.plan().outputs.iter().map(|slot| slot.name.clone());
-                Ok(names.zip(progress.values.finish(&stage.program)?).collect())
+                Ok(named_outputs(&stage.program, progress.values.finish(&stage.program, pool)?))
             }
             LastStage::InBlocks(blocks) => {
-                blocks.run(&self.compiler, cancel, |name| progress.values.tensor(name))
+                blocks.run(&self.compiler, cancel, pool, |name| progress.values.tensor(name))
             }
         }
+    }
+
+    /// As [`run_until`](Model::run_until), for inputs and outputs that stay on the device.
+    ///
+    /// Inputs pass through the host where their values decide sizes, and on the first run with their
+    /// types. If the model has several stages, they always do.
+    pub fn run_on_device(
+        &self,
+        inputs: &[(&str, &DeviceArray)],
+        cancel: &Cancel,
+    ) -> Result<Vec<(Name, DeviceArray)>> {
+        let candidates: Vec<_> =
+            self.kept().iter().filter(|kept| kept.is_direct_for(inputs)).cloned().collect();
+        for candidate in candidates {
+            if let Some((program, arrays)) = candidate.direct(inputs) {
+                self.keep(candidate.clone());
+                return Ok(named_outputs(program, program.until(cancel).run_on_device(&arrays)?));
+            }
+        }
+        let tensors = inputs.iter().map(|(_, array)| array.download());
+        let tensors = tensors.collect::<rlx_runtime::Result<Vec<_>>>()?;
+        let inputs = Vec::from_iter(inputs.iter().map(|pair| pair.0).zip(&tensors));
+        let named: Named = inputs.iter().copied().collect();
+        let mut progress = Progress::new(&named, cancel);
+        let LastStage::Exact(stage) = &self.reach_last_stage(&inputs, &named, &mut progress)?.last
+        else {
+            let outputs = self.run_until(&inputs, cancel)?.into_iter();
+            return Ok(outputs.map(|(name, tensor)| (name, tensor.into())).collect());
+        };
+        Ok(named_outputs(&stage.program, progress.values.finish_on_device(&stage.program)?))
+    }
+
+    /// The specialization of the last run, if these inputs are like that run's. A loop of calls finds
+    /// its program this way, with no table of names.
+    fn latest_for(&self, inputs: &[(&str, &Tensor)]) -> Option<Arc<Specialization>> {
+        self.kept().front().filter(|latest| latest.is_direct_for(inputs)).cloned()
     }
 
     /// The model for exactly these inputs: one program, unless a size depends on data. Then
@@ -163,16 +218,11 @@ impl Model {
             position += 1;
             Ok(read.to_vec())
         })?;
-        let with_value = |name: Name| (name.clone(), named[&*name].clone());
-        Ok(Specialization {
-            types: inputs
-                .iter()
-                .map(|&(name, tensor)| (name.into(), tensor.ty().clone()))
-                .collect(),
-            pinned: specialized.pinned.into_iter().map(with_value).collect(),
-            earlier: progress.done[..position].to_vec(),
-            last: self.last_stage(position, specialized.graph)?,
-        })
+        let types = inputs.iter().map(|&(name, tensor)| (name.into(), tensor.ty().clone()));
+        let with_value = |name: Name| Ok((name.clone(), named[&*name].owned()?));
+        let pinned = specialized.pinned.into_iter().map(with_value).collect::<Result<_>>()?;
+        let last = self.last_stage(position, specialized.graph)?;
+        Ok(Specialization::new(types.collect(), pinned, progress.done[..position].to_vec(), last))
     }
 
     fn last_stage(&self, position: usize, graph: Graph) -> Result<LastStage> {
@@ -216,6 +266,10 @@ impl Model {
     fn kept(&self) -> MutexGuard<'_, VecDeque<Arc<Specialization>>> {
         self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn named_outputs<T>(program: &Program, outputs: Vec<T>) -> Vec<(Name, T)> {
+    program.plan().outputs.iter().map(|slot| slot.name.clone()).zip(outputs).collect()
 }
 
 #[cfg(all(test, feature = "onnx"))]

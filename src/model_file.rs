@@ -6,18 +6,18 @@ use std::path::Path;
 use rlx_ir::wording::also_missing;
 use rlx_ir::{Graph, Name, Tensor};
 
-use crate::gradients::{Variables, named_constants};
+use crate::gradients::{Derivative, Variables, named_constants};
 use crate::stages::{Named, StageValues};
-use crate::{Device, Error, Options, Registry, Result, Signature};
+use crate::{Declaration, Device, Error, Options, Registry, Result, Signature};
 
 /// The contents of an `.onnx` or `.rlx` file. It needs no device.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ModelFile {
     format: Format,
     variables: Variables,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Format {
     Text(Graph),
     #[cfg(feature = "onnx")]
@@ -55,6 +55,111 @@ impl ModelFile {
         Ok(ModelFile { format, variables: Variables::default() })
     }
 
+    /// Reads what a file would hold: the text form if it starts as text does, or else an ONNX model
+    /// that has no external data.
+    pub fn from_bytes(bytes: &[u8], registry: &Registry) -> Result<ModelFile> {
+        // An ONNX model starts with the tag of a field, and writers put its version, 0x08, first.
+        let format = match bytes.trim_ascii_start().first() {
+            #[cfg(feature = "onnx")]
+            first if !matches!(first, Some(b'#' | b'r' | 0xef | 0xfe | 0xff)) => {
+                Format::Onnx(rlx_onnx::Model::from_bytes_with(bytes, registry.catalog())?)
+            }
+            _ => Format::Text(parse_text(bytes, registry).map_err(rlx_ir::Error::Invalid)?),
+        };
+        Ok(ModelFile { format, variables: Variables::default() })
+    }
+
+    /// What [`ModelFile::from_bytes`] takes, unless the model has external data. It does not record
+    /// which gradients were asked for.
+    pub fn to_bytes(&self) -> Result<Option<Vec<u8>>> {
+        match &self.format {
+            Format::Text(graph) => Ok(Some(graph.to_string().into_bytes())),
+            #[cfg(feature = "onnx")]
+            Format::Onnx(model) => Ok(model.to_bytes()?),
+        }
+    }
+
+    /// The inputs, in order.
+    pub fn inputs(&self) -> Vec<Declaration> {
+        let is_stored = |name: &Name| self.variables.stored.iter().any(|pair| pair.0 == *name);
+        let declare = |declared: Declaration, has_default: bool| Declaration {
+            has_default: has_default || is_stored(&declared.name),
+            ..declared
+        };
+        match &self.format {
+            Format::Text(graph) => {
+                let ports = graph.inputs().iter();
+                ports
+                    .map(|p| declare(Declaration::exact(&p.name, graph.ty(p.value)), false))
+                    .collect()
+            }
+            #[cfg(feature = "onnx")]
+            Format::Onnx(model) => Vec::from_iter(model.inputs().iter().map(|input| {
+                let rlx_onnx::Input { name, dtype, dims, has_default } = input;
+                declare(Declaration::of_onnx(name, Some(*dtype), dims.as_deref()), *has_default)
+            })),
+        }
+    }
+
+    /// The outputs, in order and with the gradients that were asked for.
+    pub fn outputs(&self) -> Vec<Declaration> {
+        let mut outputs: Vec<Declaration> = match &self.format {
+            Format::Text(graph) => {
+                let ports = graph.outputs().iter();
+                ports.map(|port| Declaration::exact(&port.name, graph.ty(port.value))).collect()
+            }
+            #[cfg(feature = "onnx")]
+            Format::Onnx(model) => Vec::from_iter(model.outputs().iter().map(|output| {
+                Declaration::of_onnx(&output.name, output.dtype, output.dims.as_deref())
+            })),
+        };
+        match self.variables.derivative {
+            Derivative::None => return outputs,
+            Derivative::Product(_) => outputs.clear(),
+            Derivative::OfLoss => {}
+        }
+        let inputs: HashMap<Name, Declaration> =
+            self.inputs().into_iter().map(|input| (input.name.clone(), input)).collect();
+        outputs.extend(self.variables.names.iter().map(|name| Declaration {
+            name: format!("grad_{name}").into(),
+            has_default: false,
+            ..inputs[name].clone()
+        }));
+        outputs
+    }
+
+    /// The tensors that the file has by name: ONNX's initializers, or the text form's named constants.
+    pub fn weights(&self) -> Vec<(Name, Tensor)> {
+        match &self.format {
+            Format::Text(graph) => {
+                let inputs = Vec::from_iter(graph.inputs().iter().map(|port| port.name.clone()));
+                [self.variables.stored.clone(), named_constants(graph, &inputs)].concat()
+            }
+            #[cfg(feature = "onnx")]
+            Format::Onnx(model) => model.initializers().to_vec(),
+        }
+    }
+
+    /// Lets a value be supplied for each of these [weights](ModelFile::weights), and adds no output.
+    pub fn with_weights_as_inputs(self, names: &[&str]) -> Result<ModelFile> {
+        let mut file = self.with_gradients(names)?;
+        file.variables.derivative = Derivative::None;
+        Ok(file)
+    }
+
+    /// Makes the model take `cotangent_NAME` for each of `outputs`, and give nothing but `grad_NAME`
+    /// for each of `names`: the product of the cotangents with the Jacobian.
+    ///
+    /// Values may be supplied for `weights`, and for `names` as in [`ModelFile::with_gradients`].
+    pub fn with_vjp(self, names: &[&str], outputs: &[&str], weights: &[&str]) -> Result<ModelFile> {
+        let others = weights.iter().filter(|name| !names.contains(name));
+        let mut file = self.with_gradients(&Vec::from_iter(names.iter().chain(others).copied()))?;
+        file.variables.names = names.iter().map(|&name| name.into()).collect();
+        file.variables.derivative =
+            Derivative::Product(outputs.iter().map(|&name| name.into()).collect());
+        Ok(file)
+    }
+
     /// Makes the model also give `grad_NAME`, the gradient of its first output, for each name. That
     /// output must be a float scalar.
     ///
@@ -66,13 +171,12 @@ impl ModelFile {
         }
         let earlier = self.variables.names.iter().map(|name| &**name);
         let names: Vec<&str> = earlier.chain(names.iter().copied()).collect();
+        let weights = self.weights();
         self.variables = match &mut self.format {
             Format::Text(graph) => {
                 let inputs: Vec<Name> =
                     graph.inputs().iter().map(|port| port.name.clone()).collect();
-                let stored =
-                    [self.variables.stored.clone(), named_constants(graph, &inputs)].concat();
-                let variables = Variables::find(&names, &inputs, &stored)?;
+                let variables = Variables::find(&names, &inputs, &weights)?;
                 *graph = variables.lift_constants(graph)?;
                 variables
             }
@@ -80,7 +184,7 @@ impl ModelFile {
             Format::Onnx(model) => {
                 let inputs: Vec<Name> =
                     model.inputs().iter().map(|input| input.name.clone()).collect();
-                let variables = Variables::find(&names, &inputs, model.initializers())?;
+                let variables = Variables::find(&names, &inputs, &weights)?;
                 model.make_differentiable(&variables.names);
                 variables
             }
@@ -136,7 +240,9 @@ impl ModelFile {
         run: Option<RunStage>,
     ) -> Result<Specialized> {
         let defaults = self.variables.defaults(inputs);
-        let inputs = [inputs, &defaults].concat();
+        let (cotangents, mut inputs): (Vec<_>, Vec<_>) =
+            inputs.iter().copied().partition(|(name, _)| self.variables.is_cotangent(name));
+        inputs.extend(&defaults);
         let Specialized { graph, mut pinned } = match &self.format {
             Format::Text(graph) => {
                 check_named(graph, &inputs, missing)?;
@@ -162,14 +268,26 @@ impl ModelFile {
             }
         };
         pinned.retain(|name| defaults.iter().all(|(default, _)| *default != &**name));
-        Ok(Specialized { graph: self.variables.differentiate(graph, &defaults)?, pinned })
+        let graph = self.variables.differentiate(graph, &defaults)?;
+        let is_absent = |name: &Name| cotangents.iter().all(|pair| pair.0 != &**name);
+        let mut names = graph.inputs().iter().map(|port| &port.name);
+        match names.find(|name| self.variables.is_cotangent(name) && is_absent(name)) {
+            Some(name) if missing == Missing::Refused => {
+                Err(Error::Input { name: name.clone(), problem: "it is missing".into() })
+            }
+            _ => Ok(Specialized { graph, pinned }),
+        }
     }
 }
 
 fn read_text(path: &Path, registry: &Registry) -> Result<Graph, String> {
     let bytes = rlx_ir::read_model_file(path).map_err(|error| error.to_string())?;
+    parse_text(&bytes, registry)
+}
+
+fn parse_text(bytes: &[u8], registry: &Registry) -> Result<Graph, String> {
     // A byte order mark may select UTF-16, which some Windows programs write.
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
         let before = text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER));
         let (line, encoding) = (before.count() + 1, encoding.name());

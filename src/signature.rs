@@ -17,6 +17,52 @@ pub struct Signature<'a> {
     required: Vec<&'a Name>,
 }
 
+/// What a model states of one input or output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declaration {
+    /// What the model calls it.
+    pub name: Name,
+    /// The type of each element. Only an output may leave it open.
+    pub dtype: Option<DType>,
+    /// The axes, unless even their number is left open.
+    pub shape: Option<Vec<Extent>>,
+    /// Whether it is an input that may be left out.
+    pub has_default: bool,
+}
+
+/// The declared extent of one axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// Exactly this extent.
+    Fixed(usize),
+    /// Any extent, but the same wherever this name stands.
+    Named(Name),
+    /// Any extent.
+    Open,
+}
+
+impl Declaration {
+    pub(crate) fn exact(name: &Name, ty: &TensorType) -> Declaration {
+        let shape = Some(ty.shape.iter().copied().map(Extent::Fixed).collect());
+        Declaration { name: name.clone(), dtype: Some(ty.dtype), shape, has_default: false }
+    }
+
+    #[cfg(feature = "onnx")]
+    pub(crate) fn of_onnx(
+        name: &Name,
+        dtype: Option<DType>,
+        dims: Option<&[rlx_onnx::Dim]>,
+    ) -> Declaration {
+        let extent = |dim: &rlx_onnx::Dim| match dim {
+            rlx_onnx::Dim::Fixed(extent) => Extent::Fixed(*extent),
+            rlx_onnx::Dim::Symbolic(name) => Extent::Named(name.clone()),
+            rlx_onnx::Dim::Unknown => Extent::Open,
+        };
+        let shape = dims.map(|dims| dims.iter().map(extent).collect());
+        Declaration { name: name.clone(), dtype, shape, has_default: false }
+    }
+}
+
 #[derive(Debug)]
 enum Declared<'a> {
     Text(&'a TensorType),

@@ -1,9 +1,10 @@
 //! The programs that a model was compiled to for one kind of inputs, and a run's way through them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use rlx_ir::{Graph, Name, Tensor, TensorType};
-use rlx_runtime::{Cancel, Program};
+use rlx_runtime::{Cancel, DeviceArray, Program};
 
 use crate::Result;
 use crate::lengths::Blocks;
@@ -17,6 +18,35 @@ pub(crate) struct Specialization {
     /// Empty unless a size depends on data.
     pub earlier: Vec<Reading>,
     pub last: LastStage,
+    /// If it is one program, the position in `types` of each of that program's inputs.
+    pub order: Option<Vec<usize>>,
+}
+
+/// An input, on the host or on a device.
+pub(crate) trait Argument: Clone {
+    fn ty(&self) -> &TensorType;
+
+    fn has_value(&self, value: &Tensor) -> bool;
+}
+
+impl Argument for Tensor {
+    fn ty(&self) -> &TensorType {
+        Tensor::ty(self)
+    }
+
+    fn has_value(&self, value: &Tensor) -> bool {
+        self == value
+    }
+}
+
+impl Argument for DeviceArray {
+    fn ty(&self) -> &TensorType {
+        DeviceArray::ty(self)
+    }
+
+    fn has_value(&self, value: &Tensor) -> bool {
+        self.download().is_ok_and(|tensor| tensor == *value)
+    }
 }
 
 /// What gives the model's outputs.
@@ -41,6 +71,39 @@ pub(crate) struct Reading {
 }
 
 impl Specialization {
+    pub fn new(
+        types: Vec<(Name, TensorType)>,
+        pinned: Vec<(Name, Tensor)>,
+        earlier: Vec<Reading>,
+        last: LastStage,
+    ) -> Specialization {
+        let positions: HashMap<&Name, usize> = types.iter().map(|pair| &pair.0).zip(0..).collect();
+        let order = match &last {
+            LastStage::Exact(stage) if earlier.is_empty() => {
+                stage.graph.inputs().iter().map(|port| positions.get(&port.name).copied()).collect()
+            }
+            _ => None,
+        };
+        Specialization { types, pinned, earlier, last, order }
+    }
+
+    /// Whether it is one program, and was made for inputs of these names and types in this order.
+    pub fn is_direct_for(&self, inputs: &[(&str, &impl Argument)]) -> bool {
+        self.order.is_some()
+            && self.types.len() == inputs.len()
+            && self.types.iter().zip(inputs).all(|(a, b)| *a.0 == *b.0 && a.1 == *b.1.ty())
+    }
+
+    /// Its program and what that takes, if it [is direct](Specialization::is_direct_for) and the
+    /// pinned values are its own too.
+    pub fn direct<A: Argument>(&self, inputs: &[(&str, &A)]) -> Option<(&Program, Vec<A>)> {
+        let is_given = |(name, value): &(Name, Tensor)| {
+            inputs.iter().any(|(given, input)| *given == &**name && input.has_value(value))
+        };
+        let order = self.order.as_ref().filter(|_| self.pinned.iter().all(is_given))?;
+        Some((&self.stage(0)?.program, order.iter().map(|&at| inputs[at].1.clone()).collect()))
+    }
+
     /// Whether it may be the one for these inputs. Only running its stages can tell for sure.
     pub fn suits(&self, inputs: &Named) -> bool {
         let given = |name: &Name| inputs.get(&**name).copied();

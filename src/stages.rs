@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use rlx_ir::{Name, Tensor};
 use rlx_runtime::{Cancel, DeviceArray, Program};
 
-use crate::Result;
+use crate::pool::run_pooled;
+use crate::{Pool, Result};
 
 /// A model's inputs, by name.
 pub(crate) type Named<'a> = HashMap<&'a str, &'a Tensor>;
@@ -33,11 +34,16 @@ impl<'a> StageValues<'a> {
     }
 
     /// Runs the last stage, and gives the model's outputs.
-    pub fn finish(&mut self, program: &Program) -> Result<Vec<Tensor>> {
-        if self.arrays.is_empty() {
-            return Ok(program.until(self.cancel).run(&self.tensors_for(program)?)?);
+    pub fn finish(&mut self, program: &Program, pool: Option<&Pool>) -> Result<Vec<Tensor>> {
+        if self.arrays.values().all(DeviceArray::is_on_host) {
+            return run_pooled(program, &self.tensors_for(program)?, self.cancel, pool);
         }
-        download(&program.until(self.cancel).run_on_device(&self.arrays_for(program)?)?)
+        download(&self.finish_on_device(program)?)
+    }
+
+    /// As [`finish`](StageValues::finish), but the outputs stay on the device.
+    pub fn finish_on_device(&mut self, program: &Program) -> Result<Vec<DeviceArray>> {
+        Ok(program.until(self.cancel).run_on_device(&self.arrays_for(program)?)?)
     }
 
     /// The inputs of a stage, on the host.

@@ -9,3 +9,4 @@ mod x86;
 
 pub use device::Cpu;
 pub use jit::{Compiled, Emitter, JitError};
+pub use threads::{PerProcess, generation};

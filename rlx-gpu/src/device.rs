@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rlx_ir::DType;
 use rlx_kernel::{Costs, GpuTarget, Machine, ProductLibrary, Target};
 use rlx_runtime::gpu::{Backend, Binding, Limits, Part};
-use rlx_runtime::{Call, Plan, Result};
+use rlx_runtime::{Call, ForeignMemory, Plan, Result};
 
 use crate::commands::Kernels;
 use crate::link::Link;
@@ -125,6 +125,14 @@ impl Backend for Device {
 
     fn allocate(&self, bytes: usize) -> Result<DeviceMemory> {
         DeviceMemory::new(&self.driver, bytes).map_err(|error| error.on(&self.target.name))
+    }
+
+    fn address(buffer: &DeviceMemory) -> Option<u64> {
+        Some(buffer.start().0)
+    }
+
+    fn borrow(&self, memory: ForeignMemory) -> Result<DeviceMemory> {
+        DeviceMemory::borrowing(&self.driver, memory).map_err(|error| error.on(&self.target.name))
     }
 
     fn queue(&self, arena: Option<Binding<'_, Device>>) -> Result<Queue> {

@@ -1,7 +1,10 @@
 //! Owners of device memory and of pinned host memory.
 #![allow(unsafe_code)]
 
+use rlx_runtime::ForeignMemory;
+
 use crate::link::Link;
+use crate::stream::Stream;
 use crate::{DevicePointer, Error, Handle, Result};
 
 /// One allocation on a device. Whoever queues work on it keeps it until that has finished.
@@ -9,12 +12,25 @@ pub struct DeviceMemory {
     driver: Link,
     start: DevicePointer,
     bytes: usize,
+    /// The owner, if it is another library's.
+    foreign: Option<ForeignMemory>,
 }
 
 impl DeviceMemory {
     pub(crate) fn new(driver: &Link, bytes: usize) -> Result<DeviceMemory> {
         let start = driver.allocate(bytes.max(1)).map_err(|error| error.asking_for(bytes))?;
-        Ok(DeviceMemory { start, driver: driver.clone(), bytes })
+        Ok(DeviceMemory { start, driver: driver.clone(), bytes, foreign: None })
+    }
+
+    /// Waits until the work that writes it has finished.
+    pub(crate) fn borrowing(driver: &Link, memory: ForeignMemory) -> Result<DeviceMemory> {
+        Stream::wait_for_default(driver)?;
+        let (start, bytes) = (DevicePointer(memory.address()), memory.bytes());
+        Ok(DeviceMemory { start, driver: driver.clone(), bytes, foreign: Some(memory) })
+    }
+
+    pub(crate) fn start(&self) -> DevicePointer {
+        self.start
     }
 
     /// The start of a range, if that lies within it.
@@ -28,8 +44,10 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        // SAFETY: it came from this driver, and no queued work uses it any more.
-        self.driver.release(|| unsafe { self.driver.free(self.start) });
+        if self.foreign.is_none() {
+            // SAFETY: it came from this driver, and no queued work uses it any more.
+            self.driver.release(|| unsafe { self.driver.free(self.start) });
+        }
     }
 }
 

@@ -28,6 +28,15 @@ impl Stream {
         Ok(Stream { driver: driver.clone(), handle, marks: VecDeque::new(), spare: Vec::new() })
     }
 
+    /// Waits for the work that other libraries have put on the device's default stream. That is
+    /// theirs to bound, so there is no deadline.
+    pub fn wait_for_default(driver: &Link) -> Result<()> {
+        // Both vendors name the default stream by a null handle.
+        let handle = Handle::created::<()>(|_| Ok(()))?;
+        let (marks, spare) = Default::default();
+        Stream { driver: driver.clone(), handle, marks, spare }.drain(Duration::MAX)
+    }
+
     /// Marks the end of the work that has been queued.
     pub fn mark(&mut self) -> Result<()> {
         let event = self.spare.pop().map_or_else(|| self.driver.create_event(), Ok)?;
@@ -68,7 +77,9 @@ impl Drop for Stream {
             // SAFETY: it came from this driver, and is not used again.
             self.driver.release(|| unsafe { self.driver.destroy_event(event) });
         }
-        // SAFETY: as above.
-        self.driver.release(|| unsafe { self.driver.destroy_stream(self.handle) });
+        if !self.handle.as_ptr::<()>().is_null() {
+            // SAFETY: as above.
+            self.driver.release(|| unsafe { self.driver.destroy_stream(self.handle) });
+        }
     }
 }

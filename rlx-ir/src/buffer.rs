@@ -1,4 +1,4 @@
-//! The memory behind a tensor: its own, or a part of a mapped file.
+//! The memory behind a tensor: its own, a part of a mapped file, or that of another owner.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -34,7 +34,16 @@ enum Storage {
     },
     Pages(MmapMut),
     Mapped(Mapped),
+    /// Only read. Its owner may change it once the tensor has served.
+    Borrowed(Box<dyn AsRef<[u8]> + Send + Sync>),
+    /// Read and written by this buffer alone.
+    Lent(Box<dyn LentMemory>),
 }
+
+/// Memory that a tensor may write, from [`Tensor::within`](crate::Tensor::within).
+pub trait LentMemory: AsRef<[u8]> + AsMut<[u8]> + Send + Sync + 'static {}
+
+impl<T: AsRef<[u8]> + AsMut<[u8]> + Send + Sync + 'static> LentMemory for T {}
 
 pub(crate) struct Mapped {
     pub file: Arc<MappedFile>,
@@ -75,16 +84,30 @@ impl Buffer {
         Buffer::new(Storage::Mapped(mapped))
     }
 
+    pub fn borrowing(memory: impl AsRef<[u8]> + Send + Sync + 'static) -> Buffer {
+        Buffer::new(Storage::Borrowed(Box::new(memory)))
+    }
+
+    pub fn within(memory: impl LentMemory) -> Buffer {
+        Buffer::new(Storage::Lent(Box::new(memory)))
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.storage, Storage::Borrowed(_))
+    }
+
     pub fn bytes(&self) -> &[u8] {
         match &self.storage {
             Storage::Heap { padded, len } => &padded[aligned_range(padded, *len)],
             Storage::Pages(pages) => pages,
             Storage::Mapped(Mapped { file, range, .. }) => &file.bytes()[range.clone()],
+            Storage::Borrowed(memory) => (**memory).as_ref(),
+            Storage::Lent(memory) => (**memory).as_ref(),
         }
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        if self.mapped().is_some() {
+        if self.mapped().is_some() || self.is_borrowed() {
             *self = self.clone();
         }
         self.rearranged = Mutex::default();
@@ -94,7 +117,8 @@ impl Buffer {
                 &mut padded[range]
             }
             Storage::Pages(pages) => pages,
-            Storage::Mapped(_) => unreachable!("a clone is owned"),
+            Storage::Lent(memory) => (**memory).as_mut(),
+            Storage::Mapped(_) | Storage::Borrowed(_) => unreachable!("a clone is owned"),
         }
     }
 

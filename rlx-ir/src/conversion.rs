@@ -1,5 +1,7 @@
 //! Converts a user's array to the type that a model takes, unless that would change what it says.
 
+use bytemuck::Pod;
+
 use crate::number::Number;
 use crate::{DType, Error, Result, Tensor, TensorType, row_major_strides};
 
@@ -14,6 +16,9 @@ impl Tensor {
             return Ok(self.clone());
         }
         let mut converted = Tensor::zeros(TensorType::new(dtype, self.shape()))?;
+        if self.convert_quickly(dtype, converted.bytes_mut()) {
+            return Ok(converted);
+        }
         let elements = converted.bytes_mut().chunks_exact_mut(dtype.size());
         for (position, (number, bytes)) in self.numbers().zip(elements).enumerate() {
             write_nearest(number, dtype, bytes);
@@ -28,6 +33,37 @@ impl Tensor {
         }
         Ok(converted)
     }
+
+    /// Converts between the types that NumPy and models most often disagree on. It gives up on other
+    /// types, and on an element that would be refused.
+    fn convert_quickly(&self, dtype: DType, into: &mut [u8]) -> bool {
+        let from = self.aligned_bytes();
+        match (self.dtype(), dtype) {
+            (DType::F64, DType::F32) => convert_each(from, into, |x: f64| {
+                (x as f32, (x as f32).is_finite() == x.is_finite())
+            }),
+            (DType::F32, DType::F64) => convert_each(from, into, |x: f32| (f64::from(x), true)),
+            (DType::I64, DType::I32) => {
+                convert_each(from, into, |x: i64| (x as i32, i32::try_from(x).is_ok()))
+            }
+            (DType::I32, DType::I64) => convert_each(from, into, |x: i32| (i64::from(x), true)),
+            _ => false,
+        }
+    }
+}
+
+/// Whether `convert` was faithful to every element.
+fn convert_each<A: Pod, B: Pod>(
+    from: &[u8],
+    into: &mut [u8],
+    convert: impl Fn(A) -> (B, bool),
+) -> bool {
+    let pairs = bytemuck::cast_slice::<_, A>(from).iter().zip(bytemuck::cast_slice_mut(into));
+    pairs.fold(true, |all, (&before, after)| {
+        let is_faithful;
+        (*after, is_faithful) = convert(before);
+        all & is_faithful
+    })
 }
 
 fn write_nearest(number: Number, dtype: DType, bytes: &mut [u8]) {

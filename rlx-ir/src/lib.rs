@@ -23,6 +23,7 @@ mod verify;
 pub mod wording;
 
 pub use backward::{BackwardInputs, BackwardOutputs, ScanBackward};
+pub use buffer::LentMemory;
 pub use builder::{Builder, common_shape};
 pub use control::{If, Scan, ScanInputs, ScanOutputs, While, WhileInputs};
 pub use error::{Error, Result};

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, PoisonError};
 use half::{bf16, f16};
 use rustc_hash::FxBuildHasher;
 
-use crate::buffer::{Buffer, Mapped};
+use crate::buffer::{Buffer, LentMemory, Mapped};
 use crate::error::ensure;
 use crate::number::Number;
 use crate::wording::counted;
@@ -37,8 +37,8 @@ elements!(i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u3
 
 /// A type and its elements, in row-major order.
 ///
-/// Its memory is aligned to 64 bytes, unless it is [mapped](Tensor::mapped) from a file. Clones share
-/// their memory until one is written.
+/// Its memory is aligned to 64 bytes, unless it is [mapped](Tensor::mapped) from a file or has
+/// [another owner](Tensor::borrowing). Clones share their memory until one is written.
 ///
 /// Two tensors are equal if their types and bits
 /// are, so a NaN equals itself and the two zeros differ.
@@ -63,8 +63,7 @@ impl Tensor {
 
     /// A tensor with a copy of little-endian `bytes`. Any bool that is not 0 becomes 1.
     pub fn from_bytes(ty: TensorType, bytes: &[u8]) -> Result<Tensor> {
-        ty.check()?;
-        ensure!(bytes.len() == ty.bytes(), "{ty} has {} bytes, found {}", ty.bytes(), bytes.len());
+        check_bytes(&ty, bytes)?;
         let mut tensor = Tensor::zeros(ty)?;
         tensor.bytes_mut().copy_from_slice(bytes);
         if tensor.dtype() == DType::Bool {
@@ -86,6 +85,45 @@ impl Tensor {
         let mapped =
             Mapped { file: file.clone(), range, aligned: OnceLock::new(), digest: OnceLock::new() };
         Ok(Tensor { ty, buffer: Arc::new(Buffer::of_file(mapped)) })
+    }
+
+    /// A tensor that reads `memory` in place, and keeps it for as long as it or a clone lives.
+    /// Writing to it makes a copy. What is to outlast the contents has to be [`Tensor::owned`].
+    ///
+    /// Memory that is not aligned to the element, or has a bool above 1, is copied at once, as by
+    /// [`Tensor::from_bytes`].
+    pub fn borrowing(
+        ty: TensorType,
+        memory: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<Tensor> {
+        let bytes = memory.as_ref();
+        check_bytes(&ty, bytes)?;
+        let has_odd_bools =
+            ty.dtype == DType::Bool && bytes.iter().fold(0, |bits, byte| bits | byte) > 1;
+        if has_odd_bools || !suits(bytes, ty.dtype) {
+            return Tensor::from_bytes(ty, bytes);
+        }
+        Ok(Tensor { ty, buffer: Arc::new(Buffer::borrowing(memory)) })
+    }
+
+    /// A tensor that reads and writes `memory` in place, which has to be aligned to the element.
+    /// It is room for a result: the contents are left as they are. A write to it while it has a clone
+    /// goes to a copy.
+    pub fn within(ty: TensorType, memory: impl LentMemory) -> Result<Tensor> {
+        check_bytes(&ty, memory.as_ref())?;
+        if ty.elements() == 0 {
+            return Tensor::zeros(ty);
+        }
+        ensure!(suits(memory.as_ref(), ty.dtype), "the memory for {ty} is not aligned");
+        Ok(Tensor { ty, buffer: Arc::new(Buffer::within(memory)) })
+    }
+
+    /// The same tensor, with a copy of any memory that it [borrows](Tensor::borrowing).
+    pub fn owned(&self) -> Result<Tensor> {
+        match self.buffer.is_borrowed() {
+            true => Tensor::from_bytes(self.ty.clone(), self.bytes()),
+            false => Ok(self.clone()),
+        }
     }
 
     /// A tensor of zeros, unless it is past the limits or the system has no room for it.
@@ -143,7 +181,7 @@ impl Tensor {
 
     /// Whether [`Tensor::bytes`] starts at a multiple of the element's size.
     pub fn is_aligned(&self) -> bool {
-        self.bytes().as_ptr().addr().is_multiple_of(self.dtype().size())
+        suits(self.bytes(), self.dtype())
     }
 
     /// As [`Tensor::bytes`], from a copy if those are not aligned.
@@ -211,7 +249,7 @@ impl Tensor {
         outcome
     }
 
-    /// The bytes, copied first if they are mapped or shared. A bool must be left as 0 or 1.
+    /// The bytes, copied first if they are mapped, borrowed or shared. A bool must be left as 0 or 1.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         Arc::make_mut(&mut self.buffer).bytes_mut()
     }
@@ -259,6 +297,16 @@ impl Tensor {
         let dtype = self.dtype();
         self.bytes().chunks_exact(dtype.size()).map(move |bytes| Number::read(dtype, bytes))
     }
+}
+
+fn suits(bytes: &[u8], dtype: DType) -> bool {
+    bytes.as_ptr().addr().is_multiple_of(dtype.size())
+}
+
+fn check_bytes(ty: &TensorType, bytes: &[u8]) -> Result<()> {
+    ty.check()?;
+    ensure!(bytes.len() == ty.bytes(), "{ty} has {} bytes, found {}", ty.bytes(), bytes.len());
+    Ok(())
 }
 
 pub(crate) fn check_count(ty: &TensorType, found: usize) -> Result<()> {

@@ -93,3 +93,48 @@ fn a_checked_conversion_refuses_to_change_a_value() {
         assert!(tensor.convert_checked(dtype).is_err(), "{tensor} as {dtype}");
     }
 }
+
+/// A part of a tensor's bytes, as memory that has another owner.
+struct Part(Tensor, std::ops::Range<usize>);
+
+impl AsRef<[u8]> for Part {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.bytes()[self.1.clone()]
+    }
+}
+
+impl AsMut<[u8]> for Part {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.0.bytes_mut()[self.1.clone()]
+    }
+}
+
+#[test]
+fn borrowed_memory_is_read_in_place_and_never_written() {
+    let owner = Tensor::new([2], &[1u16, 2]).unwrap();
+    let mut tensor = Tensor::borrowing(owner.ty().clone(), Part(owner.clone(), 0..4)).unwrap();
+    assert_eq!(tensor.bytes().as_ptr(), owner.bytes().as_ptr());
+    assert_ne!(tensor.owned().unwrap().bytes().as_ptr(), owner.bytes().as_ptr());
+    tensor.bytes_mut()[0] = 7;
+    assert_eq!((tensor.to_i64(), owner.to_i64()), (vec![7, 2], vec![1, 2]));
+}
+
+#[test]
+fn borrowed_memory_that_kernels_cannot_read_is_copied() {
+    let owner = Tensor::new([3], &[0u8, 2, 1]).unwrap();
+    let borrowed = |dtype, shape: [usize; 1], range| {
+        Tensor::borrowing(TensorType::new(dtype, shape), Part(owner.clone(), range))
+    };
+    assert_eq!(borrowed(DType::U16, [1], 1..3).unwrap().as_slice::<u16>().unwrap(), [258]);
+    assert_eq!(borrowed(DType::Bool, [3], 0..3).unwrap().bytes(), [0, 1, 1]);
+    assert!(borrowed(DType::U8, [2], 0..3).is_err());
+}
+
+#[test]
+fn lent_memory_is_written_in_place() {
+    let (ty, room) = (TensorType::new(DType::U16, [1]), || Tensor::new([3], &[0u8; 3]).unwrap());
+    let memory = Part(room(), 0..2);
+    let start = memory.as_ref().as_ptr();
+    assert_eq!(Tensor::within(ty.clone(), memory).unwrap().bytes_mut().as_ptr(), start);
+    assert!(Tensor::within(ty, Part(room(), 1..3)).is_err());
+}

@@ -1,6 +1,7 @@
 //! A loaded model, and its specialisation for one set of inputs.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use prost::bytes::Bytes;
 use rlx_ir::custom::Catalog;
@@ -10,12 +11,13 @@ use crate::signature::match_inputs;
 use crate::{Dim, Error, Input, Output, Result, file, import};
 
 /// An ONNX model. Its large weights are mapped from their files, and its graphs share them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Model {
-    pub(crate) graph: file::Graph,
+    pub(crate) graph: Arc<file::Graph>,
+    pub(crate) source: Option<Arc<file::Source>>,
     pub(crate) inputs: Vec<Input>,
     pub(crate) outputs: Vec<Output>,
-    pub(crate) files: MappedFiles,
+    pub(crate) files: Arc<MappedFiles>,
     pub(crate) is_differentiable: bool,
 }
 
@@ -58,7 +60,17 @@ impl Model {
 
     /// Reads a model that has no external data.
     pub fn from_bytes(bytes: &[u8]) -> Result<Model> {
-        file::read(Bytes::copy_from_slice(bytes), &file::Storage::default(), &Catalog::default())
+        Model::from_bytes_with(bytes, &Catalog::default())
+    }
+
+    /// As [`Model::from_bytes`], for a model that may name these custom ops.
+    pub fn from_bytes_with(bytes: &[u8], catalog: &Catalog) -> Result<Model> {
+        file::read(Bytes::copy_from_slice(bytes), &file::Storage::default(), catalog)
+    }
+
+    /// The bytes that it was read from, unless it has external data too.
+    pub fn to_bytes(&self) -> Result<Option<Vec<u8>>> {
+        self.source.as_ref().map(|source| source.copy()).transpose()
     }
 
     /// The declared inputs, in order.

@@ -9,6 +9,7 @@ use rlx_ir::{DType, Name, Tensor};
 use crate::error::invalid;
 use crate::file::dtype;
 use crate::file::proto::{DimensionProto, TensorTypeProto, ValueInfoProto};
+use crate::import::SMALL_ELEMENTS;
 use crate::{Error, Result};
 
 /// The declared extent of one axis.
@@ -140,7 +141,9 @@ pub(crate) fn match_inputs(
                 return refusal(name, format!("expected {input} with {binding}, found {found}"));
             }
         }
-        matched.push((name.clone(), tensor.clone()));
+        // A small input may be pinned, and then lives on as a constant of the graph.
+        let is_small = found.elements() <= SMALL_ELEMENTS;
+        matched.push((name.clone(), if is_small { tensor.owned()? } else { tensor.clone() }));
     }
     Ok(matched)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rlx_ir::{Tensor, TensorType};
 
-use crate::{Buffer, Memory, Result};
+use crate::{Buffer, ForeignMemory, Memory, Result};
 
 /// A tensor in the memory of a device, from [`Program::upload`](crate::Program::upload) or
 /// [`Program::run_on_device`](crate::Program::run_on_device).
@@ -35,7 +35,59 @@ impl Stored {
     }
 }
 
+/// An array that stays on the host until a run needs it.
+impl From<Tensor> for DeviceArray {
+    fn from(tensor: Tensor) -> DeviceArray {
+        DeviceArray(Contents::Host(tensor))
+    }
+}
+
 impl DeviceArray {
+    /// A copy of a tensor in a device's memory, if it has one and a buffer of `largest_buffer` bytes
+    /// can hold the tensor. Otherwise it is the tensor itself.
+    pub fn upload(
+        tensor: &Tensor,
+        memory: Option<&Arc<dyn Memory>>,
+        largest_buffer: usize,
+    ) -> Result<DeviceArray> {
+        let fits = (1..=largest_buffer).contains(&tensor.bytes().len());
+        let Some(memory) = memory.filter(|_| fits) else { return Ok(tensor.clone().into()) };
+        let mut stored = Stored::new(memory, tensor.ty())?;
+        stored.buffer.write(tensor.bytes())?;
+        Ok(DeviceArray(Contents::Device(Arc::new(stored))))
+    }
+
+    /// An array that reads another library's memory on the device of `memory`, with no copy.
+    pub fn borrowing(
+        ty: TensorType,
+        foreign: ForeignMemory,
+        memory: Arc<dyn Memory>,
+    ) -> Result<DeviceArray> {
+        ty.check()?;
+        if ty.bytes() != foreign.bytes() {
+            let problem = format!("{ty} has {} bytes, found {}", ty.bytes(), foreign.bytes());
+            return Err(rlx_ir::Error::Invalid(problem).into());
+        }
+        if ty.elements() == 0 {
+            return Ok(Tensor::zeros(ty)?.into());
+        }
+        let buffer = memory.clone().borrow(foreign)?;
+        Ok(DeviceArray(Contents::Device(Arc::new(Stored { ty, memory, buffer }))))
+    }
+
+    /// Whether its contents are in the host's memory, so that a download costs nothing.
+    pub fn is_on_host(&self) -> bool {
+        matches!(self.0, Contents::Host(_))
+    }
+
+    /// Where its contents start on CUDA or ROCm. No work that writes them is under way.
+    pub fn address(&self) -> Option<u64> {
+        match &self.0 {
+            Contents::Host(_) => None,
+            Contents::Device(stored) => stored.buffer.address(),
+        }
+    }
+
     /// Its element type and shape.
     pub fn ty(&self) -> &TensorType {
         match &self.0 {

@@ -10,7 +10,7 @@ use rlx_ir::{Graph, Tensor};
 use rlx_kernel::Target;
 
 use crate::gpu::{Evictable, Statistics};
-use crate::{Address, Cancel, HostOpSpan, Plan, Program, Result};
+use crate::{Address, Cancel, ForeignMemory, HostOpSpan, Plan, Program, Result};
 
 /// Something that runs kernels.
 pub trait Device: Any + Send + Sync {
@@ -37,6 +37,9 @@ pub trait Memory: Send + Sync {
     /// Room for an array. `bytes` is not 0, and at most [`Target::largest_buffer`].
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<Box<dyn Buffer>>;
 
+    /// Another library's memory, as a buffer that is only read. It takes no part of the pool.
+    fn borrow(self: Arc<Self>, memory: ForeignMemory) -> Result<Box<dyn Buffer>>;
+
     /// Adds to those whom it may ask for room, for as long as that one lives.
     fn watch(&self, owner: Weak<dyn Evictable>);
 
@@ -52,6 +55,9 @@ pub trait Memory: Send + Sync {
 /// An arena that it is given is one of the same device. The caller keeps the buffer, and uses it in
 /// no other way, until that arena has been waited for or dropped.
 pub trait Buffer: Send + Sync {
+    /// Where it starts, on a device whose memory has addresses that other libraries can use.
+    fn address(&self) -> Option<u64>;
+
     /// Fills it from the host, and waits for that.
     fn write(&mut self, bytes: &[u8]) -> Result<()>;
 

@@ -8,7 +8,7 @@ use rlx_runtime::{Cancel, Program};
 
 use super::walk::{Stretch, Values};
 use crate::specialization::Stage;
-use crate::{Compiler, Result};
+use crate::{Compiler, Pool, Result};
 
 // Work is in multiply-adds, of which two cores do about 100 in a nanosecond.
 
@@ -95,6 +95,7 @@ impl Blocks {
         &self,
         compiler: &Compiler,
         cancel: &Cancel,
+        pool: Option<&Pool>,
         input: impl Fn(&Name) -> Result<Tensor>,
     ) -> Result<Vec<(Name, Tensor)>> {
         let Family { timeline, blocks, single_steps } = &*self.family;
@@ -107,7 +108,7 @@ impl Blocks {
             }
         }
 
-        let mut values = Values::new(&self.graph, self.length, cancel);
+        let mut values = Values::new(&self.graph, self.length, cancel, pool);
         for port in self.graph.inputs() {
             values.set(port.value, input(&port.name)?);
         }

@@ -6,7 +6,8 @@ use rlx_ir::{Direction, Graph, MappedFiles, Op, Tensor, Value};
 use rlx_opt::{Layout, Pass, PassInput, PassOutput};
 use rlx_runtime::{Cancel, Program};
 
-use crate::Result;
+use crate::pool::room;
+use crate::{Pool, Result};
 
 /// A range of a sequence that runs in blocks of one size. Its highest block may be partly filled.
 pub(super) struct Stretch<'a> {
@@ -20,12 +21,18 @@ pub(super) struct Values<'g> {
     graph: &'g Graph,
     length: usize,
     cancel: &'g Cancel,
+    pool: Option<&'g Pool>,
     tensors: Vec<Option<Tensor>>,
 }
 
 impl<'g> Values<'g> {
-    pub fn new(graph: &'g Graph, length: usize, cancel: &'g Cancel) -> Values<'g> {
-        Values { graph, length, cancel, tensors: vec![None; graph.value_count()] }
+    pub fn new(
+        graph: &'g Graph,
+        length: usize,
+        cancel: &'g Cancel,
+        pool: Option<&'g Pool>,
+    ) -> Values<'g> {
+        Values { graph, length, cancel, pool, tensors: vec![None; graph.value_count()] }
     }
 
     pub fn set(&mut self, value: Value, tensor: Tensor) {
@@ -45,7 +52,7 @@ impl<'g> Values<'g> {
         let pass = &stretches[0].passes[position].0;
         for target in &pass.outputs {
             if let &PassOutput::Steps(value, _) = target {
-                self.set(value, Tensor::zeros(self.graph.ty(value).clone())?);
+                self.set(value, room(self.pool, self.graph.ty(value))?);
             }
         }
         let file = |source: &PassInput| match *source {

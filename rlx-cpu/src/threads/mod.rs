@@ -5,6 +5,7 @@
 //! comes, and a helper that comes late joins at the current stage.
 
 mod board;
+mod fork;
 #[cfg(test)]
 mod tests;
 mod walker;
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use board::Board;
+pub use fork::{PerProcess, generation};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use rlx_ir::custom::Threads;
 use walker::Walker;
@@ -55,6 +57,11 @@ pub(crate) trait Job: Sync {
 /// A number of threads, the caller's included. Helpers are started when a job first needs them.
 pub(crate) struct Team {
     threads: usize,
+    crew: PerProcess<Crew>,
+}
+
+/// The helpers of one process.
+struct Crew {
     /// Holds nothing if the system refuses the threads. Callers then work alone.
     pool: OnceLock<Option<ThreadPool>>,
     shared: Arc<Shared>,
@@ -92,9 +99,11 @@ impl Team {
     }
 
     fn new(threads: usize) -> Team {
-        let seats = (0..threads).map(|_| AtomicBool::new(false)).collect();
-        let shared = Arc::new(Shared { board: Board::new(threads), seats });
-        Team { threads, pool: OnceLock::new(), shared }
+        Team { threads, crew: PerProcess::new(Crew::new(threads)) }
+    }
+
+    fn crew(&self) -> &Crew {
+        self.crew.get_or(|| Crew::new(self.threads))
     }
 
     pub fn threads(&self) -> usize {
@@ -105,11 +114,12 @@ impl Team {
     pub fn run(&self, job: &impl Job) {
         let is_shared = self.threads > 1
             && job.width() > 1
-            && self.shared.board.lead(job, |lead| {
-                let mut walker = Walker::new(&self.shared.board, 0, self.threads);
+            && self.crew().shared.board.lead(job, |lead| {
+                let crew = self.crew();
+                let mut walker = Walker::new(&crew.shared.board, 0, self.threads);
                 for stage in 0..job.stages() {
                     let pieces = job.pieces(stage);
-                    self.summon(pieces);
+                    crew.summon(pieces);
                     let begun = lead.run_first_share();
                     if pieces > 1 {
                         walker.finish(begun);
@@ -139,14 +149,23 @@ impl Team {
             |(_, result): (_, Result<R, _>)| result.unwrap_or_else(|panic| resume_unwind(panic));
         results.into_iter().map(unwound).collect()
     }
+}
+
+impl Crew {
+    fn new(threads: usize) -> Crew {
+        let seats = (0..threads).map(|_| AtomicBool::new(false)).collect();
+        let shared = Arc::new(Shared { board: Board::new(threads), seats });
+        Crew { pool: OnceLock::new(), shared }
+    }
 
     /// Wakes the helpers that own a piece of a stage, unless they are awake.
     fn summon(&self, pieces: usize) {
-        for thread in 1..pieces.min(self.threads) {
+        let threads = self.shared.seats.len();
+        for thread in 1..pieces.min(threads) {
             let seat = &self.shared.seats[thread];
             if !seat.load(Relaxed)
                 && !seat.swap(true, Acquire)
-                && let Some(pool) = self.pool.get_or_init(|| start_pool(self.threads - 1))
+                && let Some(pool) = self.pool.get_or_init(|| start_pool(threads - 1))
             {
                 let shared = self.shared.clone();
                 pool.spawn(move || shared.help(thread));

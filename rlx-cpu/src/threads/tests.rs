@@ -114,7 +114,7 @@ fn callers_that_share_a_team_all_finish() {
 fn the_caller_finishes_alone_while_the_pool_is_busy() {
     let team = Team::new(2);
     let (release, released) = mpsc::channel::<()>();
-    let pool = team.pool.get_or_init(|| super::start_pool(1)).as_ref().unwrap();
+    let pool = team.crew().pool.get_or_init(|| super::start_pool(1)).as_ref().unwrap();
     pool.spawn(move || released.recv().unwrap());
     run_random_jobs(&team, 7, 100);
     release.send(()).unwrap();
@@ -136,7 +136,7 @@ fn helpers_take_part_and_come_back_after_they_have_left() {
         };
         team.run(&Everyone { threads: 3, task: meet });
         assert_eq!(met.load(Relaxed), 3);
-        while team.shared.seats.iter().any(|seat| seat.load(Relaxed)) {
+        while team.crew().shared.seats.iter().any(|seat| seat.load(Relaxed)) {
             assert!(Instant::now() < deadline, "a helper spins on with no job");
             thread::sleep(Duration::from_millis(1));
         }

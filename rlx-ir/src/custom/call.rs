@@ -63,6 +63,12 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The bytes of the operands, and of each result that has not been taken, for a function that
+    /// serves every type. A bool must be left as 0 or 1.
+    pub fn bytes(&mut self) -> (&[&'a [u8]], Vec<&'a mut [u8]>) {
+        (&self.operands, self.results.iter_mut().filter_map(Option::take).collect())
+    }
+
     /// How many threads the program has.
     pub fn threads(&self) -> usize {
         self.threads.count()

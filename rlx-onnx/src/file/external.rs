@@ -52,6 +52,11 @@ impl Folder {
         Ok(Folder { named: named.canonicalize()?, linked, files, mapped_files })
     }
 
+    /// Whether no tensor has been read from it.
+    pub fn is_unread(&self) -> bool {
+        self.files.borrow().is_empty()
+    }
+
     /// The tensor of type `ty` at the location and offset that `entries` give.
     pub fn read(&self, entries: &[StringEntry], ty: TensorType) -> Result<Tensor> {
         let location = entry(entries, "location")

@@ -17,7 +17,7 @@ use crate::ops::Rule;
 pub use external::Folder;
 pub use narrow::{Encoding, Narrow, Specials};
 pub use reader::read;
-pub use storage::Storage;
+pub use storage::{Source, Storage};
 pub use tensor::{dtype, extents};
 
 /// The model's graph, or the body of a loop or branch. Values are known by name.

@@ -30,7 +30,7 @@ const MAX_INLINED_BYTES: usize = 1 << 28;
 /// Reads a model. One that has external data is refused unless the storage has a folder.
 pub fn read(bytes: Bytes, storage: &Storage, catalog: &Catalog) -> Result<Model> {
     census::check(&bytes)?;
-    let model: ModelProto = decode(bytes)?;
+    let model: ModelProto = decode(bytes.clone())?;
     let proto = model.graph.as_ref().ok_or_else(|| damaged("expected a graph, found none"))?;
     let functions = Functions::new(&model.functions)?;
     let scope = Scope::outermost(&model.opset_import, &functions);
@@ -48,8 +48,11 @@ pub fn read(bytes: Bytes, storage: &Storage, catalog: &Catalog) -> Result<Model>
     let inputs = proto.input.iter().map(|info| Input::new(info, initialized.contains(&*info.name)));
     let inputs = inputs.collect::<Result<_>>()?;
     let outputs = proto.output.iter().map(Output::new).collect::<Result<_>>()?;
-    let files = reader.files.iter().collect();
-    reader.fault.map_or(Ok(Model { graph, inputs, outputs, files, is_differentiable: false }), Err)
+    let (graph, files) = (Arc::new(graph), Arc::new(reader.files.iter().collect()));
+    let source = storage.source(bytes).map(Arc::new);
+    reader
+        .fault
+        .map_or(Ok(Model { graph, source, inputs, outputs, files, is_differentiable: false }), Err)
 }
 
 struct Reader<'a> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
+use std::{fmt, fs, io};
 
 use prost::bytes::Bytes;
 use rlx_ir::{MAX_FILE_BYTES, MappedFile, MappedFiles, Tensor, TensorType};
@@ -22,6 +22,24 @@ pub struct Storage {
     /// The model's own file, if it is mapped.
     own: Option<Arc<MappedFile>>,
     pub folder: Option<Folder>,
+}
+
+/// The bytes of a model's file. They take memory only if the file was too small to be mapped.
+pub struct Source {
+    bytes: Bytes,
+    mapped: MappedFiles,
+}
+
+impl Source {
+    pub fn copy(&self) -> Result<Vec<u8>> {
+        self.mapped.reading(|| Ok(self.bytes.to_vec()))
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Source({} bytes)", self.bytes.len())
+    }
 }
 
 struct Contents(Arc<MappedFile>);
@@ -49,6 +67,12 @@ impl Storage {
         let outcome = self.own.iter().collect::<MappedFiles>().reading(read);
         self.own.iter().for_each(|file| file.release(0..file.bytes().len()));
         outcome
+    }
+
+    /// The source of a model that has been read from `bytes`, unless it took external data too.
+    pub fn source(&self, bytes: Bytes) -> Option<Source> {
+        let is_whole = self.folder.as_ref().is_none_or(Folder::is_unread);
+        is_whole.then(|| Source { bytes, mapped: self.own.iter().collect() })
     }
 
     /// The tensor whose elements are `raw`, a field of the model's file.

@@ -21,6 +21,7 @@ pub use affine::Affine;
 pub use call::Call;
 pub use known::Known;
 pub use sequence::{Carry, Item, Sequence};
+pub use source::SMALL_ELEMENTS;
 use stages::Runner;
 pub use windows::Windows;
 use work::Work;

@@ -1,9 +1,110 @@
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, Unpack, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlx.records import Options, Port
 
 __version__: str
 
+def load(source: str | os.PathLike[str] | bytes, /, **options: Unpack[Options]) -> Model:
+    """Reads an `.onnx` or `.rlx` file, or the bytes of one, and opens the device that will run it."""
+
+def explain(
+    source: str | os.PathLike[str] | bytes,
+    inputs: dict[str, Any] | None = None,
+    /,
+    *,
+    grad: str | Sequence[str] | None = None,
+    graph: bool = False,
+    kernels: bool = False,
+    **options: Unpack[Options],
+) -> str:
+    """What a model would run for these inputs. The device need not be present."""
+
+def devices(**options: Unpack[Options]) -> list[tuple[str, bool, str]]: ...
+def release_memory() -> int:
+    """Frees the memory that waits for later outputs, and gives its size in bytes."""
+
+@final
+class Model:
+    """A model on a device, from `rlx.load`. Any number of threads may call it at once."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, NDArray[Any]]:
+        """The outputs by name. Inputs come by name, by position, or in one dict."""
+    def on_device(self, /, *args: Any, **kwargs: Any) -> dict[str, DeviceArray]:
+        """As a call, but the outputs stay on the device."""
+    def upload(self, array: Any, /) -> DeviceArray:
+        """A copy of an array on the model's device, for an input that serves many calls."""
+    def grad(self, names: str | Sequence[str], /) -> Model:
+        """A model that also gives `grad_NAME`, the gradient of the first output, for each name."""
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """What a call with these inputs would run."""
+    def weights(self) -> dict[str, NDArray[Any]]:
+        """A copy of each tensor that the file has by name."""
+    @property
+    def inputs(self) -> dict[str, Port]: ...
+    @property
+    def outputs(self) -> dict[str, Port]: ...
+    @property
+    def device(self) -> str: ...
+    def _weights(self) -> list[tuple[str, DeviceArray]]: ...
+    def _with_weights(self, names: Sequence[str]) -> Model: ...
+    def _vjp(self, names: Sequence[str], outputs: Sequence[str], weights: Sequence[str]) -> Model: ...
+    def __deepcopy__(self, memo: Mapping[int, Any]) -> Self: ...
+
+@final
+class DeviceArray:
+    """An array in the memory of a device. Other libraries share that through DLPack."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def device(self) -> str: ...
+    def numpy(self) -> NDArray[Any]:
+        """Its contents as a NumPy array: the same memory on the CPU, and otherwise a copy."""
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __len__(self) -> int: ...
+    def __bool__(self) -> bool: ...
+
+@final
+class Compiler:
+    def __new__(cls, **options: Unpack[Options]) -> Self: ...
+    def compile(self, graph: Graph) -> Program: ...
+
+@final
+class Program:
+    def __new__(cls, graph: Graph, /, **options: Unpack[Options]) -> Self: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> list[NDArray[Any]]: ...
+    def on_device(self, *arrays: Any) -> list[DeviceArray]: ...
+    def explain(self) -> str: ...
+
+@final
+class HashFunction:
+    def __new__(cls, algorithm: str, length: int | None) -> Self: ...
+    @property
+    def length(self) -> int: ...
+    def digest(self, message: memoryview) -> NDArray[np.uint8]: ...
+    def compile(self, compiler: Compiler, shape: Sequence[int], offsets: int | None) -> Program: ...
+
 # Graphs
 
+@final
 class Graph:
     @staticmethod
     def parse(text: str) -> Graph: ...
@@ -14,6 +115,7 @@ class Graph:
     def value_and_grad(self, names: Sequence[str]) -> Graph: ...
     def vjp(self, names: Sequence[str], seeded: _Ints, primal: bool) -> Graph: ...
 
+@final
 class Value: ...
 
 _Ints = Sequence[int]
@@ -21,6 +123,7 @@ _Values = Sequence[Value]
 _Triple = tuple[int, int, int]
 _Steps = Sequence[tuple[_Triple, int, int]]
 
+@final
 class Builder:
     def set_name(self, name: str) -> None: ...
     def finish(self, names: Sequence[str], outputs: _Values) -> Graph: ...

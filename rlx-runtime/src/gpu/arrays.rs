@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use super::arena::GpuArena;
 use super::pool::{Allocation, Purpose};
 use super::stream::Stream;
-use super::{Backend, Evictable, Gpu, Statistics};
-use crate::{Address, Arena, Buffer, Memory, Result, lock};
+use super::{Backend, Evictable, Gpu, Region, Statistics};
+use crate::{Address, Arena, Buffer, Error, ForeignMemory, Memory, Result, lock};
 
 pub(super) struct Arrays<B: Backend> {
     pub gpu: Arc<Gpu<B>>,
@@ -39,7 +39,13 @@ impl<B: Backend> Arrays<B> {
 impl<B: Backend> Memory for Arrays<B> {
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<Box<dyn Buffer>> {
         let allocation = Allocation::new(&self.gpu, bytes, Purpose::Array)?;
-        Ok(Box::new(Array { allocation, arrays: self }))
+        Ok(Box::new(Array { place: Place::Own(allocation), arrays: self }))
+    }
+
+    fn borrow(self: Arc<Self>, memory: ForeignMemory) -> Result<Box<dyn Buffer>> {
+        let bytes = memory.bytes();
+        let buffer = self.gpu.checked(|| self.gpu.backend.borrow(memory))?;
+        Ok(Box::new(Array { place: Place::Borrowed { buffer, bytes }, arrays: self }))
     }
 
     fn watch(&self, owner: Weak<dyn Evictable>) {
@@ -56,8 +62,30 @@ impl<B: Backend> Memory for Arrays<B> {
 }
 
 struct Array<B: Backend> {
-    allocation: Allocation<B>,
+    place: Place<B>,
     arrays: Arc<Arrays<B>>,
+}
+
+enum Place<B: Backend> {
+    Own(Allocation<B>),
+    Borrowed { buffer: B::Buffer, bytes: usize },
+}
+
+impl<B: Backend> Array<B> {
+    fn whole(&self) -> Region<'_, B::Buffer> {
+        match &self.place {
+            Place::Own(allocation) => allocation.whole(),
+            Place::Borrowed { buffer, bytes } => Region { buffer, offset: 0, bytes: *bytes },
+        }
+    }
+
+    fn writable(&self) -> Result<&Allocation<B>> {
+        let Place::Own(allocation) = &self.place else {
+            let problem = "an array in another library's memory cannot be written".to_owned();
+            return Err(Error::Device { device: self.arrays.gpu.name(), problem });
+        };
+        Ok(allocation)
+    }
 }
 
 fn own<B: Backend>(arena: &mut dyn Any) -> &mut GpuArena<B> {
@@ -65,24 +93,29 @@ fn own<B: Backend>(arena: &mut dyn Any) -> &mut GpuArena<B> {
 }
 
 impl<B: Backend> Buffer for Array<B> {
+    fn address(&self) -> Option<u64> {
+        B::address(self.whole().buffer)
+    }
+
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.arrays.write(&self.allocation, bytes)
+        self.arrays.write(self.writable()?, bytes)
     }
 
     fn read(&self, into: &mut [u8]) -> Result<()> {
         let receive = &mut |_, offset: usize, contents: &[u8]| {
             into[offset..][..contents.len()].copy_from_slice(contents);
         };
-        self.arrays.transfer(|stream| stream.read([self.allocation.whole()], receive))
+        self.arrays.transfer(|stream| stream.read([self.whole()], receive))
     }
 
     fn copy_to(&self, arena: &mut dyn Arena, to: Address) -> Result<()> {
-        let (GpuArena { stream, segments, .. }, whole) = (own::<B>(arena), self.allocation.whole());
+        let (GpuArena { stream, segments, .. }, whole) = (own::<B>(arena), self.whole());
         stream.copy(segments.region(to, whole.bytes), whole)
     }
 
     fn copy_from(&mut self, arena: &mut dyn Arena, from: Address) -> Result<()> {
-        let (GpuArena { stream, segments, .. }, whole) = (own::<B>(arena), self.allocation.whole());
+        let (GpuArena { stream, segments, .. }, whole) =
+            (own::<B>(arena), self.writable()?.whole());
         let slot = segments.region(from, whole.bytes);
         stream.copy(whole, slot)
     }

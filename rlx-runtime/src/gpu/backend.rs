@@ -7,7 +7,7 @@ use std::time::Duration;
 use rlx_kernel::{Counter, Target};
 
 use super::{Limits, Mailbox, ResidentStep};
-use crate::{Call, Plan, Result};
+use crate::{Call, ForeignMemory, Plan, Result};
 
 /// One open GPU, which [`GpuDevice`](super::GpuDevice) makes a [`Device`](crate::Device) of.
 ///
@@ -41,6 +41,18 @@ pub trait Backend: Send + Sync + 'static {
     /// `bytes` is not 0, and at most [`Target::largest_buffer`]. After
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) it is asked again, if memory can be evicted.
     fn allocate(&self, bytes: usize) -> Result<Self::Buffer>;
+
+    /// Where a buffer starts, if other libraries can use that address.
+    fn address(_buffer: &Self::Buffer) -> Option<u64> {
+        None
+    }
+
+    /// Another library's memory, once the work on the default stream has finished. It is only ever
+    /// copied from, as a whole, and has no alignment or padding.
+    fn borrow(&self, _memory: ForeignMemory) -> Result<Self::Buffer> {
+        let problem = "it cannot read another library's memory".to_owned();
+        Err(crate::Error::Device { device: self.target().name.clone(), problem })
+    }
 
     /// A queue for an arena, or with none a queue that only copies.
     fn queue(&self, arena: Option<Binding<'_, Self>>) -> Result<Self::Queue>;

@@ -16,13 +16,7 @@ impl Program {
     }
 
     fn store(&self, tensor: &Tensor) -> Result<DeviceArray> {
-        let fits = (1..=self.plan.target.largest_buffer).contains(&tensor.bytes().len());
-        let Some(memory) = self.memory.as_ref().filter(|_| fits) else {
-            return Ok(DeviceArray(Contents::Host(tensor.clone())));
-        };
-        let mut stored = Stored::new(memory, tensor.ty())?;
-        stored.buffer.write(tensor.bytes())?;
-        Ok(DeviceArray(Contents::Device(Arc::new(stored))))
+        DeviceArray::upload(tensor, self.memory.as_ref(), self.plan.target.largest_buffer)
     }
 
     /// As [`run`](Program::run), but nothing passes through the host unless a host op needs it.

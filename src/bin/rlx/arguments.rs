@@ -9,7 +9,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use rlx::{Cancel, Device, Emitter, Model, ModelFile, Options, Registry, Tensor};
 
-use crate::{arrays, environment, hash};
+use crate::{arrays, hash};
 
 const INPUTS_HELP: &str = "one array is given as --input NAME=FILE.npy";
 const OUTPUT_HELP: &str = "the outputs are stored together, each under its name";
@@ -223,7 +223,7 @@ impl Job {
             #[cfg(feature = "sim")]
             sim_profile: crate::sim::profile(self.sim_profile.as_deref(), device)?,
             registry: registry()?,
-            ..environment::options()
+            ..Options::from_environment()
         })
     }
 

@@ -3,10 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rlx::{Model, Prepared};
+use rlx::{Model, Prepared, Summary};
 
 use crate::arguments::Bench;
-use crate::summary::Summary;
 use crate::timeline;
 
 /// Long enough for pages to be touched, helpers to start and clocks to rise. At least one run.
@@ -60,7 +59,7 @@ pub fn bench(arguments: &Bench) -> Result<String> {
     let (min_ms, max_ms) = (milliseconds(times[0]), milliseconds(times[runs - 1]));
 
     if arguments.json {
-        let mut report = summary.as_json();
+        let mut report = crate::summary::as_json(&summary);
         report["load_ms"] = load_ms.into();
         report["compile_ms"] = compile_ms.into();
         report["median_ms"] = median_ms.into();

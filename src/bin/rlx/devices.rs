@@ -4,10 +4,9 @@ use rlx::DeviceStatus;
 use serde_json::{Value, json};
 
 use crate::arguments::Devices;
-use crate::environment;
 
 pub fn devices(arguments: &Devices) -> String {
-    let statuses = rlx::devices(&environment::options());
+    let statuses = rlx::devices(&rlx::Options::from_environment());
     if arguments.json {
         let object = |DeviceStatus { device, available, detail }: &DeviceStatus| json!({ "name": device.to_string(), "available": available, "detail": detail });
         return format!("{}\n", statuses.iter().map(object).collect::<Value>());

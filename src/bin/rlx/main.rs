@@ -8,7 +8,6 @@ mod decisions;
 mod devices;
 mod draft;
 mod drawing;
-mod environment;
 mod explain;
 mod hash;
 mod run;

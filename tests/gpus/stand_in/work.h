@@ -120,7 +120,15 @@ inline Status create_event(const Device* device, unsigned flags, Event** event) 
     return SUCCESS;
 }
 
+// A null handle is the device's default stream, which other libraries use.
+inline Stream* or_default(const Device* device, Stream* stream) {
+    static std::map<const Device*, Stream*> defaults;
+    if (!stream && !defaults.count(device)) defaults[device] = new Stream(device);
+    return stream ? stream : defaults[device];
+}
+
 inline Status record_event(const Device* device, Event* event, Stream* stream) {
+    stream = or_default(device, stream);
     require(!checked(stream, device)->captured, "an event is recorded in a capture");
     checked(event, device)->stream = stream;
     event->position = stream->finished + stream->queue.size();
@@ -167,7 +175,7 @@ struct End {
 };
 
 inline Status queue_copy(const Device* device, Stream* stream, End to, End from, size_t bytes) {
-    checked(stream, device)->push([=]() -> const char* {
+    checked(or_default(device, stream), device)->push([=]() -> const char* {
         for (End end : {to, from}) {
             if (!is_allocated(end.address(), bytes, device, end.is_host)) {
                 return "a copy reaches outside the device's allocations and pinned memory";

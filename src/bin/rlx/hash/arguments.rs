@@ -10,7 +10,6 @@ use rlx::{Emitter, Options};
 use rlx_hash::{Algorithm, Function};
 
 use crate::arguments::{device_name, positive, size};
-use crate::environment;
 
 /// A digest is held whole, so this bounds the command's memory.
 const LONGEST_DIGEST: i64 = 1 << 24;
@@ -95,6 +94,6 @@ impl Arguments {
         let Arguments { threads, emitter, .. } = *self;
         // A device that is named hashes every batch that it can, however small.
         let placement = rlx::Placement::Host;
-        Ok(Options { device, placement, threads, emitter, ..environment::options() })
+        Ok(Options { device, placement, threads, emitter, ..Options::from_environment() })
     }
 }

@@ -3,13 +3,17 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use rlx::Options;
+use crate::Options;
 
 /// The variables that name the root of a toolkit, or of a Python or conda environment.
 const ROOTS: [&str; 5] = ["CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"];
 
-pub fn options() -> Options {
-    Options { library_path: library_path(), kernel_cache: kernel_cache(), ..Options::default() }
+impl Options {
+    /// The defaults, with the library path and the kernel cache that the command and the Python
+    /// package use. Nothing else in the library reads the environment.
+    pub fn from_environment() -> Options {
+        Options { library_path: library_path(), kernel_cache: kernel_cache(), ..Options::default() }
+    }
 }
 
 fn paths(variable: &str) -> Vec<PathBuf> {

@@ -1,0 +1,128 @@
+"""A loaded model as a differentiable PyTorch module."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from rlx._native import Model
+from rlx.errors import InputError, ModelError
+
+
+class Module(torch.nn.Module):
+    """Runs a model on tensors, and differentiates any of its outputs for its inputs and its weights.
+
+    The weights that `parameters` names become parameters, under their names in the model: by default
+    all float tensors that have an axis. The others stay constants, which compile to faster code.
+    """
+
+    def __init__(self, model: Model, parameters: Iterable[str] | None = None) -> None:
+        super().__init__()
+        weights = {name: torch.from_dlpack(array) for name, array in model._weights()}
+        if parameters is None:
+            parameters = [name for name, w in weights.items() if w.is_floating_point() and w.ndim > 0]
+        names = [parameters] if isinstance(parameters, str) else list(parameters)
+        self._rlx = _Programs(model, names)
+        self._rlx_paths: list[str] = []
+        for name in names:
+            if name not in weights or not weights[name].is_floating_point():
+                raise ModelError(f"expected the name of a float weight, found {name!r}")
+            self._rlx_paths.append(self._register(name, torch.nn.Parameter(weights[name])))
+
+    def _register(self, name: str, parameter: torch.nn.Parameter) -> str:
+        """Registers `a.b` as `b` of a submodule `a`, so that `state_dict` has the model's own names.
+
+        A part that a module cannot have as an attribute gets a `_` after it.
+        """
+        *parents, last = name.split(".")
+        owner: torch.nn.Module = self
+        path = []
+        for part in parents:
+            while part not in owner._modules and (not part or hasattr(owner, part)):
+                part += "_"
+            if part not in owner._modules:
+                owner.add_module(part, torch.nn.Module())
+            owner = owner.get_submodule(part)
+            path.append(part)
+        while not last or hasattr(owner, last):
+            last += "_"
+        owner.register_parameter(last, parameter)
+        return ".".join([*path, last])
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The model's output, or a tuple of several in its order. Inputs come as a model takes them."""
+        inputs = self._rlx.bind(args, kwargs)
+        for name, path in zip(self._rlx.weights, self._rlx_paths, strict=True):
+            # By attribute, since `functional_call` and parametrizations put plain tensors there.
+            owner, _, last = path.rpartition(".")
+            inputs.setdefault(name, getattr(self.get_submodule(owner), last))
+        outputs = _Run.apply(self._rlx, tuple(inputs), *inputs.values())
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def extra_repr(self) -> str:
+        return repr(self._rlx.model)
+
+
+class _Programs:
+    """A model with its weights as inputs, and its derivatives, which are made as they are needed."""
+
+    def __init__(self, model: Model, weights: list[str]) -> None:
+        self.model, self.weights = model, weights
+        self.forward = model._with_weights(weights)
+        self.required = [name for name, port in model.inputs.items() if not port.has_default]
+        self._backward: dict[tuple[tuple[str, ...], tuple[str, ...]], Model] = {}
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if len(args) == 1 and isinstance(args[0], Mapping):
+            inputs = dict(args[0])
+        elif len(args) > len(self.required):
+            raise InputError(f"expected at most {self.required} by position, found {len(args)} inputs")
+        else:
+            inputs = dict(zip(self.required, args, strict=False))
+        for name in inputs.keys() & kwargs.keys():
+            raise InputError(f'input "{name}": it is supplied twice')
+        return inputs | kwargs
+
+    def backward(self, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Model:
+        if (inputs, outputs) not in self._backward:
+            self._backward[inputs, outputs] = self.model._vjp(inputs, outputs, self.weights)
+        return self._backward[inputs, outputs]
+
+
+def _run(model: Model, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """The outputs, on a GPU if some input is there."""
+    tensors = {name: x.detach().resolve_neg() for name, x in inputs.items() if isinstance(x, torch.Tensor)}
+    device = next((x.device for x in tensors.values() if not x.is_cpu), "cpu")
+    outputs = model.on_device({**inputs, **tensors})
+    return {name: torch.from_dlpack(array).to(device) for name, array in outputs.items()}
+
+
+class _Run(torch.autograd.Function):
+    """Saves only the inputs. The backward pass is one program, which computes again what it needs."""
+
+    @staticmethod
+    def forward(ctx: Any, programs: _Programs, names: tuple[str, ...], *values: Any) -> Any:
+        inputs = dict(zip(names, values, strict=True))
+        outputs = _run(programs.forward, inputs)
+        ctx.programs, ctx.names, ctx.outputs = programs, names, tuple(outputs)
+        ctx.tensors = [name for name, x in inputs.items() if isinstance(x, torch.Tensor)]
+        ctx.save_for_backward(*(inputs.pop(name) for name in ctx.tensors))
+        # PyTorch notices a later write to a tensor, but not to anything else.
+        ctx.others = copy.deepcopy(inputs) if any(ctx.needs_input_grad) else {}
+        ctx.mark_non_differentiable(*(y for y in outputs.values() if not y.is_floating_point()))
+        ctx.set_materialize_grads(False)
+        return tuple(outputs.values())
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
+        saved = dict(zip(ctx.tensors, ctx.saved_tensors, strict=True))
+        wanted = tuple(name for name, needs in zip(ctx.names, ctx.needs_input_grad[2:], strict=True) if needs)
+        seeds = {name: c for name, c in zip(ctx.outputs, cotangents, strict=True) if c is not None}
+        if not seeds:
+            return (None,) * (2 + len(ctx.names))
+        inputs = ctx.others | saved | {f"cotangent_{name}": c for name, c in seeds.items()}
+        results = _run(ctx.programs.backward(wanted, tuple(seeds)), inputs)
+        gradients = {name: results[f"grad_{name}"].to(saved[name]) for name in wanted}
+        return None, None, *map(gradients.get, ctx.names)

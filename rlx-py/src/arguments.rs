@@ -1,0 +1,115 @@
+//! Matches the arguments of a call with the inputs of a model.
+
+use std::fmt;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyMapping, PyString, PyTuple};
+use rlx::ir::wording::counted;
+use rlx::{DType, ModelFile, Name};
+use rustc_hash::FxHashMap;
+
+use crate::arrays::{self, Arrays};
+use crate::device::Opened;
+use crate::error::InputError;
+
+/// The inputs that a model declares.
+pub struct Parameters {
+    dtypes: FxHashMap<Name, DType>,
+    /// Those that have no default, in order.
+    positional: Vec<(Name, Py<PyString>)>,
+}
+
+/// The inputs of one call. The model itself checks their names and shapes.
+pub struct Arguments<'py> {
+    keys: Vec<Bound<'py, PyString>>,
+    pub arrays: Arrays,
+}
+
+impl Parameters {
+    pub fn new(py: Python<'_>, file: &ModelFile) -> Parameters {
+        let inputs = file.inputs();
+        let required = inputs.iter().filter(|input| !input.has_default).map(|input| &input.name);
+        Parameters {
+            dtypes: inputs
+                .iter()
+                .filter_map(|input| Some((input.name.clone(), input.dtype?)))
+                .collect(),
+            positional: required
+                .map(|name| (name.clone(), PyString::new(py, name).unbind()))
+                .collect(),
+        }
+    }
+
+    /// Takes arrays by position or in one mapping, and then by keyword. With no device, all of them
+    /// end up on the host.
+    pub fn bind<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+        opened: Option<&Arc<Opened>>,
+    ) -> PyResult<Arguments<'py>> {
+        let count = self.positional.len();
+        let mut bound =
+            Arguments { keys: Vec::with_capacity(count), arrays: Arrays::with_capacity(count) };
+        let mut add = |key: Bound<'py, PyAny>, object: &Bound<'py, PyAny>| {
+            let key = key.cast_into::<PyString>().map_err(|error| {
+                InputError::new_err(format!(
+                    "expected an input's name, found {:?}",
+                    error.into_inner()
+                ))
+            })?;
+            let name = key.to_str()?;
+            bound.arrays.push(arrays::input(object, name, self.dtypes.get(name).copied(), opened)?);
+            bound.keys.push(key);
+            PyResult::Ok(())
+        };
+        match sole_mapping(args)? {
+            // A copy, since reading an array may run Python that changes the user's.
+            Some(mapping) => mapping.iter().try_for_each(|(key, object)| add(key, &object))?,
+            None if args.len() > count => {
+                let (expected, found) = (counted(count, "input"), args.len());
+                let problem = format!("expected {expected} by position ({self}), found {found}");
+                return Err(InputError::new_err(problem));
+            }
+            None => {
+                for ((_, key), object) in self.positional.iter().zip(args.iter_borrowed()) {
+                    add(key.bind(args.py()).clone().into_any(), &object)?;
+                }
+            }
+        }
+        kwargs.into_iter().flatten().try_for_each(|(key, object)| add(key, &object))?;
+        Ok(bound)
+    }
+}
+
+fn sole_mapping<'py>(args: &Bound<'py, PyTuple>) -> PyResult<Option<Bound<'py, PyDict>>> {
+    let Some(only) = args.iter_borrowed().next().filter(|_| args.len() == 1) else {
+        return Ok(None);
+    };
+    if let Ok(dict) = only.cast_exact::<PyDict>() {
+        return dict.copy().map(Some);
+    }
+    // Asking an abstract class is slow, and an array is the usual case.
+    if only.is_instance_of::<numpy::PyUntypedArray>() {
+        return Ok(None);
+    }
+    let Ok(mapping) = only.cast::<PyMapping>() else { return Ok(None) };
+    let dict = PyDict::new(args.py());
+    dict.update(&mapping)?;
+    Ok(Some(dict))
+}
+
+impl Arguments<'_> {
+    /// One for each array.
+    pub fn names(&self) -> PyResult<Vec<&str>> {
+        self.keys.iter().map(|key| key.to_str()).collect()
+    }
+}
+
+/// The names of those that are required.
+impl fmt::Display for Parameters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.positional.iter().map(|pair| &*pair.0)).join(", "))
+    }
+}

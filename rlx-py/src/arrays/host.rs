@@ -1,0 +1,189 @@
+//! Shares the host's memory between tensors and NumPy's arrays.
+//!
+//! As everywhere in NumPy, Python can write an array while another thread reads it. The values are
+//! then unspecified, but no kernel's addresses depend on them unchecked.
+#![allow(unsafe_code)]
+
+use std::ptr::{self, NonNull};
+use std::sync::LazyLock;
+
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use rlx::{DType, Pool, Tensor, TensorType};
+
+use super::dtype;
+use crate::error::raise;
+
+/// The most memory that waits for later outputs.
+const POOL_BYTES: usize = 512 << 20;
+
+/// Where the memory of outputs comes from.
+pub static POOL: LazyLock<Pool> = LazyLock::new(|| Pool::new(POOL_BYTES));
+
+/// Bytes that have another owner.
+struct Foreign<O> {
+    bytes: NonNull<[u8]>,
+    _owner: O,
+}
+
+// SAFETY: the bytes are plain data, which the owner keeps in place for any thread.
+unsafe impl<O: Send> Send for Foreign<O> {}
+// SAFETY: as for `Send`.
+unsafe impl<O: Sync> Sync for Foreign<O> {}
+
+impl<O> AsRef<[u8]> for Foreign<O> {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the callers of `borrow` and `lend` have promised that they can be read.
+        unsafe { self.bytes.as_ref() }
+    }
+}
+
+impl<O> AsMut<[u8]> for Foreign<O> {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: only a tensor from `lend` asks, whose caller has promised that they can be written.
+        unsafe { self.bytes.as_mut() }
+    }
+}
+
+fn foreign<O>(ty: &TensorType, start: *mut u8, owner: O) -> rlx::ir::Result<Foreign<O>> {
+    ty.check()?;
+    let start = NonNull::new(start).filter(|_| ty.elements() > 0);
+    let bytes = start.map_or(0, |_| ty.bytes());
+    let bytes = NonNull::slice_from_raw_parts(start.unwrap_or(NonNull::dangling()), bytes);
+    Ok(Foreign { bytes, _owner: owner })
+}
+
+/// A tensor that reads foreign memory: see [`Tensor::borrowing`].
+///
+/// # Safety
+///
+/// The bytes of `ty` at `start` can be read until the tensor and its clones are gone. `owner` lives
+/// that long.
+pub unsafe fn borrow(
+    ty: TensorType,
+    start: *const u8,
+    owner: impl Send + Sync + 'static,
+) -> rlx::ir::Result<Tensor> {
+    let memory = foreign(&ty, start.cast_mut(), owner)?;
+    Tensor::borrowing(ty, memory)
+}
+
+/// A tensor that writes foreign memory: see [`Tensor::within`].
+///
+/// # Safety
+///
+/// Nothing else uses the bytes of `ty` at `start` until the tensor and its clones are gone.
+#[allow(dead_code)]
+pub unsafe fn lend(ty: TensorType, start: *mut u8) -> rlx::ir::Result<Tensor> {
+    let memory = foreign(&ty, start, ())?;
+    Tensor::within(ty, memory)
+}
+
+/// A tensor whose memory nothing else in Rust shares, so that Python may write it.
+#[pyclass(frozen, module = "rlx._native", name = "_Memory")]
+pub struct Exposed {
+    tensor: Tensor,
+    start: *mut u8,
+}
+
+// SAFETY: `start` points into `tensor`, which any thread may have.
+unsafe impl Send for Exposed {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Exposed {}
+
+impl Exposed {
+    /// A tensor that shares its memory with an input, a constant or another output is copied.
+    pub fn new(mut tensor: Tensor) -> Exposed {
+        Exposed { start: tensor.bytes_mut().as_mut_ptr(), tensor }
+    }
+
+    pub fn ty(&self) -> &TensorType {
+        self.tensor.ty()
+    }
+
+    /// It stays valid for as long as `self` lives.
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+}
+
+/// A writable array that takes over a tensor's memory, and shares it with nothing else.
+pub fn to_numpy(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyUntypedArray>> {
+    let owner = Bound::new(py, Exposed::new(tensor))?;
+    let memory = owner.get();
+    // SAFETY: the owner keeps these bytes, which are Python's alone.
+    unsafe { view(owner.as_any(), memory.ty().dtype, &memory.ty().shape, None, memory.start) }
+}
+
+/// An array over memory that `owner` keeps. `strides` are in bytes, and by default row-major.
+///
+/// # Safety
+///
+/// Every element lies in that memory. If that may not be written, the array is never handed out.
+pub unsafe fn view<'py>(
+    owner: &Bound<'py, PyAny>,
+    dtype: DType,
+    shape: &[usize],
+    strides: Option<&[isize]>,
+    start: *mut u8,
+) -> PyResult<Bound<'py, PyUntypedArray>> {
+    let py = owner.py();
+    let descr = dtype::to_numpy(py, dtype)?.clone();
+    let strides = strides.filter(|strides| strides.len() == shape.len());
+    // SAFETY: NumPy copies the extents and the strides, and takes over the references to the type and
+    // the owner, even if it fails. The caller answers for the memory.
+    unsafe {
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+            descr.into_dtype_ptr(),
+            shape.len() as i32,
+            shape.as_ptr().cast_mut().cast(),
+            strides.map_or(ptr::null_mut(), |strides| strides.as_ptr().cast_mut().cast()),
+            start.cast(),
+            NPY_ARRAY_WRITEABLE,
+            ptr::null_mut(),
+        );
+        let array: Bound<PyUntypedArray> =
+            Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked();
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), owner.clone().into_ptr())
+        {
+            0 => Ok(array),
+            _ => Err(PyErr::fetch(py)),
+        }
+    }
+}
+
+/// A tensor that reads an array in place if that is row-major, aligned and in the native byte order.
+/// Any other is copied.
+pub fn from_numpy(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
+    let (py, descr) = (array.py(), array.dtype());
+    let ty = TensorType::new(dtype::from_numpy(&descr)?, array.shape());
+    let copy;
+    let array = match array.is_c_contiguous() && descr.is_native_byteorder() != Some(false) {
+        true => array,
+        false => {
+            copy = to_numpy(py, POOL.tensor(ty.clone()).map_err(raise)?)?;
+            // SAFETY: both are arrays.
+            if unsafe {
+                PY_ARRAY_API.PyArray_CopyInto(py, copy.as_array_ptr(), array.as_array_ptr())
+            } != 0
+            {
+                return Err(PyErr::fetch(py));
+            }
+            &copy
+        }
+    };
+    // SAFETY: the array is contiguous, and does not move or free its memory while it has a reference.
+    unsafe {
+        let start = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data;
+        borrow(ty, start.cast(), array.clone().unbind()).map_err(raise)
+    }
+}
+
+/// Frees the memory that waits for later outputs, and gives its size in bytes.
+#[pyfunction]
+pub fn release_memory() -> usize {
+    POOL.release()
+}

@@ -1,0 +1,202 @@
+//! Arrays in and out: NumPy's, those of DLPack, and those that stay on a device.
+
+mod device_array;
+mod dlpack;
+pub mod dtype;
+pub mod host;
+
+use std::sync::Arc;
+
+use numpy::PyUntypedArray;
+use pyo3::exceptions::PyTypeError;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyFloat, PyInt, PyList, PyMemoryView};
+use rlx::{DType, Tensor, TensorType};
+
+use crate::device::Opened;
+use crate::error::{InputError, raise};
+use crate::running::detached;
+pub use device_array::DeviceArray;
+pub use host::{POOL, to_numpy};
+
+/// What Python has passed for an input.
+pub enum Array {
+    Host(Tensor),
+    Device(rlx::DeviceArray),
+}
+
+/// The arrays of one call.
+pub enum Arrays {
+    Host(Vec<Tensor>),
+    Device(Vec<rlx::DeviceArray>),
+}
+
+/// Any array, number or nested list, as a tensor on the host.
+///
+/// It borrows the object's memory where it can. One that is to outlast the call, as a constant does,
+/// has to be [`Tensor::owned`].
+pub fn to_tensor(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+    Array::read(object, None)?.into_host(object.py())
+}
+
+impl Array {
+    /// An object as an input for a device. It stays on a GPU only if it is on that one.
+    #[inline]
+    pub fn read(object: &Bound<'_, PyAny>, opened: Option<&Arc<Opened>>) -> PyResult<Array> {
+        match object.cast::<PyUntypedArray>() {
+            Ok(array) if object.get_type().is(object.py().get_type::<PyUntypedArray>()) => {
+                host::from_numpy(array).map(Array::Host)
+            }
+            _ => Array::read_other(object, opened),
+        }
+    }
+
+    fn read_other(object: &Bound<'_, PyAny>, opened: Option<&Arc<Opened>>) -> PyResult<Array> {
+        static AS_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        static SCALAR: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let py = object.py();
+        if let Ok(array) = object.cast::<DeviceArray>() {
+            return array.get().as_input(py, opened);
+        }
+        let is_plain = object.is_instance_of::<PyFloat>()
+            || object.is_instance_of::<PyInt>()
+            || object.is_instance_of::<PyList>()
+            || object.is_instance(SCALAR.import(py, "numpy", "generic")?)?;
+        let is_subclass = object.is_instance_of::<PyUntypedArray>();
+        if is_subclass && object.hasattr(intern!(py, "mask"))? {
+            return Err(PyTypeError::new_err(
+                "expected an array with no mask\n  help: say what the gaps hold, with `.filled(value)`",
+            ));
+        }
+        // A JAX array on the CPU hands over its buffer ten times as fast as its capsule.
+        let buffer = (!is_plain && !is_subclass).then(|| PyMemoryView::from(object).ok());
+        let source = match &buffer {
+            Some(Some(buffer)) => buffer.as_any(),
+            Some(None) if object.hasattr(intern!(py, "__dlpack__"))? => {
+                return dlpack::import(object, opened);
+            }
+            _ => object,
+        };
+        let array = AS_ARRAY.import(py, "numpy", "asarray")?.call1((source,))?;
+        host::from_numpy(array.cast()?).map(Array::Host)
+    }
+
+    pub fn ty(&self) -> &TensorType {
+        match self {
+            Array::Host(tensor) => tensor.ty(),
+            Array::Device(array) => array.ty(),
+        }
+    }
+
+    pub fn into_host(self, py: Python<'_>) -> PyResult<Tensor> {
+        match self {
+            Array::Host(tensor) => Ok(tensor),
+            Array::Device(array) => detached(py, || Ok(array.download()?)),
+        }
+    }
+
+    /// The same numbers as another type, by [`Tensor::convert_checked`].
+    pub fn convert(self, py: Python<'_>, dtype: DType) -> PyResult<Array> {
+        if self.ty().dtype == dtype {
+            return Ok(self);
+        }
+        let tensor = self.into_host(py)?;
+        let converted = detached(py, || Ok(tensor.convert_checked(dtype)))?;
+        converted.map(Array::Host).map_err(|error| match error {
+            rlx::ir::Error::Invalid(problem) => InputError::new_err(problem),
+            other => raise(other),
+        })
+    }
+}
+
+/// An object as the input `name`, with its elements converted to `dtype` if that is known.
+#[inline]
+pub fn input(
+    object: &Bound<'_, PyAny>,
+    name: &str,
+    dtype: Option<DType>,
+    opened: Option<&Arc<Opened>>,
+) -> PyResult<Array> {
+    let py = object.py();
+    let converted = Array::read(object, opened).and_then(|array| match dtype {
+        Some(dtype) => array.convert(py, dtype),
+        None => Ok(array),
+    });
+    converted.map_err(|error| about_input(py, name, error))
+}
+
+/// Names the input in a refusal. What has no bearing on it, such as an interrupt, stays as it is.
+fn about_input(py: Python<'_>, name: &str, error: PyErr) -> PyErr {
+    use pyo3::exceptions::{PyBufferError, PyOverflowError, PyValueError};
+    let is_refusal = error.is_instance_of::<PyTypeError>(py)
+        || error.is_instance_of::<PyValueError>(py)
+        || error.is_instance_of::<PyBufferError>(py)
+        || error.is_instance_of::<PyOverflowError>(py);
+    if !is_refusal {
+        return error;
+    }
+    InputError::new_err(format!("input {name:?}: {}", error.value(py)))
+}
+
+impl Arrays {
+    pub fn with_capacity(count: usize) -> Arrays {
+        Arrays::Host(Vec::with_capacity(count))
+    }
+
+    #[inline]
+    pub fn push(&mut self, array: Array) {
+        match (&mut *self, array) {
+            (Arrays::Host(tensors), Array::Host(tensor)) => tensors.push(tensor),
+            (Arrays::Device(arrays), Array::Host(tensor)) => arrays.push(tensor.into()),
+            (_, Array::Device(array)) => self.for_device().push(array),
+        }
+    }
+
+    /// The arrays in the form that a run on a device takes. Nothing is moved there.
+    pub fn for_device(&mut self) -> &mut Vec<rlx::DeviceArray> {
+        if let Arrays::Host(tensors) = self {
+            *self = Arrays::Device(tensors.drain(..).map(Into::into).collect());
+        }
+        let Arrays::Device(arrays) = self else { unreachable!("they were converted above") };
+        arrays
+    }
+}
+
+/// Where the results of a call go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Results {
+    NumPy,
+    OnDevice,
+}
+
+impl Results {
+    /// Readies the inputs for the kind of run that gives these results.
+    pub fn prepare(self, inputs: &mut Arrays, opened: &Opened) {
+        if self == Results::OnDevice && opened.device() != rlx::Device::Cpu {
+            inputs.for_device();
+        }
+    }
+
+    /// An output of a run on a device, moved to where it is wanted. It needs no GIL.
+    pub fn fetch(self, output: rlx::DeviceArray) -> rlx::Result<Array> {
+        match self == Results::NumPy || output.is_on_host() {
+            true => Ok(Array::Host(output.download()?)),
+            false => Ok(Array::Device(output)),
+        }
+    }
+
+    #[inline]
+    pub fn wrap<'py>(
+        self,
+        py: Python<'py>,
+        output: Array,
+        opened: &Arc<Opened>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        match (self, output) {
+            (Results::NumPy, Array::Host(tensor)) => Ok(to_numpy(py, tensor)?.into_any()),
+            (_, output) => Ok(Bound::new(py, DeviceArray::new(output, opened))?.into_any()),
+        }
+    }
+}

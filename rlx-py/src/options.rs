@@ -1,0 +1,102 @@
+//! Reads the compiler's options from keyword arguments.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rlx::{Options, Placement};
+
+use crate::custom;
+use crate::error::raise;
+
+const NAMES: [&str; 9] = [
+    "device",
+    "placement",
+    "threads",
+    "memory_budget",
+    "expected_runs",
+    "emitter",
+    "library_path",
+    "kernel_cache",
+    "ops",
+];
+
+/// The options that these keywords give. One that is `None` keeps its default.
+pub fn parse(py: Python<'_>, keywords: Option<&Bound<'_, PyDict>>) -> PyResult<Options> {
+    let mut options = Options::from_environment();
+    // NVRTC and its like come as packages of the interpreter, whose environment may not be active.
+    options.library_path.push(py.import("sys")?.getattr("prefix")?.extract()?);
+    rlx_hash::register(&mut options.registry).map_err(raise)?;
+    for (name, value) in keywords.into_iter().flatten() {
+        let name: &str = name.extract()?;
+        set(&mut options, name, &value).inspect_err(|error| {
+            _ = error.add_note(py, format!("in the option {name:?}"));
+        })?;
+    }
+    Ok(options)
+}
+
+fn set(options: &mut Options, name: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
+    let given = Some(value).filter(|value| !value.is_none());
+    match (name, given) {
+        ("device", Some(value)) => {
+            options.device = value.str()?.to_str()?.parse().map_err(raise)?
+        }
+        ("placement", Some(value)) => options.placement = placement(value.extract()?)?,
+        ("threads", Some(value)) => options.threads = Some(positive(name, value)?),
+        ("expected_runs", Some(value)) => {
+            let runs = positive(name, value)?.try_into();
+            options.expected_runs = Some(runs.unwrap_or(NonZero::<u32>::MAX));
+        }
+        ("memory_budget", Some(value)) => options.memory_budget = Some(bytes(value)?),
+        ("emitter", Some(value)) => {
+            let emitter = value.extract::<&str>()?.parse::<rlx::Emitter>();
+            options.emitter = Some(emitter.map_err(|e| PyValueError::new_err(e.to_string()))?);
+        }
+        ("library_path", Some(value)) => {
+            let folders = value.extract::<Vec<PathBuf>>()?.into_iter().map(std::path::absolute);
+            options.library_path.splice(..0, folders.collect::<Result<Vec<_>, _>>()?);
+        }
+        ("kernel_cache", Some(value)) => {
+            options.kernel_cache = value.is_truthy()?.then(|| value.extract()).transpose()?;
+        }
+        ("ops", Some(value)) => {
+            for op in value.try_iter()? {
+                options.registry.register(custom::define(&op?)?).map_err(raise)?;
+            }
+        }
+        (_, None) if NAMES.contains(&name) => {}
+        _ => {
+            return Err(PyTypeError::new_err(format!("expected one of {NAMES:?}, found {name:?}")));
+        }
+    }
+    Ok(())
+}
+
+fn placement(name: &str) -> PyResult<Placement> {
+    match name {
+        "auto" => Ok(Placement::Auto),
+        "host" => Ok(Placement::Host),
+        "device" => Ok(Placement::Device),
+        _ => Err(PyValueError::new_err(format!(
+            "unknown placement {name:?}: expected auto, host or device"
+        ))),
+    }
+}
+
+fn positive(name: &str, value: &Bound<'_, PyAny>) -> PyResult<NonZero<usize>> {
+    let number = usize::try_from(value.extract::<i64>()?).ok().and_then(NonZero::new);
+    number.ok_or_else(|| PyValueError::new_err(format!("expected {name} from 1 up, found {value}")))
+}
+
+/// A number, or a text such as `128MiB`.
+fn bytes(value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    let size = parse_size::parse_size(value.str()?.to_str()?).ok();
+    size.and_then(|size| size.try_into().ok()).ok_or_else(|| {
+        PyValueError::new_err(format!(
+            "expected bytes, or a size such as '128MiB', found {value:?}"
+        ))
+    })
+}
