@@ -13,7 +13,7 @@ use rlx_functions::products::{self, Convolution, Sweep};
 use rlx_functions::{bits, elementary, linalg, order, random};
 
 use super::derivatives::{self, Mode};
-use super::{Graph, names, refusal};
+use super::{Graph, gaps, names, refusal};
 
 /// A tensor in one builder.
 #[pyclass(frozen, from_py_object, module = "rlx._native")]
@@ -356,6 +356,12 @@ impl Builder {
         let branches: Vec<&rlx::Graph> = branches.iter().map(|branch| &branch.0).collect();
         let operands = [vec![index], arguments].concat();
         self.many(&operands, |b, v| control::switch(b, v[0], &branches, &v[1..]))
+    }
+
+    /// Values of these types, in place of a branch that could not be translated.
+    fn gap(&mut self, number: usize, types: Vec<(String, Vec<usize>)>) -> PyResult<Vec<Value>> {
+        let types = types.into_iter().map(|(dtype, shape)| ty(&dtype, shape));
+        self.many(&[], |b, _| gaps::gap(b, number, types.collect::<Result<_>>()?))
     }
 
     /// `values` are a function's arguments, its results and its residuals.

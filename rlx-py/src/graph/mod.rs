@@ -2,6 +2,7 @@
 
 mod builder;
 mod derivatives;
+mod gaps;
 mod names;
 
 use pyo3::exceptions::PyValueError;
@@ -44,6 +45,13 @@ impl Graph {
     #[getter]
     fn outputs(&self) -> Vec<Described> {
         self.describe(self.0.outputs())
+    }
+
+    /// The graph without the branches that are never taken, and the number of a gap that is left.
+    fn close_gaps(&self) -> PyResult<(Graph, Option<usize>)> {
+        let graph = rlx::optimize(&self.0).map_err(|e| PyValueError::new_err(e.to_string()))?;
+        let gap = gaps::find(&graph);
+        Ok((Graph(graph), gap))
     }
 
     /// The outputs, and then the gradient of the first for each input that is named.

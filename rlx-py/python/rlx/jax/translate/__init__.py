@@ -3,7 +3,7 @@
 A graph has an input `x0`, `x1`, ... for each of the jaxpr's, and outputs `y0`, `y1`, ... likewise.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from jax.extend.core import ClosedJaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
@@ -20,12 +20,12 @@ __all__ = ["UnsupportedError", "physical", "to_graph", "value_and_grad_graph", "
 
 def to_graph(closed: ClosedJaxpr) -> Graph:
     """The jaxpr's values. The graph lacks its custom derivative rules, so do not differentiate it."""
-    return _marked(closed, ())
+    return _translated(closed, (), lambda graph, _: graph)
 
 
 def value_and_grad_graph(closed: ClosedJaxpr, wrt: Sequence[int]) -> Graph:
     """The jaxpr's outputs, and then the gradient of the first for the inputs at these positions."""
-    return _marked(closed, wrt).value_and_grad([f"x{position}" for position in wrt])
+    return _translated(closed, wrt, Graph.value_and_grad)
 
 
 def vjp_graph(closed: ClosedJaxpr, wrt: Sequence[int], seeded: Sequence[int] | None = None,
@@ -34,15 +34,22 @@ def vjp_graph(closed: ClosedJaxpr, wrt: Sequence[int], seeded: Sequence[int] | N
 
     It gives the outputs, if `primal`, and then the gradient for each input in `wrt`.
     """
-    if seeded is None:
-        seeded = [position for position, aval in enumerate(closed.out_avals) if is_float(aval)]
-    return _marked(closed, wrt).vjp([f"x{position}" for position in wrt], seeded, primal)
+    floats = [position for position, aval in enumerate(closed.out_avals) if is_float(aval)]
+    seeds = floats if seeded is None else seeded
+    return _translated(closed, wrt, lambda graph, names: graph.vjp(names, seeds, primal))
 
 
-def _marked(closed: ClosedJaxpr, wrt: Sequence[int]) -> Graph:
-    """A graph with the derivative rules that lie on the way from these inputs."""
+def _translated(closed: ClosedJaxpr, wrt: Sequence[int],
+                derive: Callable[[Graph, list[str]], Graph]) -> Graph:
+    """`derive` gets a graph with the derivative rules that lie on the way from `wrt`, and their names."""
     # What JAX would never run need not be supported.
     jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
-    chosen = set(wrt)
+    chosen, translation = set(wrt), Translation()
     varied = tuple(position in chosen for position in range(len(jaxpr.invars)))
-    return Translation().graph(ClosedJaxpr(jaxpr, closed.consts), varied, "", named=True)
+    marked = translation.graph(ClosedJaxpr(jaxpr, closed.consts), varied, "", named=True)
+    graph = derive(marked, [f"x{position}" for position in wrt])
+    if translation.gaps:
+        graph, gap = graph.close_gaps()
+        if gap is not None:
+            raise translation.gaps[gap]
+    return graph

@@ -5,8 +5,9 @@ from typing import Any
 
 from jax.extend.core import ClosedJaxpr
 
-from rlx._native import Value
+from rlx._native import Builder, Graph, Value
 
+from .arrays import tensor_type
 from .sources import UnsupportedError
 from .walk import Site, rule
 
@@ -36,7 +37,22 @@ def cond(site: Site, index: Value, *operands: Value, branches: Sequence[ClosedJa
          branches_platforms: Platforms | None = None) -> list[Value]:
     if branches_platforms is not None:
         return site.call(branches[_for_cpu(branches_platforms)], operands, site.varied[1:])
-    return site.b.switch(index, [site.graph(branch, site.varied[1:]) for branch in branches], operands)
+    return site.b.switch(index, [_branch(site, branch) for branch in branches], operands)
+
+
+def _branch(site: Site, branch: ClosedJaxpr) -> Graph:
+    """Libraries check their arguments in a branch with a callback, and often those are constants."""
+    try:
+        return site.graph(branch, site.varied[1:])
+    except UnsupportedError as error:
+        if branch.effects:
+            raise
+        b, gaps = Builder(), site.translation.gaps
+        for aval in branch.in_avals:
+            b.input("", *tensor_type(aval))
+        results = b.gap(len(gaps), [tensor_type(aval) for aval in branch.out_avals])
+        gaps.append(error)
+        return b.finish([""] * len(results), results)
 
 
 @rule("platform_index")

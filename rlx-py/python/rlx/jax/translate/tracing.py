@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -12,9 +13,12 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from .activity import Flags
 from .arrays import is_float, physical
-from .sources import UnsupportedError
+from .sources import UnsupportedError, line_of
 
 _CALLBACKS = {"pure_callback", "io_callback", "debug_callback", "debug_print", "buffer_callback"}
+_FOR_CALLBACKS = "compiled code cannot call Python; return the value, and use it outside"
+_FOR_CHECKS = ("this is `equinox.error_if`; pass `throw=False` if there is such an option, "
+               "or set EQX_ON_ERROR=nan in the environment")
 
 
 def identity(eqn: JaxprEqn) -> Hashable:
@@ -25,8 +29,9 @@ def identity(eqn: JaxprEqn) -> Hashable:
 def check_is_pure(eqn: JaxprEqn) -> None:
     name = eqn.primitive.name
     if name in _CALLBACKS:
-        raise UnsupportedError(f"the callback `{name}`",
-                               "compiled code cannot call Python; return the value, and use it outside")
+        line = line_of(eqn)
+        is_check = line and line.file.endswith(os.path.join("equinox", "_errors.py"))
+        raise UnsupportedError(f"the callback `{name}`", _FOR_CHECKS if is_check else _FOR_CALLBACKS)
     if eqn.effects:
         raise UnsupportedError(f"the primitive `{name}`, which has a side effect")
 

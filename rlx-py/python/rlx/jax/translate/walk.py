@@ -93,6 +93,8 @@ class Translation:
     def __init__(self) -> None:
         self.activity = Activity()
         self.traces: dict[Hashable, Any] = {}
+        self.gaps: list[UnsupportedError] = []
+        """What is wrong with each branch that was left out, in the hope that it is never taken."""
         self._expanding: set[Hashable] = set()
 
     def graph(self, closed: ClosedJaxpr, varied: Flags, name: str, named: bool = False) -> Graph:
@@ -121,12 +123,15 @@ class Translation:
             flags = flags_of(eqn.invars, varied) if varied else (False,) * len(eqn.invars)
             site = Site(self, b, eqn, name_of(eqn, outer), flags)
             b.set_name(site.name)
+            earlier_gaps = len(self.gaps)
             try:
                 has_derivative = bool(varied) and not varied.isdisjoint(eqn.outvars)
                 results = self._equation(site, [read(atom) for atom in eqn.invars], has_derivative)
             except UnsupportedError as error:
                 error.passes(eqn)
                 raise
+            for gap in self.gaps[earlier_gaps:]:
+                gap.passes(eqn)
             values.update(zip(eqn.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
