@@ -39,6 +39,8 @@ pub use pool::Pool;
 pub use rlx_cpu::Emitter;
 #[doc(hidden)]
 pub use rlx_cpu::{PerProcess, generation};
+/// Builder functions: linear algebra, random numbers, special functions and indexing.
+pub use rlx_functions as functions;
 /// The whole graph API, of which the crate's root has the common part.
 pub use rlx_ir as ir;
 pub use rlx_ir::{

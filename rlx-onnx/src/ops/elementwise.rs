@@ -1,23 +1,15 @@
 //! The elementwise ops that are not one primitive, activations apart.
 
-use std::f64::consts::LN_2;
-
 use rlx_ir::BinaryOp::{self, Add, Max, Min, Xor};
-use rlx_ir::CompareOp::{Eq, Gt, Lt, Ne};
-use rlx_ir::UnaryOp::{Abs, Expm1, Log1p};
+use rlx_ir::CompareOp::{Eq, Lt, Ne};
+use rlx_ir::UnaryOp::Abs;
 use rlx_ir::{Builder, DType, Op, TensorType, Value};
 
-use super::numbers::{Numbers, as_scalar, check_float, of_floats};
+use super::numbers::{Numbers, as_scalar, check_float};
 use super::quantized::narrow::round_to;
 use crate::Result;
 use crate::file::{Encoding, Narrow};
 use crate::import::{Call, Item};
-
-/// From here on `exp(-x)` is lost beside `exp(x)`, even in f64.
-const ONE_SIDED: f64 = 20.0;
-
-/// From here on 1 is lost beside `x * x`, even in f64.
-const HUGE: f64 = (1 << 28) as f64;
 
 pub fn cast(b: &mut Builder, call: &mut Call) -> Result<Vec<Item>> {
     let narrow = Narrow::of(call.required("to")?);
@@ -151,104 +143,8 @@ pub fn is_inf(b: &mut Builder, call: &mut Call) -> Result<Value> {
     }
 }
 
-pub fn tan(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    of_floats(b, call.input(0)?, |b, x| {
-        let (sine, cosine) = (b.sin(x)?, b.cos(x)?);
-        Ok(b.div(sine, cosine)?)
-    })
-}
-
-pub fn cosh(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    of_floats(b, call.input(0)?, |b, x| {
-        let negated = b.neg(x)?;
-        let (rising, falling) = (half_exp(b, x)?, half_exp(b, negated)?);
-        Ok(b.add(rising, falling)?)
-    })
-}
-
-/// `(t + t / (t + 1)) / 2` with `t = expm1(|x|)`, which does not cancel near 0.
-pub fn sinh(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    odd(b, call, |b, x| {
-        let (is_far, zero) = (b.test(Gt, x, ONE_SIDED)?, b.like(x, 0.0));
-        let exponent = b.select(is_far, zero, x)?;
-        let excess = b.unary(Expm1, exponent)?;
-        let exponential = b.with(Add, excess, 1.0)?;
-        let ratio = b.div(excess, exponential)?;
-        let twice = b.add(excess, ratio)?;
-        let (near, far) = (b.scale(twice, 0.5)?, half_exp(b, x)?);
-        Ok(b.select(is_far, far, near)?)
-    })
-}
-
-/// `log1p(x * (1 + x / (1 + sqrt(1 + x^2))))`
-pub fn asinh(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    odd(b, call, |b, x| {
-        let square = b.mul(x, x)?;
-        let radicand = b.with(Add, square, 1.0)?;
-        let root = b.sqrt(radicand)?;
-        let denominator = b.with(Add, root, 1.0)?;
-        let ratio = b.div(x, denominator)?;
-        let factor = b.with(Add, ratio, 1.0)?;
-        let excess = b.mul(x, factor)?;
-        log1p_unless_huge(b, x, excess)
-    })
-}
-
-/// `log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))`
-pub fn acosh(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    of_floats(b, call.input(0)?, |b, x| {
-        let (below, above) = (b.with(Add, x, -1.0)?, b.with(Add, x, 1.0)?);
-        let (root_below, root_above) = (b.sqrt(below)?, b.sqrt(above)?);
-        let root = b.mul(root_below, root_above)?;
-        let excess = b.add(below, root)?;
-        log1p_unless_huge(b, x, excess)
-    })
-}
-
-/// `(log1p(x) - log1p(-x)) / 2`
-pub fn atanh(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    of_floats(b, call.input(0)?, |b, x| {
-        let negated = b.neg(x)?;
-        let (rising, falling) = (b.unary(Log1p, x)?, b.unary(Log1p, negated)?);
-        let twice = b.sub(rising, falling)?;
-        b.scale(twice, 0.5)
-    })
-}
-
-/// Extends `formula` from the magnitudes to all floats by `f(-x) = -f(x)`.
-pub fn odd(
-    b: &mut Builder,
-    call: &mut Call,
-    formula: fn(&mut Builder, Value) -> Result<Value>,
-) -> Result<Value> {
-    of_floats(b, call.input(0)?, |b, x| {
-        let is_negative = b.test(Lt, x, 0.0)?;
-        let sign = sign_where(b, is_negative, x)?;
-        let magnitude = b.mul(sign, x)?;
-        let result = formula(b, magnitude)?;
-        Ok(b.mul(sign, result)?)
-    })
-}
-
 /// -1 where `is_negative` and 1 elsewhere, with the element type of `like`.
 fn sign_where(b: &mut Builder, is_negative: Value, like: Value) -> Result<Value> {
     let (minus_one, one) = (b.like(like, -1.0), b.like(like, 1.0));
     Ok(b.select(is_negative, minus_one, one)?)
-}
-
-/// `exp(x) / 2`, as a product of roots so that it is finite wherever the true value is.
-fn half_exp(b: &mut Builder, x: Value) -> Result<Value> {
-    let half = b.scale(x, 0.5)?;
-    let root = b.exp(half)?;
-    let half_root = b.scale(root, 0.5)?;
-    Ok(b.mul(half_root, root)?)
-}
-
-/// `log1p(excess)`, or its limit `log(2 x)` where `excess` may have overflowed.
-fn log1p_unless_huge(b: &mut Builder, x: Value, excess: Value) -> Result<Value> {
-    let (is_huge, below) = (b.test(Gt, x, HUGE)?, b.with(Add, x, -1.0)?);
-    let argument = b.select(is_huge, below, excess)?;
-    let logarithm = b.unary(Log1p, argument)?;
-    let of_double = b.with(Add, logarithm, LN_2)?;
-    Ok(b.select(is_huge, of_double, logarithm)?)
 }

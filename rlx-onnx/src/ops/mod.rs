@@ -1,14 +1,12 @@
 //! The table of supported ops. Adding an op takes one entry here and one function in its group.
 
 mod activation;
-mod angles;
 mod attention;
 mod attributes;
 mod axes;
 mod constant;
 mod control;
 mod custom;
-mod determinant;
 mod einsum;
 mod elementwise;
 mod experts;
@@ -37,12 +35,13 @@ mod window;
 
 use std::sync::Arc;
 
+use rlx_functions::{elementary, linalg};
 use rlx_ir::custom::CustomOp;
 use rlx_ir::{BinaryOp, Builder, CompareOp, ReduceOp, UnaryOp, Value};
 
 use crate::Result;
 use crate::import::{Call, Item};
-use Rule::{Binary, Compare, Items, Many, One, Unary};
+use Rule::{Binary, Compare, Function, Items, Many, One, Unary};
 use numbers::Numbers;
 
 /// How a node becomes primitives.
@@ -54,6 +53,8 @@ pub enum Rule {
     Binary(BinaryOp),
     /// As `Binary`.
     Compare(CompareOp),
+    /// One builder function of the same meaning.
+    Function(fn(&mut Builder, Value) -> rlx_ir::Result<Value>),
     /// A function that builds the node's one result.
     One(fn(&mut Builder, &mut Call) -> Result<Value>),
     /// A function that builds all of the node's results.
@@ -71,6 +72,7 @@ impl Rule {
             Unary(op) => b.unary(op, call.input(0)?)?,
             Binary(op) => b.binary(op, call.input(0)?, call.input(1)?)?,
             Compare(op) => b.compare(op, call.input(0)?, call.input(1)?)?,
+            Function(build) => build(b, call.input(0)?)?,
             One(build) => build(b, call)?,
             Many(build) => return Ok(build(b, call)?.into_iter().map(Item::Tensor).collect()),
             Items(build) => return build(b, call),
@@ -90,17 +92,17 @@ pub fn rule(op: &str) -> Option<Rule> {
 /// Every supported op, by name.
 pub const RULES: &[(&str, Rule)] = &[
     ("Abs", One(|b, call| b.magnitude(call.input(0)?))),
-    ("Acos", One(angles::acos)),
-    ("Acosh", One(elementwise::acosh)),
+    ("Acos", Function(elementary::acos)),
+    ("Acosh", Function(elementary::acosh)),
     ("Add", Binary(BinaryOp::Add)),
     ("AffineGrid", One(sampling::grid::affine)),
     ("And", Binary(BinaryOp::And)),
     ("ArgMax", One(|b, call| reduction::index_of(b, call, Builder::argmax))),
     ("ArgMin", One(|b, call| reduction::index_of(b, call, Builder::argmin))),
-    ("Asin", One(angles::asin)),
-    ("Asinh", One(elementwise::asinh)),
-    ("Atan", One(angles::atan)),
-    ("Atanh", One(elementwise::atanh)),
+    ("Asin", Function(elementary::asin)),
+    ("Asinh", Function(elementary::asinh)),
+    ("Atan", Function(elementary::atan)),
+    ("Atanh", Function(elementary::atanh)),
     ("Attention", Many(attention::attention)),
     ("AveragePool", One(window::pool::average_pool)),
     ("BatchNormalization", Many(normalization::batch)),
@@ -129,14 +131,14 @@ pub const RULES: &[(&str, Rule)] = &[
     ("ConvInteger", One(quantized::products::conv_integer)),
     ("ConvTranspose", One(window::transposed::conv_transpose)),
     ("Cos", Unary(UnaryOp::Cos)),
-    ("Cosh", One(elementwise::cosh)),
+    ("Cosh", Function(elementary::cosh)),
     ("CumProd", One(|b, call| reduction::cumulative(b, call, ReduceOp::Product))),
     ("CumSum", One(|b, call| reduction::cumulative(b, call, ReduceOp::Sum))),
     ("DeformConv", One(sampling::deformable::convolution)),
     ("DepthToSpace", One(image::depth_to_space)),
     ("DequantizeLinear", One(quantized::dequantize_linear)),
     ("DequantizePacked", One(quantized::blocks::dequantize)),
-    ("Det", One(determinant::determinant)),
+    ("Det", Function(linalg::determinant)),
     ("DFT", One(signal::dft)),
     ("Div", Binary(BinaryOp::Div)),
     ("Dropout", Many(random::dropout)),
@@ -264,7 +266,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Sign", Unary(UnaryOp::Sign)),
     ("SimplifiedLayerNormalization", One(normalization::root_mean_square)),
     ("Sin", Unary(UnaryOp::Sin)),
-    ("Sinh", One(elementwise::sinh)),
+    ("Sinh", Function(elementary::sinh)),
     ("Size", One(constant::size)),
     ("Slice", One(slice::slice)),
     ("Softmax", One(normalization::softmax)),
@@ -281,7 +283,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Sum", One(|b, call| elementwise::variadic(b, call, BinaryOp::Add))),
     ("SwiGLU", One(activation::swiglu)),
     ("Swish", One(activation::swish)),
-    ("Tan", One(elementwise::tan)),
+    ("Tan", Function(elementary::tan)),
     ("Tanh", Unary(UnaryOp::Tanh)),
     ("TensorScatter", One(attention::cache::tensor_scatter)),
     ("ThresholdedRelu", One(activation::by_op_type)),

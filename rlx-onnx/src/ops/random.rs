@@ -1,11 +1,11 @@
 //! Random numbers, as a function of a key and of each element's position.
 //!
-//! The generator is Threefry-2x32 with 20 rounds, from Salmon, Moraes, Dror and Shaw, "Parallel
-//! random numbers: as easy as 1, 2, 3" (2011). It needs only 32-bit sums, shifts and xors.
+//! The generator is Threefry-2x32, which needs only 32-bit sums, shifts and xors.
 
 use std::f64::consts::TAU;
 
-use rlx_ir::BinaryOp::{Add, Or, ShiftLeft, ShiftRight, Xor};
+use rlx_functions::random::threefry;
+use rlx_ir::BinaryOp::ShiftRight;
 use rlx_ir::CompareOp::{Ge, Le, Lt};
 use rlx_ir::{Builder, DType, Direction, Op, ReduceOp, TensorType, UnaryOp, Value};
 
@@ -16,14 +16,6 @@ use crate::Result;
 use crate::error::ensure;
 use crate::file::extents;
 use crate::import::Call;
-
-/// How far each round rotates, in the two alternating sets of four rounds.
-const ROTATIONS: [[u32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
-
-/// What the three words of the key schedule xor to.
-const KEY_PARITY: u32 = 0x1BD1_1BDA;
-
-const SETS_OF_ROUNDS: usize = 5;
 
 /// The random numbers of one node.
 struct Generator {
@@ -54,24 +46,11 @@ impl Generator {
     /// Two words of random bits for each of `count` positions.
     fn words(&mut self, b: &mut Builder, count: usize) -> Result<[Value; 2]> {
         ensure!(u32::try_from(count).is_ok(), "expected under 2^32 random numbers, found {count}");
-        let schedule = [self.key[0], self.key[1], self.key[0] ^ self.key[1] ^ KEY_PARITY];
         let position = b.iota(TensorType::new(DType::U32, [count]), 0)?;
-        let mut first = b.with(Add, position, schedule[0].into())?;
-        let mut second = b.like(first, self.draws.wrapping_add(schedule[1]).into());
+        let key = self.key.map(|word| b.like(position, word.into()));
+        let draw = b.like(position, self.draws.into());
         self.draws += 1;
-        for set in 1..=SETS_OF_ROUNDS {
-            for distance in ROTATIONS[(set - 1) % 2] {
-                first = b.add(first, second)?;
-                let high = b.with(ShiftLeft, second, distance.into())?;
-                let low = b.with(ShiftRight, second, (32 - distance).into())?;
-                let rotated = b.binary(Or, high, low)?;
-                second = b.binary(Xor, rotated, first)?;
-            }
-            first = b.with(Add, first, schedule[set % 3].into())?;
-            second =
-                b.with(Add, second, schedule[(set + 1) % 3].wrapping_add(set as u32).into())?;
-        }
-        Ok([first, second])
+        Ok(threefry(b, key, [position, draw])?)
     }
 
     /// Numbers from 0 up to but not including 1, with every bit of f32 or f64 random.

@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use pyo3::prelude::*;
+use rlx::functions::control::{self, Closure};
+use rlx::functions::gradients::{self, Rule};
+use rlx::functions::indexing::{self, Dimensions, Misfit};
+use rlx::functions::layout::{self, Margin};
+use rlx::functions::products::{self, Convolution, Sweep};
+use rlx::functions::{bits, elementary, linalg, order, random};
 use rlx::ir::{Error, Result, ScanInputs};
 use rlx::{AxisPair, Op, SliceRange, Tensor, TensorType, WindowStep};
-use rlx_functions::control::{self, Closure};
-use rlx_functions::gradients::{self, Rule};
-use rlx_functions::indexing::{self, Dimensions, Misfit};
-use rlx_functions::layout::{self, Margin};
-use rlx_functions::products::{self, Convolution, Sweep};
-use rlx_functions::{bits, elementary, linalg, order, random};
 
 use super::derivatives::{self, Mode};
 use super::{Graph, gaps, names, refusal};

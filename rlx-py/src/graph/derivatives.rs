@@ -1,9 +1,9 @@
 //! RLX's own derivatives, of graphs with marks and of pooling.
 
+use rlx::functions::gradients::remove_marks;
+use rlx::functions::products::{Sweep, reduce_windows};
 use rlx::ir::{Error, Result};
 use rlx::{Builder, Graph, Name, ReduceOp, Value};
-use rlx_functions::gradients::remove_marks;
-use rlx_functions::products::{Sweep, reduce_windows};
 
 pub fn value_and_grad(graph: &Graph, names: &[String]) -> Result<Graph> {
     let names: Vec<&str> = names.iter().map(String::as_str).collect();

@@ -1,8 +1,8 @@
 //! Finds element types and elementwise functions by the names that Python gives.
 
+use rlx::functions::{bits, elementary, gradients, linalg, order, random, special};
 use rlx::ir::{Error, Result};
 use rlx::{BinaryOp, Builder, CompareOp, DType, Direction, ReduceOp, UnaryOp, Value};
-use rlx_functions::{bits, elementary, gradients, linalg, order, random, special};
 
 type OfOne = fn(&mut Builder, Value) -> Result<Value>;
 type OfTwo = fn(&mut Builder, Value, Value) -> Result<Value>;
