@@ -13,7 +13,8 @@ use rlx::ir::{Error, Result, ScanInputs};
 use rlx::{AxisPair, Op, SliceRange, Tensor, TensorType, WindowStep};
 
 use super::derivatives::{self, Mode};
-use super::{Graph, gaps, names, refusal};
+use super::{Graph, gaps, names};
+use crate::error::{guarded, raise};
 
 /// A tensor in one builder.
 #[pyclass(frozen, from_py_object, module = "rlx._native")]
@@ -55,7 +56,7 @@ impl Builder {
     fn finish(&mut self, names: Vec<String>, outputs: Vec<Value>) -> PyResult<Graph> {
         let outputs = self.own(&outputs)?;
         let finished = std::mem::replace(self, Builder::new()).inner;
-        finished.finish(names.into_iter().zip(outputs)).map(Graph).map_err(refusal)
+        finished.finish(names.into_iter().zip(outputs)).map(Graph).map_err(raise)
     }
 
     fn input(&mut self, name: &str, dtype: &str, shape: Vec<usize>) -> PyResult<Value> {
@@ -235,7 +236,7 @@ impl Builder {
     ) -> PyResult<Value> {
         let ([input_axes, weight_axes, result_axes], [channel_groups, batch_groups]) =
             (axes, groups);
-        let (sweeps, dtype) = (sweeps(steps), names::dtype(dtype).map_err(refusal)?);
+        let (sweeps, dtype) = (sweeps(steps), names::dtype(dtype).map_err(raise)?);
         let how = Convolution {
             input_axes,
             weight_axes,
@@ -375,7 +376,7 @@ impl Builder {
 impl Builder {
     fn own(&self, values: &[Value]) -> PyResult<Vec<rlx::Value>> {
         if values.iter().any(|value| value.builder != self.id) {
-            return Err(refusal(Error::Invalid("a value comes from another builder".into())));
+            return Err(raise(Error::Invalid("a value comes from another builder".into())));
         }
         Ok(values.iter().map(|value| value.value).collect())
     }
@@ -390,7 +391,7 @@ impl Builder {
         build: impl FnOnce(&mut rlx::Builder, &[rlx::Value]) -> Result<R>,
     ) -> PyResult<Vec<Value>> {
         let operands = self.own(operands)?;
-        let results = build(&mut self.inner, &operands).map_err(refusal)?;
+        let results = guarded(|| build(&mut self.inner, &operands).map_err(raise))?;
         Ok(results.into_iter().map(|value| Value { value, builder: self.id }).collect())
     }
 

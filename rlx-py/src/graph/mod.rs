@@ -5,9 +5,10 @@ mod derivatives;
 mod gaps;
 mod names;
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use rlx::ir::Port;
+
+use crate::error::{guarded, raise};
 
 /// Adds the classes to the module.
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -28,7 +29,7 @@ impl Graph {
     /// Reads `.rlx` text.
     #[staticmethod]
     fn parse(text: &str) -> PyResult<Graph> {
-        text.parse().map(Graph).map_err(refusal)
+        text.parse::<rlx::Graph>().map(Graph).map_err(raise)
     }
 
     fn __str__(&self) -> String {
@@ -49,20 +50,20 @@ impl Graph {
 
     /// The graph without the branches that are never taken, and the number of a gap that is left.
     fn close_gaps(&self) -> PyResult<(Graph, Option<usize>)> {
-        let graph = rlx::optimize(&self.0).map_err(|e| PyValueError::new_err(e.to_string()))?;
+        let graph = guarded(|| rlx::optimize(&self.0).map_err(raise))?;
         let gap = gaps::find(&graph);
         Ok((Graph(graph), gap))
     }
 
     /// The outputs, and then the gradient of the first for each input that is named.
     fn value_and_grad(&self, names: Vec<String>) -> PyResult<Graph> {
-        derivatives::value_and_grad(&self.0, &names).map(Graph).map_err(refusal)
+        guarded(|| derivatives::value_and_grad(&self.0, &names).map(Graph).map_err(raise))
     }
 
     /// Takes the inputs and then a cotangent for each `seeded` output. Gives the outputs, if
     /// `primal`, and then the gradient for each input that is named.
     fn vjp(&self, names: Vec<String>, seeded: Vec<usize>, primal: bool) -> PyResult<Graph> {
-        derivatives::vjp(&self.0, &names, &seeded, primal).map(Graph).map_err(refusal)
+        guarded(|| derivatives::vjp(&self.0, &names, &seeded, primal).map(Graph).map_err(raise))
     }
 }
 
@@ -74,8 +75,4 @@ impl Graph {
         };
         ports.iter().map(describe).collect()
     }
-}
-
-fn refusal(error: rlx::ir::Error) -> PyErr {
-    PyValueError::new_err(error.to_string())
 }
