@@ -43,9 +43,12 @@ pub fn optimize(graph: &Graph) -> Result<Graph> {
 }
 
 /// An open device and its host. Graphs that it compiles share the kernels that they have in common.
+///
+/// Clones share the open device.
+#[derive(Clone)]
 pub struct Compiler {
     cpu: Arc<Cpu>,
-    backend: Backend,
+    backend: Arc<Backend>,
     options: Options,
 }
 
@@ -63,12 +66,12 @@ impl Compiler {
             Device::Auto => Backend::Auto(Auto::default()),
             named => named.open_gpu(options)?.map_or(Backend::Cpu, Backend::Gpu),
         };
-        Ok(Compiler { cpu, backend, options: options.clone() })
+        Ok(Compiler { cpu, backend: Arc::new(backend), options: options.clone() })
     }
 
     /// A program that takes the graph's inputs and gives its outputs, in order.
     pub fn compile(&self, graph: &Graph) -> Result<Program> {
-        match &self.backend {
+        match &*self.backend {
             Backend::Cpu => Ok(Program::load(self.plan(graph)?, &*self.cpu, &*self.cpu)?),
             Backend::Gpu(gpu) => gpu.load(self.plan(graph)?, &self.cpu),
             Backend::Auto(auto) => auto.compile(graph, &self.cpu, &self.options),
@@ -77,8 +80,8 @@ impl Compiler {
 
     /// What [`compile`](Compiler::compile) would run.
     pub fn plan(&self, graph: &Graph) -> Result<Plan> {
-        match &self.backend {
-            Backend::Cpu => plan_for(graph, self.cpu.target(), &self.options),
+        match &*self.backend {
+            Backend::Cpu => self.plan_on_cpu(graph),
             Backend::Gpu(gpu) => gpu.plan(graph, &self.cpu, &self.options),
             Backend::Auto(auto) => auto.plan(graph, &self.cpu, &self.options),
         }
@@ -91,7 +94,7 @@ impl Compiler {
 
     /// Why [`Device::Auto`] first gave the CPU some work that was meant for a GPU, if it has.
     pub fn fallback(&self) -> Option<&str> {
-        match &self.backend {
+        match &*self.backend {
             Backend::Auto(auto) => auto.fallback(),
             Backend::Cpu | Backend::Gpu(_) => None,
         }
@@ -113,7 +116,7 @@ impl Compiler {
     /// Puts a tensor on the device, for any program of this compiler. On a CPU, and with
     /// [`Device::Auto`], that copies nothing.
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceArray> {
-        let Backend::Gpu(Gpu { device, .. }) = &self.backend else {
+        let Backend::Gpu(Gpu { device, .. }) = &*self.backend else {
             return Ok(tensor.clone().into());
         };
         Ok(DeviceArray::upload(tensor, device.memory().as_ref(), device.target().largest_buffer)?)
@@ -136,10 +139,44 @@ impl Compiler {
         programs.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 
+    /// A stream's step, which stays where its state is and so has no fallback. `is_on_gpu` says where
+    /// that is, once it is settled.
+    pub(crate) fn compile_step(&self, graph: &Graph, is_on_gpu: Option<bool>) -> Result<Program> {
+        let plan = match (is_on_gpu, self.gpu()) {
+            (Some(false), _) if matches!(*self.backend, Backend::Auto(_)) => {
+                self.plan_on_cpu(graph)
+            }
+            (Some(true), Some(gpu)) => gpu.plan(graph, &self.cpu, &self.options),
+            _ => self.plan(graph),
+        };
+        let plan = plan?.for_streaming()?;
+        match self.gpu().filter(|_| plan.target != *self.cpu.target()) {
+            Some(gpu) => gpu.load(plan, &self.cpu),
+            None => Ok(Program::load(plan, &*self.cpu, &*self.cpu)?),
+        }
+    }
+
+    /// The outputs of a graph that has no inputs.
+    pub(crate) fn evaluate_on_cpu(&self, graph: &Graph) -> Result<Vec<Tensor>> {
+        Ok(Program::load(self.plan_on_cpu(graph)?, &*self.cpu, &*self.cpu)?.run(&[])?)
+    }
+
+    fn plan_on_cpu(&self, graph: &Graph) -> Result<Plan> {
+        plan_for(graph, self.cpu.target(), &self.options)
+    }
+
+    /// Itself on the open device of another, if both were made for the same one.
+    pub(crate) fn beside(self, other: &Compiler) -> Compiler {
+        match self.options.device == other.options.device {
+            true => Compiler { backend: other.backend.clone(), ..self },
+            false => self,
+        }
+    }
+
     /// Whether a graph may run as many short runs of several programs. A GPU would wait for each,
     /// and a memory budget is a promise about one plan.
     pub(crate) fn allows_blocks(&self) -> bool {
-        matches!(self.backend, Backend::Cpu) && self.options.memory_budget.is_none()
+        matches!(*self.backend, Backend::Cpu) && self.options.memory_budget.is_none()
     }
 
     /// The counters of its GPU, over all the programs and arrays on it. A CPU has none.
@@ -154,7 +191,7 @@ impl Compiler {
     }
 
     fn gpu(&self) -> Option<&Gpu> {
-        match &self.backend {
+        match &*self.backend {
             Backend::Cpu => None,
             Backend::Gpu(gpu) => Some(gpu),
             Backend::Auto(auto) => auto.gpu(),

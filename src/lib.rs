@@ -25,6 +25,9 @@ mod pool;
 mod signature;
 mod specialization;
 mod stages;
+mod stream;
+#[doc(hidden)]
+pub mod tensor_file;
 
 pub use auto::FALLBACK_TARGET;
 pub use check::{Finding, Place, Verdict};
@@ -61,10 +64,15 @@ pub use rlx_runtime::{Cancel, Counts, DeviceArray, Placement, Plan, Program, Reg
 #[cfg(feature = "sim")]
 pub use rlx_sim as sim;
 pub use signature::{Declaration, Extent, Signature};
+pub use stream::{ByteInput, Deadlines, SharedState, State, Stream, StreamOptions, Ticket, View};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/streams.md")]
+struct StreamsPage;
 
 #[cfg(all(doctest, feature = "sim"))]
 #[doc = include_str!("../docs/simulator.md")]

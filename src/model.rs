@@ -11,7 +11,7 @@ use crate::lengths::{Blocks, Lengths};
 use crate::pool::run_pooled;
 use crate::specialization::{LastStage, Progress, Specialization, Stage};
 use crate::stages::Named;
-use crate::{Compiler, ModelFile, Options, Pool, Result};
+use crate::{Compiler, ModelFile, Options, Pool, Result, Stream, StreamOptions};
 
 /// The specializations that a model keeps. Each holds arenas, while their kernels are cached apart from
 /// them, so one that was dropped is cheap to make again.
@@ -38,7 +38,7 @@ const KEPT_PROGRAMS: usize = 16;
 /// ```
 #[derive(Debug)]
 pub struct Model {
-    file: ModelFile,
+    file: Arc<ModelFile>,
     compiler: Arc<Compiler>,
     lengths: Lengths,
     /// The latest first.
@@ -74,6 +74,7 @@ impl Model {
 
     /// A model on a device that is open already. Models on one compiler take each other's arrays.
     pub fn on(file: ModelFile, compiler: Arc<Compiler>) -> Model {
+        let file = Arc::new(file);
         Model { file, compiler, lengths: Lengths::default(), kept: Mutex::default() }
     }
 
@@ -159,6 +160,11 @@ impl Model {
     /// its program this way, with no table of names.
     fn latest_for(&self, inputs: &[(&str, &Tensor)]) -> Option<Arc<Specialization>> {
         self.kept().front().filter(|latest| latest.is_direct_for(inputs)).cloned()
+    }
+
+    /// Keeps the model's state on its device, to be fed one step at a time. The stream may outlive it.
+    pub fn stream(&self, options: &StreamOptions) -> Result<Stream> {
+        Stream::new(self.file.clone(), Compiler::clone(&self.compiler), options)
     }
 
     /// The model for exactly these inputs: one program, unless a size depends on data. Then

@@ -55,6 +55,11 @@ impl ModelFile {
         Ok(ModelFile { format, variables: Variables::default() })
     }
 
+    pub(crate) fn of_graph(graph: Graph) -> Result<ModelFile> {
+        check_distinct(&graph).map_err(rlx_ir::Error::Invalid)?;
+        Ok(ModelFile { format: Format::Text(graph), variables: Variables::default() })
+    }
+
     /// Reads what a file would hold: the text form if it starts as text does, or else an ONNX model
     /// that has no external data.
     pub fn from_bytes(bytes: &[u8], registry: &Registry) -> Result<ModelFile> {
@@ -232,6 +237,11 @@ impl ModelFile {
         self.specialize_with(inputs, Missing::Refused, Some(run))
     }
 
+    /// The graph for a complete set of inputs, unless a size depends on data.
+    pub(crate) fn specialize_at_once(&self, inputs: &[(&str, &Tensor)]) -> Result<Specialized> {
+        self.specialize_with(inputs, Missing::Refused, None)
+    }
+
     #[cfg_attr(not(feature = "onnx"), expect(unused_variables))]
     fn specialize_with(
         &self,
@@ -296,11 +306,16 @@ fn parse_text(bytes: &[u8], registry: &Registry) -> Result<Graph, String> {
         ));
     }
     let graph = registry.parse(&text).map_err(|error| error.to_string())?;
+    check_distinct(&graph)?;
+    Ok(graph)
+}
+
+fn check_distinct(graph: &Graph) -> Result<(), String> {
     let mut names = HashSet::new();
     if let Some(port) = graph.inputs().iter().find(|port| !names.insert(&port.name)) {
         return Err(format!("expected a name for each input, found two named {:?}", port.name));
     }
-    Ok(graph)
+    Ok(())
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -29,7 +29,7 @@ pub use min_cut::minimum_cut;
 pub use precompute::precompute;
 pub use rewrite::widens_integers;
 use rlx_ir::{Graph, Result};
-pub use timeline::{Layout, Pass, PassInput, PassOutput, Timeline};
+pub use timeline::{Causal, Layout, Pass, PassInput, PassOutput, Steps, Timeline};
 
 /// One rewrite can enable another, but a few rounds find nearly all there is.
 const MAX_ROUNDS: usize = 6;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyString, PyTuple};
 use rlx::ir::wording::counted;
-use rlx::{DType, ModelFile, Name};
+use rlx::{DType, ModelFile, Name, Tensor};
 use rustc_hash::FxHashMap;
 
 use crate::arrays::{self, Arrays};
 use crate::device::Opened;
-use crate::error::InputError;
+use crate::error::{InputError, raise};
 
 /// The inputs that a model declares.
 pub struct Parameters {
@@ -41,6 +41,16 @@ impl Parameters {
         }
     }
 
+    /// The same, with other inputs to be taken by position.
+    pub fn with_positional(self, py: Python<'_>, names: &[Name]) -> Parameters {
+        let key = |name: &Name| (name.clone(), PyString::new(py, name).unbind());
+        Parameters { positional: names.iter().map(key).collect(), ..self }
+    }
+
+    pub fn dtype(&self, name: &str) -> Option<DType> {
+        self.dtypes.get(name).copied()
+    }
+
     /// Takes arrays by position or in one mapping, and then by keyword. With no device, all of them
     /// end up on the host.
     pub fn bind<'py>(
@@ -60,7 +70,7 @@ impl Parameters {
                 ))
             })?;
             let name = key.to_str()?;
-            bound.arrays.push(arrays::input(object, name, self.dtypes.get(name).copied(), opened)?);
+            bound.arrays.push(arrays::input(object, name, self.dtype(name), opened)?);
             bound.keys.push(key);
             PyResult::Ok(())
         };
@@ -101,6 +111,15 @@ fn sole_mapping<'py>(args: &Bound<'py, PyTuple>) -> PyResult<Option<Bound<'py, P
 }
 
 impl Arguments<'_> {
+    /// With copies of the host's arrays, so that Python may refill those before the call.
+    pub fn owned(mut self) -> PyResult<Self> {
+        if let Arrays::Host(tensors) = &mut self.arrays {
+            *tensors =
+                tensors.iter().map(Tensor::owned).collect::<Result<_, _>>().map_err(raise)?;
+        }
+        Ok(self)
+    }
+
     /// One for each array.
     pub fn names(&self) -> PyResult<Vec<&str>> {
         self.keys.iter().map(|key| key.to_str()).collect()

@@ -12,6 +12,7 @@ import_exception!(rlx.errors, ModelError);
 import_exception!(rlx.errors, InputError);
 import_exception!(rlx.errors, DeviceError);
 import_exception!(rlx.errors, OutOfMemoryError);
+import_exception!(rlx.errors, RingFullError);
 import_exception!(rlx.errors, InternalError);
 import_exception!(rlx.errors, FallbackWarning);
 
@@ -44,6 +45,7 @@ pub fn raise(error: impl Into<rlx::Error>) -> PyErr {
             std::io::Error::new(cause.kind(), message).into()
         }
         Error::Runtime(Runtime::InvalidPlan(_)) => InternalError::new_err(message),
+        Error::Runtime(Runtime::RingFull { .. }) => RingFullError::new_err(message),
         Error::Runtime(_) | Error::UnknownDevice(_) | Error::NotBuilt(_) => {
             DeviceError::new_err(message)
         }

@@ -11,6 +11,7 @@ mod model;
 mod options;
 mod program;
 mod running;
+mod stream;
 
 use pyo3::prelude::*;
 
@@ -25,6 +26,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<model::Model>()?;
     module.add_class::<program::Compiler>()?;
     module.add_class::<program::Program>()?;
+    module.add_class::<stream::SharedState>()?;
+    module.add_class::<stream::Stream>()?;
+    module.add_class::<stream::Ticket>()?;
     module.add_function(wrap_pyfunction!(arrays::host::release_memory, module)?)?;
     module.add_function(wrap_pyfunction!(device::devices, module)?)?;
     module.add_function(wrap_pyfunction!(model::explain, module)?)?;

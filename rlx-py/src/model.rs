@@ -14,6 +14,7 @@ use crate::device::{OnDevice, Opened};
 use crate::error::{ModelError, guarded};
 use crate::options;
 use crate::running::{Pace, detached, interruptible};
+use crate::stream::Stream;
 
 /// A model on a device, from `rlx.load`. Any number of threads may call it at once.
 #[pyclass(frozen, weakref, module = "rlx")]
@@ -116,7 +117,7 @@ pub enum Names {
 }
 
 impl Names {
-    fn into_vec(self) -> Vec<String> {
+    pub fn into_vec(self) -> Vec<String> {
         match self {
             Names::One(name) => vec![name],
             Names::Several(names) => names,
@@ -219,6 +220,12 @@ impl Model {
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyDict>> {
         guarded(|| self.call(args, kwargs, Results::OnDevice))
+    }
+
+    /// Keeps the model's state on its device, to be fed one step at a time.
+    #[pyo3(signature = (**options))]
+    fn stream(&self, py: Python<'_>, options: Option<&Bound<'_, PyDict>>) -> PyResult<Stream> {
+        guarded(|| Stream::new(py, self, options))
     }
 
     /// A copy of an array on the model's device, for an input that serves many calls.

@@ -10,6 +10,7 @@ use rlx_ir::{Graph, Tensor};
 use rlx_kernel::Target;
 
 use crate::gpu::{Evictable, Statistics};
+use crate::stream::ports::StepQueue;
 use crate::{Address, Cancel, ForeignMemory, HostOpSpan, Plan, Program, Result};
 
 /// Something that runs kernels.
@@ -54,7 +55,7 @@ pub trait Memory: Send + Sync {
 ///
 /// An arena that it is given is one of the same device. The caller keeps the buffer, and uses it in
 /// no other way, until that arena has been waited for or dropped.
-pub trait Buffer: Send + Sync {
+pub trait Buffer: Any + Send + Sync {
     /// Where it starts, on a device whose memory has addresses that other libraries can use.
     fn address(&self) -> Option<u64>;
 
@@ -108,6 +109,12 @@ pub trait Arena: Any + Send {
 
     /// Waits until all earlier work has finished.
     fn wait(&mut self) -> Result<()>;
+
+    /// What a stream needs of it, if it is a GPU's.
+    #[doc(hidden)]
+    fn step_queue(&mut self) -> Option<&mut dyn StepQueue> {
+        None
+    }
 }
 
 /// What runs the host ops of every device.

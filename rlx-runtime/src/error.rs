@@ -1,6 +1,9 @@
 //! What can go wrong in lowering, loading or running a graph.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use rlx_ir::wording::counted;
 
 use crate::ByteSize;
 
@@ -76,6 +79,46 @@ pub enum Error {
         /// The bytes of the uploads among those.
         bytes: usize,
     },
+    /// A stream has no room for more open tickets. Nothing was submitted.
+    #[error(
+        "the stream's ring is full: {open} of its {depth} tickets are open, and {steps} more do not fit\n  \
+         help: wait for an open ticket first, or raise the stream's depth"
+    )]
+    RingFull {
+        /// The most tickets that may be open.
+        depth: usize,
+        /// Those that are.
+        open: usize,
+        /// The steps that were to be submitted.
+        steps: usize,
+    },
+    /// One of a stream's deadlines has passed.
+    #[error("{device}: expected {expected} within {limit:?}, but {progress}")]
+    Late {
+        /// The target's name.
+        device: String,
+        /// What was waited for.
+        expected: &'static str,
+        /// The time that it had.
+        limit: Duration,
+        /// How far it got.
+        progress: String,
+    },
+    /// A stream has lost its state. Its open tickets and its later steps give this error.
+    #[error(
+        "the stream has failed after {}: {cause}\n  \
+         help: reset it or restore a saved state, in a new stream if the device is lost",
+        counted(*steps as usize, "step")
+    )]
+    StreamFailed {
+        /// Those that it has finished.
+        steps: u64,
+        /// What happened.
+        cause: Arc<Error>,
+    },
+    /// The stream whose state a step reads has failed. The step was not taken.
+    #[error("cannot read the state of another stream: {0}")]
+    SharedState(Box<Error>),
     /// The run's token was cancelled.
     #[error("the run was cancelled")]
     Cancelled,
@@ -99,6 +142,8 @@ impl Error {
         match self {
             OutOfMemory { .. } | DeviceLost { .. } | TimedOut { .. } => true,
             ReadbackFailed { .. } | QueueFull { .. } | Device { .. } => true,
+            StreamFailed { cause, .. } => cause.is_of_device(),
+            RingFull { .. } | Late { .. } | SharedState(_) => false,
             Graph(_) | Placement { .. } | InvalidPlan(_) | Cancelled | DeadlinePassed => false,
         }
     }

@@ -20,6 +20,7 @@ mod program;
 mod registry;
 mod slot;
 mod staging;
+pub mod stream;
 mod thunk;
 mod verify;
 

@@ -26,6 +26,10 @@ impl Workspace {
         Workspace { plan, arena, stages: Vec::new() }
     }
 
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
     pub fn upload_inputs(&mut self, inputs: &[Tensor]) -> Result<()> {
         for (slot, input) in self.plan.inputs.iter().zip(inputs) {
             upload(self.arena.as_mut(), slot, input)?;
@@ -89,6 +93,22 @@ impl Workspace {
         }
         Ok(())
     }
+}
+
+/// Gives `tensors` these types, and keeps each that has its type already.
+pub(crate) fn provide<'a>(
+    tensors: &mut Vec<Tensor>,
+    types: impl ExactSizeIterator<Item = &'a TensorType>,
+) -> Result<()> {
+    tensors.truncate(types.len());
+    for (position, ty) in types.enumerate() {
+        match tensors.get_mut(position) {
+            Some(tensor) if tensor.ty() == ty => {}
+            Some(tensor) => *tensor = Tensor::zeros(ty.clone())?,
+            None => tensors.push(Tensor::zeros(ty.clone())?),
+        }
+    }
+    Ok(())
 }
 
 fn staging_tensor(slot: &Slot) -> Result<Tensor> {

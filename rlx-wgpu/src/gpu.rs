@@ -92,15 +92,25 @@ impl Gpu {
         submission: wgpu::SubmissionIndex,
         limit: Duration,
     ) -> Result<Waited, Error> {
+        let waited = self.wait_patiently(submission, limit)?;
+        if waited == Waited::Late {
+            self.abandon("it stopped answering");
+        }
+        Ok(waited)
+    }
+
+    /// As [`wait`](Gpu::wait), but a device that is late is not given up.
+    pub fn wait_patiently(
+        &self,
+        submission: wgpu::SubmissionIndex,
+        limit: Duration,
+    ) -> Result<Waited, Error> {
         let wait =
             wgpu::PollType::Wait { submission_index: Some(submission), timeout: Some(limit) };
         // wgpu panics if the device fails during the wait, and has no call that returns the error.
         match self.checked(|| catch_unwind(AssertUnwindSafe(|| self.device.poll(wait))))? {
             Ok(Ok(_)) => Ok(Waited::Finished),
-            Ok(Err(wgpu::PollError::Timeout)) => {
-                self.abandon("it stopped answering");
-                Ok(Waited::Late)
-            }
+            Ok(Err(wgpu::PollError::Timeout)) => Ok(Waited::Late),
             Ok(Err(error)) => Err(Error::Driver(error.to_string())),
             Err(_) => Err(self.abandon("it failed while it was working")),
         }

@@ -168,6 +168,11 @@ impl rlx_runtime::gpu::Queue<Buffer> for Queue {
         Ok(())
     }
 
+    fn is_finished(&mut self) -> Result<bool> {
+        let oldest = self.in_flight.front().expect("one is in flight");
+        Ok(self.gpu.wait_patiently(oldest.index.clone(), Duration::ZERO)? == Waited::Finished)
+    }
+
     fn wait(&mut self, limit: Duration) -> Result<Waited> {
         let Submission { index, mappings } = self.in_flight.pop_front().expect("one is in flight");
         if self.gpu.wait(index, limit)? == Waited::Late {

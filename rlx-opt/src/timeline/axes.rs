@@ -4,7 +4,6 @@ use rlx_ir::{AxisPair, DType, Graph, Node, Op, Value};
 
 use super::Layout;
 use crate::lanes::{Axis, links};
-use crate::rewrite::may_diverge;
 
 /// Where a value has time. A reshape may have merged it into an axis of `[outer, time, inner]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,8 +54,9 @@ pub(super) struct Axes {
 }
 
 impl Axes {
-    /// Gives nothing if a value has time twice, or a node has none of the roles.
-    pub fn follow(graph: &Graph, length: usize) -> Option<Axes> {
+    /// Fails with a result of the node that gives a value time twice, or that has none of the roles.
+    /// `length` is at least 2.
+    pub fn follow(graph: &Graph, length: usize) -> Result<Axes, Value> {
         let count = graph.value_count();
         let (times, roles) = (vec![None; count], vec![(Role::Timeless, 0); count]);
         let mut axes = Axes { graph: graph.clone(), length, times, roles };
@@ -72,8 +72,8 @@ impl Axes {
             let readers = from_here.iter().take_while(|read| read.0 == value).map(|read| read.1);
             for node in readers.chain(graph.producer(value)) {
                 if axes.role(node) == Role::Timeless {
-                    let (role, reached) = axes.pass_through(node, value)?;
-                    axes.record(node, role, &reached, &mut pending)?;
+                    let (role, reached) = axes.pass_through(node, value).ok_or(node.results[0])?;
+                    axes.record(node, role, &reached, &mut pending).ok_or(node.results[0])?;
                 }
             }
         }
@@ -83,7 +83,8 @@ impl Axes {
             let timed = values.filter(|&&value| axes.time(value).is_some());
             timed.count() == axes.roles[node.results[0].index()].1
         };
-        graph.nodes().iter().all(is_covered).then_some(axes)
+        let uncovered = graph.nodes().iter().find(|node| !is_covered(node));
+        uncovered.map_or(Ok(axes), |node| Err(node.results[0]))
     }
 
     pub fn time(&self, value: Value) -> Option<Time> {
@@ -110,24 +111,19 @@ impl Axes {
     }
 
     /// The values to which the scans give time.
-    fn start_from_scans(&mut self, graph: &Graph) -> Option<Vec<Value>> {
-        let (mut pending, mut has_scan) = (Vec::new(), false);
+    fn start_from_scans(&mut self, graph: &Graph) -> Result<Vec<Value>, Value> {
+        let mut pending = Vec::new();
         for node in graph.nodes() {
             let Op::Scan(scan) = &node.op else { continue };
             if scan.length != self.length {
                 continue;
             }
-            // The spare steps of a block must not be able to fail or hang.
-            if scan.length < 2 || may_diverge(&node.op) {
-                return None;
-            }
             let mut stacked = scan.inputs(&node.operands).per_step;
             stacked.extend(scan.outputs(&node.results).per_step);
             let reached: Vec<_> = stacked.iter().map(|&value| (value, Time::plain(0))).collect();
-            self.record(node, Role::Recurrence, &reached, &mut pending)?;
-            has_scan = true;
+            self.record(node, Role::Recurrence, &reached, &mut pending).ok_or(node.results[0])?;
         }
-        has_scan.then_some(pending)
+        Ok(pending)
     }
 
     fn record(

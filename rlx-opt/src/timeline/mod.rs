@@ -10,11 +10,15 @@ mod axes;
 mod block;
 mod likeness;
 mod order;
+mod steps;
 mod work;
 
 use axes::Axes;
 use order::Order;
-use rlx_ir::{Direction, Graph, Result, Value};
+use rlx_ir::{Direction, Graph, Op, Result, Value};
+pub use steps::{Causal, Steps};
+
+use crate::rewrite::may_diverge;
 
 /// How time runs through a graph, and the order in which its nodes can follow it.
 #[derive(Debug)]
@@ -31,7 +35,14 @@ impl Timeline {
     /// reduction or a pick of single steps. A length below 2 is refused too, since its axis cannot
     /// be told from others.
     pub fn of(graph: &Graph, length: usize) -> Option<Timeline> {
-        let axes = Axes::follow(graph, length)?;
+        let ops = graph.nodes().iter().map(|node| &node.op);
+        let scans: Vec<_> =
+            ops.filter(|op| matches!(op, Op::Scan(s) if s.length == length)).collect();
+        // The spare steps of a block must not be able to fail or hang.
+        if length < 2 || scans.is_empty() || scans.into_iter().any(may_diverge) {
+            return None;
+        }
+        let axes = Axes::follow(graph, length).ok()?;
         let work_per_step = work::per_step(&axes);
         Some(Timeline { order: Order::choose(&axes, work_per_step)?, axes, work_per_step })
     }

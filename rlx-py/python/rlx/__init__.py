@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Unpack
 
 from rlx import _native
 from rlx import hash as hash
-from rlx._native import DeviceArray, Model, __version__, explain, load, release_memory
+from rlx._native import (
+    DeviceArray,
+    Model,
+    SharedState,
+    Stream,
+    Ticket,
+    __version__,
+    explain,
+    load,
+    release_memory,
+)
 from rlx.custom import CustomOp
 from rlx.errors import (
     DeviceError,
@@ -19,6 +29,7 @@ from rlx.errors import (
     InternalError,
     ModelError,
     OutOfMemoryError,
+    RingFullError,
 )
 from rlx.records import DeviceStatus, Options, Port, TensorType
 
@@ -36,7 +47,11 @@ __all__ = [
     "Options",
     "OutOfMemoryError",
     "Port",
+    "RingFullError",
+    "SharedState",
+    "Stream",
     "TensorType",
+    "Ticket",
     "__version__",
     "devices",
     "explain",

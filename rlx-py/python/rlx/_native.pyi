@@ -1,5 +1,5 @@
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, Unpack, final
 
 import numpy as np
@@ -36,6 +36,28 @@ class Model:
         """The outputs by name. Inputs come by name, by position, or in one dict."""
     def on_device(self, /, *args: Any, **kwargs: Any) -> dict[str, DeviceArray]:
         """As a call, but the outputs stay on the device."""
+    def stream(
+        self,
+        *,
+        state: Mapping[str, str] | None = None,
+        initial: Mapping[str, Any] | None = None,
+        constants: Mapping[str, Any] | None = None,
+        bytes: Mapping[str, str | tuple[str, int]] | None = None,
+        shared: Mapping[str, SharedState] | None = None,
+        outputs: str | Sequence[str] | None = None,
+        stateless: bool = False,
+        depth: int = 64,
+        timeout: float = 5.0,
+        online_timeout: float = 2.0,
+        stop_timeout: float = 3.0,
+        resident: bool = True,
+        idle: float = 0.1,
+    ) -> Stream:
+        """Keeps the model's state on its device, to be fed one step at a time.
+
+        `state` maps each input to the output that is its next value. Without it, the state is that of
+        the model's scans.
+        """
     def upload(self, array: Any, /) -> DeviceArray:
         """A copy of an array on the model's device, for an input that serves many calls."""
     def grad(self, names: str | Sequence[str], /) -> Model:
@@ -54,6 +76,50 @@ class Model:
     def _with_weights(self, names: Sequence[str]) -> Model: ...
     def _vjp(self, names: Sequence[str], outputs: Sequence[str], weights: Sequence[str]) -> Model: ...
     def __deepcopy__(self, memo: Mapping[int, Any]) -> Self: ...
+
+@final
+class Stream:
+    """A model and its state on a device, from `Model.stream`. Threads that share one take turns."""
+
+    def step(self, /, *args: Any, **kwargs: Any) -> dict[str, NDArray[Any]]:
+        """Takes one step, and gives its results. Inputs come by name, by position, or in one dict."""
+    def prepare(self, /, *args: Any, **kwargs: Any) -> None:
+        """Compiles the step for inputs like these, and does not take it."""
+    def submit(self, /, *args: Any, **kwargs: Any) -> Ticket:
+        """Starts a step, whose inputs have been copied when this returns."""
+    def submit_batch(self, steps: Iterable[Mapping[str, Any]], /) -> list[Ticket]:
+        """Starts a step for each mapping of inputs: all at once, or none."""
+    def wait(self, ticket: Ticket, /) -> dict[str, NDArray[Any]]:
+        """Waits for a step, gives its results, and closes its ticket."""
+    def poll(self, ticket: Ticket, /) -> dict[str, NDArray[Any]] | None:
+        """As `wait`, but gives `None` if the step has not finished."""
+    def state(self) -> dict[str, NDArray[Any]]:
+        """A copy of the state after every step that has been submitted."""
+    def save(self, path: str | os.PathLike[str], /) -> None:
+        """Writes the state to a safetensors file, which appears whole or not at all."""
+    def restore(self, state: Mapping[str, Any] | str | os.PathLike[str], /) -> None:
+        """Replaces the state with one from `state`, or with that in a file from `save`."""
+    def reset(self) -> None:
+        """Restores the first state."""
+    def share(self, name: str, /) -> SharedState:
+        """One tensor of the state, for the option `shared` of a stream on the same device."""
+    @property
+    def is_resident(self) -> bool: ...
+    def close(self) -> None:
+        """Finishes the steps that were submitted, and stops. Closing it again does nothing."""
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+@final
+class Ticket:
+    """Stands for one submitted step, until `wait` or `poll` has given its results."""
+
+    @property
+    def number(self) -> int: ...
+
+@final
+class SharedState:
+    """One tensor of a stream's state, for other streams to read."""
 
 @final
 class DeviceArray:

@@ -21,6 +21,10 @@ class OutOfMemoryError(Error, MemoryError):
     """The host or a device has no room, or no plan fits the memory budget."""
 
 
+class RingFullError(Error, RuntimeError):
+    """A stream has too many open tickets to take more steps. Nothing was submitted."""
+
+
 class InternalError(Error, RuntimeError):
     """A bug in RLX."""
 

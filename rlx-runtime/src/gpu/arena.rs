@@ -11,13 +11,14 @@ use super::constants::{Constants, SharedConstant};
 use super::pool::{Allocation, Purpose};
 use super::stream::Stream;
 use super::walk::{Script, Walk};
-use super::{Backend, Binding, Region};
+use super::{Backend, Binding, Gpu, Region};
+use crate::stream::ports::StepQueue;
 use crate::{Address, Arena, Cancel, Executable, HostOpSpan, Plan, Result};
 
 /// What the arenas of one plan share.
 pub(super) struct Loaded<B: Backend> {
-    plan: Arc<Plan>,
-    kernels: B::Kernels,
+    pub plan: Arc<Plan>,
+    pub kernels: B::Kernels,
     script: Script,
     /// For each segment, the constant that is all that it holds.
     shared: Vec<Option<Arc<SharedConstant<B>>>>,
@@ -29,12 +30,18 @@ pub(super) struct GpuArena<B: Backend> {
     pub stream: Stream<B>,
     pub segments: Segments<B>,
     counters: Vec<usize>,
-    loaded: Arc<Loaded<B>>,
+    /// What a stream runs in place of the plan's script.
+    replayed: Option<Script>,
+    pub loaded: Arc<Loaded<B>>,
 }
 
 pub(super) struct Segments<B: Backend>(Vec<Arc<Allocation<B>>>);
 
 impl<B: Backend> Segments<B> {
+    pub fn buffers(&self) -> Vec<&B::Buffer> {
+        self.0.iter().map(|segment| &segment.buffer).collect()
+    }
+
     pub fn region(&self, start: Address, bytes: usize) -> Region<'_, B::Buffer> {
         self.0[start.segment.0].region(start.offset.0, bytes)
     }
@@ -61,6 +68,10 @@ impl<B: Backend> Loaded<B> {
         Ok(Loaded { plan: plan.clone(), kernels, script, shared, arrays: arrays.clone() })
     }
 
+    pub fn gpu(&self) -> &Arc<Gpu<B>> {
+        &self.arrays.gpu
+    }
+
     fn segments(&self) -> Result<Segments<B>> {
         let gpu = &self.arrays.gpu;
         // Those that are there are taken first, so that none is evicted to make room for the rest.
@@ -79,11 +90,12 @@ impl<B: Backend> Loaded<B> {
 impl<B: Backend> Executable for Arc<Loaded<B>> {
     fn allocate(&self) -> Result<Box<dyn Arena>> {
         let segments = self.segments()?;
-        let buffers: Vec<_> = segments.0.iter().map(|segment| &segment.buffer).collect();
+        let buffers = segments.buffers();
         let binding = Binding { kernels: &self.kernels, segments: &buffers };
         let stream = Stream::new(&self.arrays.gpu, Some(binding))?;
         let counters = vec![0; self.plan.counters];
-        let mut arena = GpuArena { stream, segments, counters, loaded: self.clone() };
+        let mut arena =
+            GpuArena { stream, segments, counters, replayed: None, loaded: self.clone() };
         for constant in &self.plan.constants {
             if let Some(Range { start, .. }) = constant.slot.range()
                 && self.shared[start.segment.0].is_none()
@@ -97,6 +109,16 @@ impl<B: Backend> Executable for Arc<Loaded<B>> {
     }
 }
 
+impl<B: Backend> GpuArena<B> {
+    /// From now on the launches outside any loop are offered in blocks too.
+    pub fn replay_all(&mut self) {
+        let Loaded { plan, kernels, .. } = &*self.loaded;
+        let parts = |position, call| self.loaded.gpu().backend.parts(kernels, position, call);
+        self.replayed = Some(Script::replayed(plan, B::BLOCK_COMMANDS, &parts));
+        self.counters.resize(plan.counters + 1, 0);
+    }
+}
+
 impl<B: Backend> Arena for GpuArena<B> {
     fn run(
         &mut self,
@@ -105,8 +127,9 @@ impl<B: Backend> Arena for GpuArena<B> {
         _: &mut [Tensor],
         cancel: &Cancel,
     ) -> Result<usize> {
-        let GpuArena { stream, segments, counters, loaded } = self;
-        Walk { stream, segments, counters, cancel, launches: 0 }.run(&loaded.script, thunks)
+        let GpuArena { stream, segments, counters, replayed, loaded } = self;
+        let script = replayed.as_ref().unwrap_or(&loaded.script);
+        Walk { stream, segments, counters, cancel, launches: 0 }.run(script, thunks)
     }
 
     fn write(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
@@ -128,5 +151,9 @@ impl<B: Backend> Arena for GpuArena<B> {
 
     fn wait(&mut self) -> Result<()> {
         self.stream.finish()
+    }
+
+    fn step_queue(&mut self) -> Option<&mut dyn StepQueue> {
+        Some(self)
     }
 }

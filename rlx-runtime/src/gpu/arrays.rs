@@ -92,6 +92,11 @@ fn own<B: Backend>(arena: &mut dyn Any) -> &mut GpuArena<B> {
     arena.downcast_mut().expect("a program refuses the arrays of another device")
 }
 
+pub(super) fn whole_of<B: Backend>(buffer: &dyn Buffer) -> Region<'_, B::Buffer> {
+    let array = (buffer as &dyn Any).downcast_ref::<Array<B>>();
+    array.expect("a stream refuses the buffers of another device").whole()
+}
+
 impl<B: Backend> Buffer for Array<B> {
     fn address(&self) -> Option<u64> {
         B::address(self.whole().buffer)

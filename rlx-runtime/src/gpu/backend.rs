@@ -142,6 +142,12 @@ pub trait Queue<Buffer>: Send {
     /// Submits the commands that are queued. There is at least one.
     fn submit(&mut self) -> Result<()>;
 
+    /// Whether a wait for the oldest submission would end at once. A device that works only while it
+    /// is waited for always says so.
+    fn is_finished(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Waits for the oldest submission that has not been waited for, for at most `limit`.
     fn wait(&mut self, limit: Duration) -> Result<Waited>;
 }

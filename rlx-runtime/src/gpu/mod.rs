@@ -5,6 +5,7 @@
 //! | `walk` | Loops and branches of launches |
 //! | `stream` | Bounded queues, bounded submissions in flight, and waits that end |
 //! | `pool`, `constants` | Bounded memory, eviction, and constants that programs share |
+//! | `steps`, `mailbox` | What streams need: readbacks that do not wait, and resident kernels |
 
 mod arena;
 mod arrays;
@@ -14,6 +15,7 @@ mod limits;
 mod mailbox;
 mod pool;
 mod statistics;
+mod steps;
 mod stream;
 mod walk;
 mod work;

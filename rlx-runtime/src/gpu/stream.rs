@@ -20,6 +20,10 @@ pub(super) struct Stream<B: Backend> {
     gpu: Arc<Gpu<B>>,
     /// It flushes until this is set: only a run is ever refused.
     pub when_full: WhenFull,
+    /// It may shorten the device's deadline.
+    pub longest_wait: Duration,
+    /// The size of each region of the last download.
+    requested: Vec<usize>,
     queued: Batch,
     in_flight: VecDeque<Batch>,
 }
@@ -45,6 +49,8 @@ impl<B: Backend> Stream<B> {
             queue: gpu.pool.with_room(|| gpu.checked(|| gpu.backend.queue(binding())))?,
             gpu: gpu.clone(),
             when_full: WhenFull::Flush,
+            longest_wait: Duration::MAX,
+            requested: Vec::new(),
             queued: Batch::default(),
             in_flight: VecDeque::new(),
         })
@@ -107,20 +113,54 @@ impl<B: Backend> Stream<B> {
         places: &[(usize, usize)],
         receive: &mut dyn FnMut(usize, usize, &[u8]),
     ) -> Result<()> {
-        self.accept(Batch::COMMAND, |queue| queue.download(parts))?;
-        let each = &mut |part: usize, contents: &[u8]| {
+        self.download(parts)?;
+        self.collect(&mut |part, contents| {
             let (position, offset) = places[part];
-            receive(position, offset, &contents[..parts[part].bytes]);
-        };
-        let outcome = self.finish().and_then(|()| self.gpu.checked(|| self.queue.receive(each)));
+            receive(position, offset, contents);
+        })
+    }
+
+    /// Submits all that is queued, with copies of these regions for [`collect`](Stream::collect).
+    pub fn request(&mut self, regions: &[Region<'_, B::Buffer>]) -> Result<()> {
+        self.download(regions)?;
+        self.submit()
+    }
+
+    fn download(&mut self, regions: &[Region<'_, B::Buffer>]) -> Result<()> {
+        self.requested.clear();
+        self.requested.extend(regions.iter().map(|region| region.bytes));
+        match regions {
+            [] => Ok(()),
+            _ => self.accept(Batch::COMMAND, |queue| queue.download(regions)),
+        }
+    }
+
+    /// Waits for earlier work. Then `each` gets the position and the contents of each region that was
+    /// asked for last.
+    pub fn collect(&mut self, each: &mut dyn FnMut(usize, &[u8])) -> Result<()> {
+        let finished = self.finish();
+        if self.requested.is_empty() {
+            return finished;
+        }
+        let each =
+            &mut |part: usize, contents: &[u8]| each(part, &contents[..self.requested[part]]);
+        let outcome = finished.and_then(|()| self.gpu.checked(|| self.queue.receive(each)));
         let mut statistics = self.gpu.pool.statistics();
         if outcome.is_ok() {
             statistics.readbacks += 1;
-            statistics.bytes_to_host += parts.iter().map(|part| part.bytes).sum::<usize>();
+            statistics.bytes_to_host += self.requested.iter().sum::<usize>();
         } else {
             statistics.failed_readbacks += 1;
         }
         outcome
+    }
+
+    /// Whether every submission has finished. It does not wait.
+    pub fn is_finished(&mut self) -> Result<bool> {
+        while !self.in_flight.is_empty() && self.gpu.checked(|| self.queue.is_finished())? {
+            self.wait_until(self.in_flight.len() - 1)?;
+        }
+        Ok(self.in_flight.is_empty())
     }
 
     /// Waits until all commands have finished.
@@ -187,6 +227,7 @@ impl<B: Backend> Stream<B> {
         while self.in_flight.len() > most {
             let batch = self.in_flight.pop_front().expect("there are more than some");
             let limit = lengthened(self.gpu.limits.submission_deadline, batch.share);
+            let limit = limit.min(self.longest_wait);
             let outcome = self.gpu.checked(|| match self.queue.wait(limit)? {
                 Waited::Finished => Ok(()),
                 Waited::Late => Err(Error::TimedOut { device: self.gpu.name(), limit }),

@@ -15,8 +15,8 @@ use crate::{Address, Call, Cancel, Plan, Result, Slot, Thunk};
 pub(super) struct Script(Vec<Step>);
 
 enum Step {
-    /// The executor runs these.
-    HostOp,
+    /// A host op, which the executor runs, or a call that an earlier step replays.
+    Skipped,
     Call {
         position: usize,
         parts: Vec<Part>,
@@ -59,6 +59,23 @@ impl Script {
     pub fn new<'p>(plan: &'p Plan, block_commands: usize, parts: Parts<'_, 'p>) -> Script {
         Script(Writer { parts, block_commands, calls: 0, blocks: 0 }.steps(&plan.thunks))
     }
+
+    /// For a plan that runs again and again: neighbouring calls become a loop of one step, whose
+    /// counter follows the plan's own.
+    pub fn replayed<'p>(plan: &'p Plan, block_commands: usize, parts: Parts<'_, 'p>) -> Script {
+        let mut writer = Writer { parts, block_commands, calls: 0, blocks: 0 };
+        let mut steps = writer.steps(&plan.thunks);
+        let is_call = |step: &Step| matches!(step, Step::Call { .. });
+        for run in steps.split_mut(|step| !is_call(step)) {
+            for calls in run.chunks_mut(block_commands.max(1)).filter(|calls| calls.len() > 1) {
+                if let Some(replay) = writer.replay(Counter(plan.counters), 1, calls) {
+                    calls.fill_with(|| Step::Skipped);
+                    calls[0] = replay;
+                }
+            }
+        }
+        Script(steps)
+    }
 }
 
 impl<'p> Writer<'_, 'p> {
@@ -87,7 +104,7 @@ impl<'p> Writer<'_, 'p> {
                 then_steps: self.steps(then_thunks),
                 else_steps: self.steps(else_thunks),
             },
-            Thunk::HostOp(_) => Step::HostOp,
+            Thunk::HostOp(_) => Step::Skipped,
             Thunk::Function(_) => unreachable!("a verified plan for a GPU calls no function"),
         }
     }
@@ -145,7 +162,7 @@ impl<B: Backend> Walk<'_, B> {
 
     fn step(&mut self, step: &Step) -> Result<()> {
         match step {
-            Step::HostOp => {}
+            Step::Skipped => {}
             Step::Call { position, parts } => {
                 for Part { pieces, share } in parts {
                     self.cancel.check()?;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use rlx_ir::{MappedFiles, Tensor, TensorType};
 
 use crate::gpu::Statistics;
-use crate::staging::Workspace;
+use crate::staging::{Workspace, provide};
 use crate::{
     Cancel, Counts, Device, Error, Host, HostOpDesc, HostOpSpan, Memory, Plan, Result, Thunk,
 };
@@ -124,15 +124,16 @@ impl Program {
     }
 
     fn provide_outputs(&self, outputs: &mut Vec<Tensor>) -> Result<()> {
-        outputs.truncate(self.plan.outputs.len());
-        for (position, slot) in self.plan.outputs.iter().enumerate() {
-            match outputs.get_mut(position) {
-                Some(output) if *output.ty() == slot.ty => {}
-                Some(output) => *output = Tensor::zeros(slot.ty.clone())?,
-                None => outputs.push(Tensor::zeros(slot.ty.clone())?),
-            }
-        }
-        Ok(())
+        provide(outputs, self.plan.outputs.iter().map(|slot| &slot.ty))
+    }
+
+    /// A workspace for the caller to keep.
+    pub(crate) fn workspace(&self) -> Result<Workspace> {
+        self.workspaces.take()
+    }
+
+    pub(crate) fn memory(&self) -> Option<&Arc<dyn Memory>> {
+        self.memory.as_ref()
     }
 }
 
@@ -179,7 +180,7 @@ impl<'a> Until<'a> {
         Ok(workspace)
     }
 
-    fn execute(
+    pub(crate) fn execute(
         self,
         workspace: &mut Workspace,
         inputs: &[Tensor],

@@ -1,0 +1,81 @@
+//! Ends a step that is still running at its deadline. One thread serves all of a stream's steps.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::{Cancel, Error, Result, lock};
+
+/// The thread sleeps for at least this long, however short the deadline.
+const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
+
+/// Until it is started, it lets every step finish.
+#[derive(Default)]
+pub(super) struct Watchdog(Option<Started>);
+
+struct Started {
+    watch: Arc<Mutex<Watch>>,
+    limit: Duration,
+    /// Dropping it ends the thread.
+    _alive: mpsc::Sender<()>,
+}
+
+#[derive(Default)]
+struct Watch {
+    /// That of the step that is running.
+    start: Option<Instant>,
+    cancel: Cancel,
+}
+
+impl Watchdog {
+    pub fn start(&mut self, limit: Duration) -> Result<()> {
+        if self.0.is_some() {
+            return Ok(());
+        }
+        let (watch, (alive, dropped)) = (Arc::<Mutex<Watch>>::default(), mpsc::channel());
+        let watched = watch.clone();
+        // A step that starts during a sleep is due after it, so nothing has to wake the thread.
+        let patrol = move || {
+            let mut left = limit;
+            while dropped.recv_timeout(left.max(SHORTEST_SLEEP)) == Err(RecvTimeoutError::Timeout) {
+                let watch = lock(&watched);
+                left = watch.start.map_or(limit, |start| limit.saturating_sub(start.elapsed()));
+                if left.is_zero() && watch.start.is_some() {
+                    watch.cancel.cancel();
+                }
+            }
+        };
+        let thread = std::thread::Builder::new().name("rlx-deadline".to_owned());
+        thread.spawn(patrol).map_err(|cause| Error::Device {
+            device: "cpu".to_owned(),
+            problem: format!("cannot start the thread that watches a deadline: {cause}"),
+        })?;
+        self.0 = Some(Started { watch, limit, _alive: alive });
+        Ok(())
+    }
+
+    /// Runs a step on this device with a token that fires at its deadline.
+    #[inline]
+    pub fn guard<T>(&self, device: &str, step: impl FnOnce(&Cancel) -> Result<T>) -> Result<T> {
+        let Some(Started { watch, limit, .. }) = &self.0 else { return step(Cancel::NEVER) };
+        let cancel = {
+            let mut watch = lock(watch);
+            if watch.cancel.check().is_err() {
+                watch.cancel = Cancel::new();
+            }
+            watch.start = Some(Instant::now());
+            watch.cancel.clone()
+        };
+        let outcome = step(&cancel);
+        lock(watch).start = None;
+        outcome.map_err(|error| match error {
+            Error::Cancelled => Error::Late {
+                device: device.to_owned(),
+                expected: "a step to finish",
+                limit: *limit,
+                progress: "it was still running, and has been ended".to_owned(),
+            },
+            other => other,
+        })
+    }
+}

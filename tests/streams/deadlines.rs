@@ -1,0 +1,111 @@
+//! The three deadlines of a resident kernel, against a backend whose kernel is stuck.
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use rlx::runtime::gpu::{
+    Backend, Binding, GpuDevice, Limits, Mailbox, Progress, Queue, Region, ResidentStep, Waited,
+};
+use rlx::runtime::stream::{Settings, Step, Stepper};
+use rlx::runtime::{Device, Result};
+use rlx::{Compiler, Deadlines, Emitter, Plan, Program, Target};
+
+use crate::{MIXER, Test, graph, h, tests};
+
+pub const TESTS: &[Test] = tests![each_wait_ends_and_says_how_far_it_got];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Starting,
+    Stepping,
+    Stopping,
+}
+
+/// A backend, its queue and its mailbox, none of which computes anything.
+#[derive(Clone)]
+struct Stuck {
+    stage: Stage,
+    target: Target,
+    next: u32,
+    abandoned: Arc<AtomicUsize>,
+}
+
+#[rustfmt::skip]
+impl Backend for Stuck {
+    type Buffer = ();
+    type Kernels = ();
+    type Queue = Stuck;
+
+    fn target(&self) -> &Target { &self.target }
+    fn limits(&self) -> Limits { Limits::HARDWARE }
+    fn compile(&self, _: &Arc<Plan>) -> Result<()> { Ok(()) }
+    fn allocate(&self, _: usize) -> Result<()> { Ok(()) }
+    fn queue(&self, _: Option<Binding<'_, Self>>) -> Result<Stuck> { Ok(self.clone()) }
+    fn mailbox(&self, _: ResidentStep<'_, Self>) -> Result<Option<Box<dyn Mailbox>>> {
+        Ok(Some(Box::new(self.clone())))
+    }
+}
+
+#[rustfmt::skip]
+impl Queue<()> for Stuck {
+    fn launch(&mut self, _: usize, _: Range<usize>, _: &[usize]) -> Result<()> { Ok(()) }
+    fn upload(&mut self, _: Region<'_, ()>, _: &[u8]) -> Result<()> { Ok(()) }
+    fn copy(&mut self, _: Region<'_, ()>, _: Region<'_, ()>) -> Result<()> { Ok(()) }
+    fn download(&mut self, _: &[Region<'_, ()>]) -> Result<()> { Ok(()) }
+    fn receive(&mut self, _: &mut dyn FnMut(usize, &[u8])) -> Result<()> { Ok(()) }
+    fn submit(&mut self) -> Result<()> { Ok(()) }
+    fn wait(&mut self, _: Duration) -> Result<Waited> { Ok(Waited::Finished) }
+}
+
+#[rustfmt::skip]
+impl Mailbox for Stuck {
+    fn write(&mut self, _: u32, _: usize, _: &[u8]) {}
+    fn publish(&mut self, end: u32) -> Result<()> {
+        if self.stage == Stage::Stopping { self.next = end }
+        Ok(())
+    }
+    fn progress(&mut self) -> Result<Progress> {
+        Ok(Progress { is_online: self.stage != Stage::Starting, next: self.next })
+    }
+    fn read(&self, _: u32, _: usize, _: &mut [u8]) {}
+    fn stop(&mut self) -> Result<bool> { Ok(self.stage == Stage::Starting) }
+    fn whereabouts(&self) -> String { "it is stuck".to_owned() }
+    fn abandon(&mut self) { self.abandoned.fetch_add(1, Ordering::Relaxed); }
+}
+
+fn each_wait_ends_and_says_how_far_it_got(_: &Compiler) {
+    let [online, ticket, stop] = [20, 50, 30].map(Duration::from_millis);
+    let deadlines = Deadlines { online, ticket, stop };
+    let settings = Settings { depth: 4, deadlines, resident: true, idle: stop, first_ticket: 0 };
+    let host = rlx_cpu::Cpu::new(NonZeroUsize::MIN, Emitter::best()).unwrap();
+    for (stage, expected, abandons) in [
+        (Stage::Starting, "come online within 20ms, but it is stuck, with 2 steps open", 0),
+        (Stage::Stepping, "a step to finish within 50ms, but it is stuck, with 2 steps open", 1),
+        (Stage::Stopping, "to stop within 30ms, but it is stuck, with 0 steps open", 1),
+    ] {
+        for polls in [false, true] {
+            let (target, abandoned) = (rlx_gpu::target("stuck", 1, 32 << 10, None), Arc::default());
+            let backend = Stuck { stage, target, next: 0, abandoned: Arc::clone(&abandoned) };
+            let device = GpuDevice::new(backend, &Default::default());
+            let plan = rlx::plan_for(&graph(MIXER), device.target(), &Default::default()).unwrap();
+            let program = Program::load(plan.for_streaming().unwrap(), &device, &host).unwrap();
+            let mut stepper = Stepper::new(settings, Vec::new());
+            stepper.set_state(&[h(0)]).unwrap();
+            stepper.add(Step { program, may_not_end: false }).unwrap();
+            assert!(stepper.is_resident());
+
+            let ticket = stepper.submit(&[0, 0], &|_, _| &[0; 8]).unwrap().last().unwrap();
+            let mut outcome = if polls { Ok(false) } else { stepper.wait(ticket).map(|_| true) };
+            while let Ok(false) = outcome {
+                outcome = stepper.poll(ticket).map(|results| results.is_some());
+            }
+            let message = outcome.and_then(|_| stepper.close()).unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+            drop(stepper);
+            assert_eq!(abandoned.load(Ordering::Relaxed), abandons);
+        }
+    }
+}
