@@ -9,6 +9,9 @@
 mod common;
 mod custom_ops;
 mod gpu_loops;
+mod gpu_streams;
+#[path = "gpu_streams/real.rs"]
+mod real_streams;
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
@@ -188,6 +191,10 @@ fn main() -> ExitCode {
     let mut trials: Vec<Trial> = SETTINGS.iter().filter_map(takes_long_loops).collect();
     let has_host = |setting: &&Setting| setting.options.placement != Placement::Device;
     trials.extend(SETTINGS.iter().filter(has_host).map(survives_failures));
+    let is_vendors = |setting: &&Setting| ["cuda", "rocm"].contains(&setting.name.as_str());
+    trials.extend(
+        SETTINGS.iter().filter(is_vendors).flat_map(|own| real_streams::trials(&own.options)),
+    );
     let mut turn = 0;
     let gradients = common::seeds(SEEDS).step_by(SEEDS_PER_GRADIENT).map(smooth_gradient);
     for case in table()

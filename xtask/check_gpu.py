@@ -27,6 +27,7 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 DEADLINE = time.monotonic() + 570
 BANDWIDTH_SHARE, CUBLAS_SHARE = 0.85, 0.95
+ROUND_TRIP_US = 4
 # The speed-ups over the best peer: at loopbench's own sizes, and at sizes that fill an H100.
 GEOMEAN, FLOOR, FILLED_GEOMEAN = 10, 1, 3
 FILLED = {"ema": "width=65536 steps=512", "gae": "envs=65536 steps=256",
@@ -183,6 +184,19 @@ def check_tests(runner: Runner, _: argparse.Namespace) -> Iterator[Row]:
     yield runner.tests("tests on wgpu", 90, "wgpu")
 
 
+def check_streams(runner: Runner, _args: argparse.Namespace) -> Iterator[Row]:
+    yield runner.tests("streams", 60, "cuda_streams::")
+    passed, output = runner.run("round trip", 30, HERE / "backends", "round_trip::cuda",
+                                "--ignored", "--nocapture")
+    found = re.findall(r"^(resident|launched): (median ([\d.]+) us.*)$", output, re.MULTILINE)
+    if not passed or len(found) != 2:
+        yield Row("round trip of rnn", False, last_line(output))
+        return
+    (_, resident, median), (_, launched, _) = found
+    yield Row("round trip of rnn", float(median) < ROUND_TRIP_US, resident)
+    yield Row("  launch and wait", True, launched)
+
+
 def check_sanitizer(runner: Runner, _: argparse.Namespace) -> Iterator[Row]:
     search = os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/cuda/bin"])
     if not (sanitizer := shutil.which("compute-sanitizer", path=search)):
@@ -253,8 +267,9 @@ def check_filled(runner: Runner, _: argparse.Namespace) -> Iterator[Row]:
               f"geomean {mean:.2f}x over {len(ratios)} rows")
 
 
-CHECKS = {"tests": check_tests, "bandwidth": check_bandwidth, "product": check_product,
-          "sanitizer": check_sanitizer, "loopbench": check_loopbench, "filled": check_filled}
+CHECKS = {"tests": check_tests, "streams": check_streams, "bandwidth": check_bandwidth,
+          "product": check_product, "sanitizer": check_sanitizer, "loopbench": check_loopbench,
+          "filled": check_filled}
 
 
 def main() -> int:

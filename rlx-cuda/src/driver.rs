@@ -6,8 +6,8 @@ use std::ptr;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use rlx_gpu::{
-    DevicePointer, Driver, Error, Grid, Handle, NOT_READY, Result, Transfer, log_failure, text_in,
-    with_extra,
+    DevicePointer, Driver, Error, Grid, Handle, NOT_READY, Residency, Result, Transfer,
+    log_failure, text_in, with_extra,
 };
 
 use crate::Architecture;
@@ -21,7 +21,7 @@ const HELP: &str = "install NVIDIA's driver, version 525 or later; `nvidia-smi` 
 
 /// What is needed to learn the driver's release, and then the rest.
 const FIRST_FUNCTIONS: [&str; 2] = ["cuDriverGetVersion", "cuGetErrorString"];
-const FUNCTIONS: [&str; 34] = [
+const FUNCTIONS: [&str; 38] = [
     "cuInit",
     "cuDeviceGetCount",
     "cuDeviceGet",
@@ -34,8 +34,11 @@ const FUNCTIONS: [&str; 34] = [
     "cuMemAlloc_v2",
     "cuMemFree_v2",
     "cuMemHostAlloc",
+    "cuMemHostGetDevicePointer_v2",
     "cuMemFreeHost",
     "cuStreamCreate",
+    "cuStreamCreateWithPriority",
+    "cuStreamQuery",
     "cuStreamDestroy_v2",
     "cuEventCreate",
     "cuEventDestroy_v2",
@@ -55,11 +58,21 @@ const FUNCTIONS: [&str; 34] = [
     "cuModuleUnload",
     "cuModuleGetFunction",
     "cuFuncSetAttribute",
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor",
     "cuLaunchKernel",
 ];
 
 /// Ends the `extra` list of `cuLaunchKernel`.
 const LAUNCH_PARAM_END: usize = 0;
+
+/// The driver takes a priority that is out of range as the nearest in range, and lower is sooner.
+const URGENT: c_int = -1000;
+
+/// The hardware queues that a context has, unless `CUDA_DEVICE_MAX_CONNECTIONS` says otherwise.
+const CONNECTIONS: usize = 8;
+
+/// The first architecture with acquire and release.
+const OLDEST_RESIDENT: i32 = 7;
 
 /// Loads and starts the driver, and gives the major release of CUDA that it is for.
 pub(crate) fn start() -> Result<i32> {
@@ -104,6 +117,7 @@ pub(crate) struct Properties {
     pub cores: usize,
     /// The most that one block can ask for.
     pub shared_bytes: usize,
+    pub residency: Option<Residency>,
 }
 
 /// The primary context of a device, which other libraries in the process share.
@@ -136,10 +150,14 @@ impl Context {
             let shared_bytes =
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
                     as usize;
+            let maps = attribute(Attribute::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY)? != 0;
+            let residency =
+                Residency { kernels: CONNECTIONS, cores, ticks_per_millisecond: 1_000_000 };
+            let residency = (maps && architecture.major >= OLDEST_RESIDENT).then_some(residency);
             let handle = Handle::created(|place| call!(cuDevicePrimaryCtxRetain(place, device)))?;
             Ok((
                 Context { device, handle },
-                Properties { name: text_in(&name), architecture, cores, shared_bytes },
+                Properties { name: text_in(&name), architecture, cores, shared_bytes, residency },
             ))
         }
     }
@@ -163,6 +181,11 @@ impl Drop for Context {
     }
 }
 
+/// The answer of a query.
+fn is_ready(status: sys::CUresult, function: &'static str) -> Result<bool> {
+    if status as u32 == NOT_READY { Ok(false) } else { status.check(function).map(|()| true) }
+}
+
 impl Driver for Context {
     fn allocate(&self, bytes: usize) -> Result<DevicePointer> {
         self.enter(|| {
@@ -183,6 +206,18 @@ impl Driver for Context {
         self.enter(|| Handle::created(|place| unsafe { call!(cuMemHostAlloc(place, bytes, 0)) }))
     }
 
+    fn allocate_mapped(&self, bytes: usize) -> Result<(Handle, DevicePointer)> {
+        // SAFETY: each place is a pointer's, and the memory is released only if it is not handed out.
+        self.enter(|| unsafe {
+            let flags = sys::CU_MEMHOSTALLOC_DEVICEMAP;
+            let start = Handle::created(|place| call!(cuMemHostAlloc(place, bytes, flags)))?;
+            let mut mapped = 0;
+            call!(cuMemHostGetDevicePointer_v2(&raw mut mapped, start.as_ptr(), 0))
+                .inspect_err(|_| log_failure(call!(cuMemFreeHost(start.as_ptr()))))?;
+            Ok((start, DevicePointer(mapped)))
+        })
+    }
+
     unsafe fn free_pinned(&self, memory: Handle) -> Result<()> {
         // SAFETY: the caller's promise.
         self.enter(|| unsafe { call!(cuMemFreeHost(memory.as_ptr())) })
@@ -192,6 +227,18 @@ impl Driver for Context {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the place is a handle's.
         self.enter(|| Handle::created(|place| unsafe { call!(cuStreamCreate(place, flags)) }))
+    }
+
+    fn create_urgent_stream(&self) -> Result<Handle> {
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the place is a handle's.
+        let create = |place| unsafe { call!(cuStreamCreateWithPriority(place, flags, URGENT)) };
+        self.enter(|| Handle::created(create))
+    }
+
+    unsafe fn is_idle(&self, stream: Handle) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        self.enter(|| is_ready(unsafe { sys::cuStreamQuery(stream.as_ptr()) }, "cuStreamQuery"))
     }
 
     unsafe fn destroy_stream(&self, stream: Handle) -> Result<()> {
@@ -217,10 +264,7 @@ impl Driver for Context {
 
     unsafe fn has_happened(&self, event: Handle) -> Result<bool> {
         // SAFETY: the caller's promise.
-        self.enter(|| match unsafe { sys::cuEventQuery(event.as_ptr()) } {
-            status if status as u32 == NOT_READY => Ok(false),
-            status => status.check("cuEventQuery").map(|()| true),
-        })
+        self.enter(|| is_ready(unsafe { sys::cuEventQuery(event.as_ptr()) }, "cuEventQuery"))
     }
 
     unsafe fn begin_capture(&self, stream: Handle) -> Result<()> {
@@ -301,6 +345,21 @@ impl Driver for Context {
             }
             Ok(function)
         })
+    }
+
+    unsafe fn blocks_per_core(&self, function: Handle, grid: Grid) -> Result<usize> {
+        let (threads, shared) = (grid.threads_per_block as c_int, grid.shared_bytes as usize);
+        let (function, mut blocks) = (function.as_ptr(), 0);
+        // SAFETY: the caller's promise, and the pointer is to an integer.
+        self.enter(|| unsafe {
+            call!(cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &raw mut blocks,
+                function,
+                threads,
+                shared
+            ))
+        })?;
+        Ok(blocks as usize)
     }
 
     unsafe fn launch(

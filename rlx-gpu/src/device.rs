@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rlx_ir::DType;
 use rlx_kernel::{Costs, GpuTarget, Machine, ProductLibrary, Target};
-use rlx_runtime::gpu::{Backend, Binding, Limits, Part};
+use rlx_runtime::gpu::{Backend, Binding, Limits, Mailbox, Part, ResidentStep};
 use rlx_runtime::{Call, ForeignMemory, Plan, Result};
 
 use crate::commands::Kernels;
@@ -13,7 +13,7 @@ use crate::link::Link;
 use crate::memory::DeviceMemory;
 use crate::modules::Modules;
 use crate::queue::Queue;
-use crate::{Blas, Compiler, Driver, source};
+use crate::{Blas, Compiler, Driver, Residency, resident, source};
 
 /// A few milliseconds, which is far below the limit of a GPU that drives a display.
 pub(crate) const THREAD_ITERATIONS: usize = 1 << 20;
@@ -26,6 +26,10 @@ pub struct Hardware {
     pub target: Target,
     /// The device.
     pub driver: Arc<dyn Driver>,
+    /// Its number among the backend's.
+    pub number: usize,
+    /// There is none if it cannot run resident kernels.
+    pub residency: Option<Residency>,
     /// Compiles for its architecture.
     pub compiler: Compiler,
     /// Its library of products, if that is installed.
@@ -70,22 +74,25 @@ pub struct Device {
     driver: Link,
     blas: Option<Arc<dyn Blas>>,
     modules: Modules,
+    residency: Option<Residency>,
 }
 
 impl Device {
     /// Takes over what a backend has opened.
-    pub fn new(Hardware { description, target, driver, compiler, blas }: Hardware) -> Device {
+    pub fn new(hardware: Hardware) -> Device {
+        let Hardware { description, target, driver, number, residency, compiler, blas } = hardware;
         let library = match target.machine {
             Machine::Gpu(GpuTarget { library: Some(library), .. }) => library.name,
             _ => "no library of products",
         };
-        let driver = Link::new(driver);
+        let driver = Link::new(driver, resident::gate(&target.name, number));
         Device {
             description: format!("{description}; {}; {library}", compiler.version()),
             modules: Modules::new(driver.clone(), compiler),
             target,
             driver,
             blas,
+            residency,
         }
     }
 }
@@ -138,5 +145,15 @@ impl Backend for Device {
     fn queue(&self, arena: Option<Binding<'_, Device>>) -> Result<Queue> {
         let name = &self.target.name;
         Queue::new(name, &self.driver, self.blas.as_deref(), arena).map_err(|error| error.on(name))
+    }
+
+    fn mailbox(&self, step: ResidentStep<'_, Device>) -> Result<Option<Box<dyn Mailbox>>> {
+        let Some(residency) = self.residency else { return Ok(None) };
+        let offer = resident::offer(&self.driver, &self.modules, residency, &step);
+        let Some(mut resident) = offer.map_err(|error| error.on(&self.target.name))? else {
+            return Ok(None);
+        };
+        resident.come_online(step.online)?;
+        Ok(Some(Box::new(resident)))
     }
 }

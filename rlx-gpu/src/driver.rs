@@ -79,11 +79,21 @@ pub trait Driver: Send + Sync {
     /// Page-locked host memory that the CPU caches, so it is not write-combined. `bytes` is not 0.
     fn allocate_pinned(&self, bytes: usize) -> Result<Handle>;
 
+    /// The same, which a running kernel shares coherently with the host at the address that comes
+    /// with it. It is released like other page-locked memory.
+    fn allocate_mapped(&self, bytes: usize) -> Result<(Handle, DevicePointer)>;
+
     /// Releases page-locked memory.
     unsafe fn free_pinned(&self, memory: Handle) -> Result<()>;
 
     /// A stream that never waits for another.
     fn create_stream(&self) -> Result<Handle>;
+
+    /// One of the highest priority, whose blocks go before those of ordinary streams.
+    fn create_urgent_stream(&self) -> Result<Handle>;
+
+    /// Whether all the work of a stream has finished. It reports any fault in that, and never waits.
+    unsafe fn is_idle(&self, stream: Handle) -> Result<bool>;
 
     /// Releases a stream.
     unsafe fn destroy_stream(&self, stream: Handle) -> Result<()>;
@@ -126,6 +136,9 @@ pub trait Driver: Send + Sync {
 
     /// A kernel of a module, which may be launched with so many [`Grid::shared_bytes`].
     unsafe fn function(&self, module: Handle, name: &CStr, shared_bytes: u32) -> Result<Handle>;
+
+    /// How many blocks of a grid one core can hold at once.
+    unsafe fn blocks_per_core(&self, function: Handle, grid: Grid) -> Result<usize>;
 
     /// Queues a kernel, each of whose parameters has 8 bytes. They are copied before this returns.
     unsafe fn launch(

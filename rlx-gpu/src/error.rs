@@ -51,6 +51,9 @@ pub enum Error {
         /// The size of the request, or 0 if it is not known.
         bytes: usize,
     },
+    /// A resident kernel has refused its mailbox, or is in the way.
+    #[error("{0}")]
+    Resident(String),
     /// A plan or a kernel uses something that this backend lacks, which is a bug in lowering.
     #[error("internal error: this backend cannot run {0}")]
     Inexpressible(&'static str),

@@ -26,6 +26,8 @@ pub(crate) struct Launcher {
     graphs: FxHashMap<usize, Option<Graph>>,
     products: Option<Products>,
     commands: Vec<Command>,
+    /// For each of those, whether it has been queued before.
+    is_known: Vec<bool>,
     cells: DeviceMemory,
     /// Reused from launch to launch.
     parameters: Vec<u64>,
@@ -34,8 +36,21 @@ pub(crate) struct Launcher {
 }
 
 struct Products {
-    queue: Box<dyn BlasQueue>,
+    /// It is there until this is dropped.
+    queue: Option<Box<dyn BlasQueue>>,
     _workspace: DeviceMemory,
+    driver: Link,
+}
+
+impl Drop for Products {
+    /// A library waits for the device before it lets go of anything.
+    fn drop(&mut self) {
+        self.driver.release(|| {
+            self.queue = None;
+            Ok(())
+        });
+        std::mem::forget(self.queue.take());
+    }
 }
 
 struct Graph {
@@ -73,20 +88,30 @@ impl Launcher {
         {
             let workspace = DeviceMemory::new(driver, blas.workspace_bytes())?;
             // SAFETY: the queue is dropped before the stream and the workspace.
-            let queue = unsafe { blas.queue(stream, workspace.at(0, 0)?) }?;
-            products = Some(Products { queue, _workspace: workspace });
+            let queue = driver.alone(|| unsafe { blas.queue(stream, workspace.at(0, 0)?) })?;
+            products = Some(Products {
+                queue: Some(queue),
+                _workspace: workspace,
+                driver: driver.clone(),
+            });
         }
         let cells = DeviceMemory::new(driver, (1 + kernels.plan.counters) * CELL_BYTES)?;
         let (graphs, parameters, driver) = (FxHashMap::default(), Vec::new(), driver.clone());
-        Ok(Launcher { graphs, products, commands, cells, parameters, stream, driver })
+        let is_known = vec![false; commands.len()];
+        Ok(Launcher { graphs, products, commands, is_known, cells, parameters, stream, driver })
     }
 
     pub fn start(&self) -> Result<()> {
         self.set_cell(ZERO_CELL, 0)
     }
 
+    /// The first time, a library or the driver may load or allocate something for it.
     pub fn launch(&mut self, call: usize, pieces: Range<usize>, counters: &[usize]) -> Result<()> {
-        self.queue(call, pieces, |counter| Param { cell: ZERO_CELL, plus: counters[counter.0] })
+        let param = |counter: Counter| Param { cell: ZERO_CELL, plus: counters[counter.0] };
+        match std::mem::replace(&mut self.is_known[call], true) {
+            true => self.queue(call, pieces, param),
+            false => self.driver.clone().alone(|| self.queue(call, pieces, param)),
+        }
     }
 
     /// A block runs once before it is captured, so that whatever a library or the driver loads or
@@ -99,8 +124,9 @@ impl Launcher {
                     .launch_each(counters, |call, pieces, at| self.launch(call, pieces, at));
             }
             Some(None) => {
-                let graph = self.capture(block, counters.len())?;
-                self.graphs.insert(block.number, Some(graph));
+                let mut graph = None;
+                self.driver.clone().alone(|| self.capture(block, counters.len(), &mut graph))?;
+                self.graphs.insert(block.number, graph);
             }
             Some(Some(_)) => {}
         }
@@ -112,7 +138,8 @@ impl Launcher {
         unsafe { self.driver.launch_graph(self.stream, graph.handle) }
     }
 
-    fn capture(&mut self, block: &Block, counters: usize) -> Result<Graph> {
+    /// Even after an error it may leave a graph, which has to be dropped outside the gate.
+    fn capture(&mut self, block: &Block, counters: usize, graph: &mut Option<Graph>) -> Result<()> {
         let (driver, stream, mut read) = (self.driver.clone(), self.stream, Vec::new());
         // SAFETY: the stream is this launcher's, and the capture is ended below in every case.
         unsafe { driver.begin_capture(stream) }?;
@@ -126,8 +153,7 @@ impl Launcher {
         read.dedup();
         // SAFETY: this thread has begun the capture.
         let ended = unsafe { driver.end_capture(stream) };
-        let graph = ended.map(|handle| Graph { handle, counters: read, driver });
-        queued.and(graph)
+        queued.and(ended.map(|handle| *graph = Some(Graph { handle, counters: read, driver })))
     }
 
     fn queue(
@@ -136,7 +162,7 @@ impl Launcher {
         pieces: Range<usize>,
         param: impl FnMut(Counter) -> Param,
     ) -> Result<()> {
-        match (&self.commands[call], &mut self.products) {
+        match (&self.commands[call], self.products.as_mut().and_then(|own| own.queue.as_mut())) {
             (Command::Launch { kernel, function, arguments, params }, _) => {
                 let (entry, cells) = (function.entry, self.cells.at(0, 0)?);
                 let grid = source::grid(kernel, pieces.len(), entry.shared_bytes);
@@ -147,7 +173,7 @@ impl Launcher {
                 unsafe { self.driver.launch(self.stream, entry.handle, grid, &self.parameters) }
             }
             // SAFETY: the verifier keeps the matrices within their slots.
-            (Command::Multiply(gemm), Some(products)) => unsafe { products.queue.multiply(gemm) },
+            (Command::Multiply(gemm), Some(products)) => unsafe { products.multiply(gemm) },
             (Command::Multiply(_), None) => {
                 Err(Error::Inexpressible("a call to a library that it lacks"))
             }

@@ -18,6 +18,7 @@ mod memory;
 mod modules;
 mod options;
 mod queue;
+pub mod resident;
 pub mod source;
 mod stream;
 
@@ -28,3 +29,4 @@ pub use driver::{DevicePointer, Driver, Grid, Handle, Transfer, with_extra};
 pub use error::{Error, NOT_READY, Result, log_failure};
 pub use library::{Library, text_at, text_in};
 pub use options::Options;
+pub use resident::Residency;

@@ -18,7 +18,8 @@ pub struct DeviceMemory {
 
 impl DeviceMemory {
     pub(crate) fn new(driver: &Link, bytes: usize) -> Result<DeviceMemory> {
-        let start = driver.allocate(bytes.max(1)).map_err(|error| error.asking_for(bytes))?;
+        let start = driver.alone(|| driver.allocate(bytes.max(1)));
+        let start = start.map_err(|error| error.asking_for(bytes))?;
         Ok(DeviceMemory { start, driver: driver.clone(), bytes, foreign: None })
     }
 
@@ -54,14 +55,22 @@ impl Drop for DeviceMemory {
 /// Host memory that a device can copy to and from while the host goes on.
 pub(crate) struct PinnedMemory {
     driver: Link,
-    start: Handle,
+    pub start: Handle,
     pub bytes: usize,
 }
 
 impl PinnedMemory {
     pub fn new(driver: &Link, bytes: usize) -> Result<PinnedMemory> {
-        let start = driver.allocate_pinned(bytes).map_err(|error| error.asking_for(bytes))?;
+        let start = driver.alone(|| driver.allocate_pinned(bytes));
+        let start = start.map_err(|error| error.asking_for(bytes))?;
         Ok(PinnedMemory { start, driver: driver.clone(), bytes })
+    }
+
+    /// Some that kernels can reach, with its address for them.
+    pub fn mapped(driver: &Link, bytes: usize) -> Result<(PinnedMemory, DevicePointer)> {
+        let both = driver.alone(|| driver.allocate_mapped(bytes));
+        let (start, mapped) = both.map_err(|error| error.asking_for(bytes))?;
+        Ok((PinnedMemory { start, driver: driver.clone(), bytes }, mapped))
     }
 
     /// The start of a range, which must lie within it.

@@ -28,11 +28,26 @@ pub(crate) struct Entry {
     pub work: Work,
 }
 
-struct Loaded {
+pub(crate) struct Loaded {
     driver: Link,
     handle: Handle,
     /// HIP reads it when a function is first used.
     _image: Vec<u8>,
+}
+
+impl Loaded {
+    fn new(driver: &Link, image: Vec<u8>) -> Result<Loaded> {
+        // SAFETY: the image is the vendor's compiler's own, and is kept with the module.
+        let handle = driver.alone(|| unsafe { driver.load_module(&image) })?;
+        Ok(Loaded { driver: driver.clone(), handle, _image: image })
+    }
+
+    /// A driver that loads lazily does so now.
+    fn function(&self, name: &str, shared_bytes: u32) -> Result<Handle> {
+        let name = CString::new(name).expect("the printer's names have no zeros");
+        // SAFETY: the module is loaded.
+        self.driver.alone(|| unsafe { self.driver.function(self.handle, &name, shared_bytes) })
+    }
 }
 
 impl Drop for Loaded {
@@ -68,15 +83,11 @@ impl Modules {
         let modules = source::modules(missing.iter().map(|kernel| kernel.as_ref()))?;
         let mut missing = missing.into_iter();
         for (module, image) in modules.iter().zip(self.compiler.compile(&modules)?) {
-            // SAFETY: the image is the vendor's compiler's own, and is kept with the module.
-            let handle = unsafe { self.driver.load_module(&image) }?;
-            let loaded = Arc::new(Loaded { driver: self.driver.clone(), handle, _image: image });
+            let loaded = Arc::new(Loaded::new(&self.driver, image)?);
             for (name, kernel) in module.names.iter().zip(&mut missing) {
-                let name = CString::new(name.as_str()).expect("the printer's names have no zeros");
                 let scalar = rlx_kernel::vectorize(kernel, 0);
                 let shared_bytes = source::launch_shared_bytes(&scalar);
-                // SAFETY: the module is loaded.
-                let handle = unsafe { self.driver.function(loaded.handle, &name, shared_bytes) }?;
+                let handle = loaded.function(name, shared_bytes)?;
                 let entry =
                     Entry { handle, shared_bytes, work: Work::of(&scalar, THREAD_ITERATIONS) };
                 let function = Function { entry, module: loaded.clone() };
@@ -85,6 +96,14 @@ impl Modules {
             }
         }
         Ok(functions)
+    }
+
+    /// A module of one function, which is shared with nobody.
+    pub fn load_own(&self, module: source::Module, shared_bytes: u32) -> Result<(Loaded, Handle)> {
+        let image = self.compiler.compile(std::slice::from_ref(&module))?.remove(0);
+        let loaded = Loaded::new(&self.driver, image)?;
+        let function = loaded.function(&module.names[0], shared_bytes)?;
+        Ok((loaded, function))
     }
 
     fn find(&self, kernel: &Arc<Kernel>) -> Option<Function> {

@@ -159,6 +159,10 @@ impl rlx_runtime::gpu::Queue<DeviceMemory> for Queue {
         self.with(|queue| queue.stream.mark())
     }
 
+    fn is_finished(&mut self) -> rlx_runtime::Result<bool> {
+        self.with(|queue| queue.stream.is_finished())
+    }
+
     fn wait(&mut self, limit: Duration) -> rlx_runtime::Result<Waited> {
         self.deadline = self.deadline.max(limit);
         let waited = self.with(|queue| queue.stream.wait(limit))?;
@@ -174,7 +178,7 @@ impl Drop for Queue {
             log_failure(self.stream.drain(self.deadline));
         }
         if self.driver.is_hung() {
-            // A library of products waits for the device before it lets go of anything.
+            // The driver may still read the images of its modules.
             std::mem::forget(self.launcher.take());
         }
     }

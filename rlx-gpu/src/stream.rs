@@ -14,6 +14,19 @@ use crate::{Handle, Result};
 const BUSY: Duration = Duration::from_millis(20);
 const NAP: Duration = Duration::from_micros(100);
 
+/// Whether it has come to hold within the limit. It is asked once more when the time is up.
+pub(crate) fn poll(limit: Duration, mut holds: impl FnMut() -> Result<bool>) -> Result<bool> {
+    let start = Instant::now();
+    while !holds()? {
+        match start.elapsed() {
+            waited if waited > limit => return holds(),
+            waited if waited > BUSY => std::thread::sleep(NAP),
+            _ => std::thread::yield_now(),
+        }
+    }
+    Ok(true)
+}
+
 pub(crate) struct Stream {
     driver: Link,
     pub handle: Handle,
@@ -24,8 +37,15 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub fn new(driver: &Link) -> Result<Stream> {
-        let handle = driver.create_stream()?;
-        Ok(Stream { driver: driver.clone(), handle, marks: VecDeque::new(), spare: Vec::new() })
+        Ok(Stream::owning(driver, driver.alone(|| driver.create_stream())?))
+    }
+
+    pub fn urgent(driver: &Link) -> Result<Stream> {
+        Ok(Stream::owning(driver, driver.alone(|| driver.create_urgent_stream())?))
+    }
+
+    fn owning(driver: &Link, handle: Handle) -> Stream {
+        Stream { driver: driver.clone(), handle, marks: VecDeque::new(), spare: Vec::new() }
     }
 
     /// Waits for the work that other libraries have put on the device's default stream. That is
@@ -45,22 +65,22 @@ impl Stream {
         unsafe { self.driver.record_event(self.handle, event) }
     }
 
+    /// Whether the oldest mark has been reached.
+    pub fn is_finished(&self) -> Result<bool> {
+        // SAFETY: the event lives as long as `self`.
+        self.marks.front().map_or(Ok(true), |&event| unsafe { self.driver.has_happened(event) })
+    }
+
     /// Waits for the oldest mark.
     pub fn wait(&mut self, limit: Duration) -> Result<Waited> {
-        let (event, start) = (self.marks.pop_front().expect("there is a mark"), Instant::now());
+        let event = self.marks.pop_front().expect("there is a mark");
         self.spare.push(event);
         // SAFETY: the event lives as long as `self`.
-        while !unsafe { self.driver.has_happened(event) }? {
-            match start.elapsed() {
-                waited if waited > limit => {
-                    self.driver.abandon();
-                    return Ok(Waited::Late);
-                }
-                waited if waited > BUSY => std::thread::sleep(NAP),
-                _ => std::thread::yield_now(),
-            }
+        if poll(limit, || unsafe { self.driver.has_happened(event) })? {
+            return Ok(Waited::Finished);
         }
-        Ok(Waited::Finished)
+        self.driver.abandon();
+        Ok(Waited::Late)
     }
 
     /// Waits for all its work, marked or not.
@@ -75,7 +95,7 @@ impl Drop for Stream {
     fn drop(&mut self) {
         for &event in self.marks.iter().chain(&self.spare) {
             // SAFETY: it came from this driver, and is not used again.
-            self.driver.release(|| unsafe { self.driver.destroy_event(event) });
+            self.driver.release_at_once(|| unsafe { self.driver.destroy_event(event) });
         }
         if !self.handle.as_ptr::<()>().is_null() {
             // SAFETY: as above.

@@ -5,14 +5,18 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 
 use rlx_gpu::{
-    DevicePointer, Driver, Error, Grid, Handle, NOT_READY, Options, Result, Transfer, log_failure,
-    text_at, text_in, with_extra,
+    DevicePointer, Driver, Error, Grid, Handle, NOT_READY, Options, Residency, Result, Transfer,
+    log_failure, text_at, text_in, with_extra,
 };
 
 use crate::hip::{self, Hip, Status};
 
 /// The oldest major release of HIP that is taken.
 const OLDEST_RELEASE: i32 = 6;
+
+/// The hardware queues for each priority, unless `GPU_MAX_HW_QUEUES` says otherwise. Further streams
+/// share them, and would wait behind a resident kernel.
+const HARDWARE_QUEUES: usize = 4;
 
 const INSTALL_HELP: &str = "install ROCm 6 or later from AMD; if it is not in /opt/rocm, name its \
                             root in ROCM_PATH or RLX_LIBRARY_PATH";
@@ -35,11 +39,23 @@ fn check(hip: &Hip, status: Status, function: &'static str) -> Result<()> {
     Err(Error::of_status(function, status, &description))
 }
 
+/// The answer of a query.
+fn is_ready(hip: &Hip, status: Status, function: &'static str) -> Result<bool> {
+    if status != NOT_READY {
+        return check(hip, status, function).map(|()| true);
+    }
+    // SAFETY: it takes nothing. It clears the status, so that a library in this process does not take
+    // that for its own error.
+    unsafe { (hip.hipGetLastError)() };
+    Ok(false)
+}
+
 pub(crate) struct Properties {
     pub name: String,
     /// With its features: `gfx90a:sramecc+:xnack-`.
     pub architecture: String,
     pub cores: usize,
+    pub residency: Option<Residency>,
 }
 
 /// A HIP that works.
@@ -84,10 +100,16 @@ impl Runtime {
             call!(hip, hipGetDeviceProperties(&raw mut found, device))?;
             found
         };
+        let (cores, mut rate) = (found.compute_units as usize, 0);
+        // SAFETY: the pointer is to an integer.
+        unsafe { call!(hip, hipDeviceGetAttribute(&raw mut rate, hip::WALL_CLOCK_RATE, device)) }?;
+        let residency =
+            Residency { kernels: HARDWARE_QUEUES, cores, ticks_per_millisecond: rate as u64 };
         let properties = Properties {
             name: text_in(&found.name),
             architecture: text_in(&found.architecture),
-            cores: found.compute_units as usize,
+            cores,
+            residency: (rate > 0).then_some(residency),
         };
         Ok((Gpu { hip, device }, properties))
     }
@@ -135,6 +157,19 @@ impl Driver for Gpu {
         self.enter(|| Handle::created(allocate))
     }
 
+    fn allocate_mapped(&self, bytes: usize) -> Result<(Handle, DevicePointer)> {
+        // SAFETY: each place is a pointer's, and the memory is released only if it is not handed out.
+        self.enter(|| unsafe {
+            let flags = hip::MAPPED_AND_COHERENT;
+            let start =
+                Handle::created(|place| call!(self.hip, hipHostMalloc(place, bytes, flags)))?;
+            let map = |place| call!(self.hip, hipHostGetDevicePointer(place, start.as_ptr(), 0));
+            let mapped = Handle::created(map)
+                .inspect_err(|_| log_failure(call!(self.hip, hipHostFree(start.as_ptr()))))?;
+            Ok((start, DevicePointer(mapped.as_ptr::<c_void>().addr() as u64)))
+        })
+    }
+
     unsafe fn free_pinned(&self, memory: Handle) -> Result<()> {
         // SAFETY: the caller's promise.
         self.enter(|| unsafe { call!(self.hip, hipHostFree(memory.as_ptr())) })
@@ -145,6 +180,21 @@ impl Driver for Gpu {
         // SAFETY: the place is a handle's.
         let create = |place| unsafe { call!(self.hip, hipStreamCreateWithFlags(place, flags)) };
         self.enter(|| Handle::created(create))
+    }
+
+    fn create_urgent_stream(&self) -> Result<Handle> {
+        let flags = hip::STREAM_NON_BLOCKING;
+        // SAFETY: the place is a handle's.
+        let create = |place| unsafe {
+            call!(self.hip, hipStreamCreateWithPriority(place, flags, hip::URGENT))
+        };
+        self.enter(|| Handle::created(create))
+    }
+
+    unsafe fn is_idle(&self, stream: Handle) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        let query = || unsafe { (self.hip.hipStreamQuery)(stream.as_ptr()) };
+        self.enter(|| is_ready(&self.hip, query(), "hipStreamQuery"))
     }
 
     unsafe fn destroy_stream(&self, stream: Handle) -> Result<()> {
@@ -171,16 +221,8 @@ impl Driver for Gpu {
 
     unsafe fn has_happened(&self, event: Handle) -> Result<bool> {
         // SAFETY: the caller's promise.
-        self.enter(|| unsafe {
-            match (self.hip.hipEventQuery)(event.as_ptr()) {
-                NOT_READY => {
-                    // Cleared, so that a library in this process does not take it for its own error.
-                    (self.hip.hipGetLastError)();
-                    Ok(false)
-                }
-                status => check(&self.hip, status, "hipEventQuery").map(|()| true),
-            }
-        })
+        let query = || unsafe { (self.hip.hipEventQuery)(event.as_ptr()) };
+        self.enter(|| is_ready(&self.hip, query(), "hipEventQuery"))
     }
 
     unsafe fn begin_capture(&self, stream: Handle) -> Result<()> {
@@ -247,6 +289,24 @@ impl Driver for Gpu {
         // SAFETY: the caller's promise.
         let get = |place| unsafe { call!(self.hip, hipModuleGetFunction(place, module, name)) };
         self.enter(|| Handle::created(get))
+    }
+
+    unsafe fn blocks_per_core(&self, function: Handle, grid: Grid) -> Result<usize> {
+        let (threads, shared) = (grid.threads_per_block as c_int, grid.shared_bytes as usize);
+        let (function, mut blocks) = (function.as_ptr(), 0);
+        // SAFETY: the caller's promise, and the pointer is to an integer.
+        self.enter(|| unsafe {
+            call!(
+                self.hip,
+                hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
+                    &raw mut blocks,
+                    function,
+                    threads,
+                    shared
+                )
+            )
+        })?;
+        Ok(blocks as usize)
     }
 
     unsafe fn launch(

@@ -20,6 +20,13 @@ pub(crate) const STREAM_NON_BLOCKING: c_uint = 1;
 pub(crate) const EVENT_DISABLE_TIMING: c_uint = 2;
 pub(crate) const CAPTURE_THREAD_LOCAL: c_uint = 1;
 
+/// `hipHostMallocMapped` and `hipHostMallocCoherent`.
+pub(crate) const MAPPED_AND_COHERENT: c_uint = 0x2 | 0x4000_0000;
+/// The highest priority of a stream.
+pub(crate) const URGENT: c_int = -1;
+/// `hipDeviceAttributeWallClockRate`, in kilohertz.
+pub(crate) const WALL_CLOCK_RATE: c_uint = 10017;
+
 /// Ends the `extra` list of `hipModuleLaunchKernel`.
 pub(crate) const LAUNCH_PARAM_END: usize = 3;
 
@@ -92,13 +99,17 @@ table! {
     hipRuntimeGetVersion(version: *mut c_int) -> Status;
     hipGetDeviceCount(count: *mut c_int) -> Status;
     hipGetDeviceProperties(properties: *mut Properties, device: c_int) -> Status;
+    hipDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: c_int) -> Status;
     hipGetDevice(device: *mut c_int) -> Status;
     hipSetDevice(device: c_int) -> Status;
     hipMalloc(memory: *mut Pointer, bytes: usize) -> Status;
     hipFree(memory: Pointer) -> Status;
     hipHostMalloc(memory: *mut Pointer, bytes: usize, flags: c_uint) -> Status;
+    hipHostGetDevicePointer(mapped: *mut Pointer, memory: Pointer, flags: c_uint) -> Status;
     hipHostFree(memory: Pointer) -> Status;
     hipStreamCreateWithFlags(stream: *mut Pointer, flags: c_uint) -> Status;
+    hipStreamCreateWithPriority(stream: *mut Pointer, flags: c_uint, priority: c_int) -> Status;
+    hipStreamQuery(stream: Pointer) -> Status;
     hipStreamDestroy(stream: Pointer) -> Status;
     hipEventCreateWithFlags(event: *mut Pointer, flags: c_uint) -> Status;
     hipEventDestroy(event: Pointer) -> Status;
@@ -119,6 +130,9 @@ table! {
     hipModuleLoadData(module: *mut Pointer, image: *const c_void) -> Status;
     hipModuleUnload(module: Pointer) -> Status;
     hipModuleGetFunction(function: *mut Pointer, module: Pointer, name: *const c_char) -> Status;
+    hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut c_int, function: Pointer, threads: c_int, shared_bytes: usize
+    ) -> Status;
     hipModuleLaunchKernel(
         function: Pointer,
         blocks_x: c_uint, blocks_y: c_uint, blocks_z: c_uint,

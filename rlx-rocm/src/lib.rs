@@ -50,6 +50,8 @@ pub fn open(number: usize, options: &Options) -> Result<Device> {
             blas.as_ref().map(|_| LIBRARY),
         ),
         driver: gpu,
+        number,
+        residency: properties.residency,
         compiler,
         blas: blas.map(|blas| Arc::new(blas) as Arc<dyn Blas>),
     }))

@@ -77,7 +77,7 @@ pub fn inputs_of(graph: &Graph) -> Vec<Tensor> {
 }
 
 /// The interpreter would take minutes over these graphs.
-fn assert_equals_cpu(program: &rlx::Program, graph: &Graph) {
+pub fn assert_equals_cpu(program: &rlx::Program, graph: &Graph) {
     let inputs = inputs_of(graph);
     let expected = rlx::compile(graph, &Options::default()).unwrap().run(&inputs).unwrap();
     compare(&program.run(&inputs).unwrap(), &expected).unwrap();

@@ -56,13 +56,23 @@ fn library(folder: &Path) -> Option<rlx_gpu::Library> {
     rlx_gpu::Library::search(&[DRIVER], &options).next()
 }
 
+/// One of the functions that the stand-in has for tests.
+///
+/// # Safety
+///
+/// `F` is its type in `library.cpp`.
+#[allow(unsafe_code)]
+pub unsafe fn function<F: Copy>(name: &str) -> F {
+    // SAFETY: the caller's promise. The library is never unloaded.
+    unsafe { library(folder().unwrap()).unwrap().function(name) }.unwrap()
+}
+
 /// How many graphs this thread has launched.
 #[allow(unsafe_code)]
 pub fn graphs_launched() -> usize {
-    let library = library(folder().unwrap()).unwrap();
     // SAFETY: the type is that in `library.cpp`.
-    let count = unsafe { library.function::<extern "C" fn() -> usize>("stand_in_graphs_launched") };
-    count.unwrap()()
+    let count = unsafe { function::<extern "C" fn() -> usize>("stand_in_graphs_launched") };
+    count()
 }
 
 /// What can befall the work that a thread waits for, as `work.h` numbers it.
@@ -75,9 +85,8 @@ pub enum Mishap {
 impl Mishap {
     #[allow(unsafe_code)]
     pub fn during<T>(self, calls: impl FnOnce() -> T) -> T {
-        let library = library(folder().unwrap()).unwrap();
         // SAFETY: the type is that in `library.cpp`.
-        let cause = unsafe { library.function::<extern "C" fn(i32)>("stand_in_cause") }.unwrap();
+        let cause = unsafe { function::<extern "C" fn(i32)>("stand_in_cause") };
         cause(self as i32);
         let outcome = calls();
         cause(0);
@@ -140,7 +149,7 @@ fn build() -> io::Result<PathBuf> {
 fn fill(folder: &Path, sources: &Path) -> io::Result<()> {
     let link = |file: &str, name: &str, inputs: &[&std::ffi::OsStr]| {
         let mut gcc = Command::new("g++");
-        gcc.args(["-std=c++17", "-O2", "-Wall", "-shared", "-fPIC", "-o", file]);
+        gcc.args(["-std=c++17", "-O2", "-Wall", "-shared", "-fPIC", "-pthread", "-o", file]);
         let output =
             gcc.arg(format!("-Wl,-soname,{name}")).args(inputs).current_dir(folder).output();
         match output

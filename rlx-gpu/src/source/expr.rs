@@ -11,8 +11,14 @@ use crate::{Error, Result};
 /// Adding an offset below this to the rest of an index cannot overflow, since the whole is in range.
 const SMALL_OFFSET: u64 = 1 << 24;
 
-/// The expression that defines `value`. A load's mask is left to the caller.
-pub(super) fn expression(kernel: &Kernel, value: Val, expr: &Expr) -> Result<String> {
+/// The expression that defines `value`. A load's mask is left to the caller. `block` is the
+/// number of threads of a block that several teams share.
+pub(super) fn expression(
+    kernel: &Kernel,
+    block: Option<usize>,
+    value: Val,
+    expr: &Expr,
+) -> Result<String> {
     let ty = kernel.ty(value);
     let (scalar, name) = (ty.scalar, ty.scalar.dtype());
     Ok(match *expr {
@@ -28,11 +34,12 @@ pub(super) fn expression(kernel: &Kernel, value: Val, expr: &Expr) -> Result<Str
         Expr::Extract(vector, lane) => format!("{}.at[{lane}]", Var(vector)),
         Expr::Const(bits) => constant(scalar, bits),
         Expr::Piece => "piece".to_owned(),
+        Expr::Member if block.is_some() => format!("i32(threadIdx.x % {})", kernel.team),
         Expr::Member => "i32(threadIdx.x)".to_owned(),
         Expr::TeamFold(op, x, width) => {
             let combined = binary(op, scalar, "a", "b");
             let combine = format!("[]({name} a, {name} b) -> {name} {{ return {combined}; }}");
-            format!("team_fold<{}, {width}>({}, {combine})", kernel.team, Var(x))
+            format!("team_fold<{}, {width}>({}, {combine})", block.unwrap_or(kernel.team), Var(x))
         }
         Expr::Unary(op, x) => unary(op, scalar, Var(x)),
         Expr::Binary(op, a, b) => binary(op, scalar, Var(a), Var(b)),

@@ -5,6 +5,8 @@
 //! loop counters then takes a table of cells, and a word for each counter.
 
 mod expr;
+mod resident;
+mod team;
 
 use std::ops::Range;
 
@@ -13,6 +15,8 @@ use rlx_kernel::ir::{Access, Argument, Array, Expr, Kernel, Scalar, Scratch, Typ
 use rlx_kernel::source::{Language, Var, statements};
 
 use crate::{DevicePointer, Error, Grid, Result};
+pub(crate) use resident::resident;
+pub(crate) use team::Team;
 
 /// The parameters of a kernel may take 4 KiB.
 const MAX_PARAMETERS: usize = 4096 / size_of::<u64>();
@@ -100,22 +104,28 @@ fn block_threads(kernel: &Kernel) -> usize {
     if kernel.team > 1 { kernel.team } else { BLOCK_THREADS }
 }
 
-fn function(name: &str, kernel: &Kernel) -> Result<String> {
-    if kernel.index != Scalar::I32 {
-        return Err(Error::Inexpressible("indices wider than 32 bits"));
+fn check_indices(kernel: &Kernel) -> Result<()> {
+    match kernel.index {
+        Scalar::I32 => Ok(()),
+        _ => Err(Error::Inexpressible("indices wider than 32 bits")),
     }
+}
+
+fn function(name: &str, kernel: &Kernel) -> Result<String> {
+    check_indices(kernel)?;
     if 3 + kernel.arguments.len() + kernel.params > MAX_PARAMETERS {
         return Err(Error::Inexpressible("a kernel with more than 4 KiB of parameters"));
     }
     let threads = block_threads(kernel);
     let arguments: String = kernel.arguments.iter().enumerate().map(parameter).collect();
     let (counters, params) = counters(kernel.params);
-    let scratch: String = scratch_arrays(kernel);
+    let scratch =
+        scratch_arrays(kernel, (launch_shared_bytes(kernel) > 0).then_some("launch_shared"));
     let position = match kernel.team {
         1 => format!("blockIdx.x * {threads} + threadIdx.x"),
         _ => "blockIdx.x".to_owned(),
     };
-    let body = statements(kernel, &mut Cpp { kernel })?;
+    let body = statements(kernel, &mut Cpp { kernel, block: None })?;
     Ok(format!(
         "
 extern \"C\" __global__ __launch_bounds__({threads}) void {name}(
@@ -154,17 +164,16 @@ fn parameter((position, argument): (usize, &Argument)) -> String {
     format!(",\n    {constant}{}* __restrict__ {name}", argument.dtype)
 }
 
-fn scratch_arrays(kernel: &Kernel) -> String {
-    let (is_carved, mut start) = (launch_shared_bytes(kernel) > 0, 0);
+/// The shared ones are carved from `memory`, if there is that.
+fn scratch_arrays(kernel: &Kernel, memory: Option<&str>) -> String {
+    let mut start = 0;
     let declare = |(position, scratch): (usize, &Scratch)| {
-        if !(is_carved && scratch.shared) {
+        let Some(memory) = memory.filter(|_| scratch.shared) else {
             return scratch_array(position, scratch);
-        }
+        };
         let (name, dtype, offset) = (array_name(Array::Scratch(position)), scratch.dtype, start);
         start += shared_bytes(scratch);
-        format!(
-            "    {dtype}* const {name} = reinterpret_cast<{dtype}*>(launch_shared + {offset});\n"
-        )
+        format!("    {dtype}* const {name} = reinterpret_cast<{dtype}*>({memory} + {offset});\n")
     };
     kernel.scratch.iter().enumerate().map(declare).collect()
 }
@@ -196,6 +205,9 @@ fn type_name(ty: Type) -> String {
 
 struct Cpp<'a> {
     kernel: &'a Kernel,
+    /// In a resident kernel, the threads of the block that its teams share. A team then writes its
+    /// arguments only if `is_live`.
+    block: Option<usize>,
 }
 
 impl Language for Cpp<'_> {
@@ -224,17 +236,22 @@ impl Language for Cpp<'_> {
     }
 
     fn expression(&mut self, value: Val, expr: &Expr) -> Result<String> {
-        expr::expression(self.kernel, value, expr)
+        expr::expression(self.kernel, self.block, value, expr)
     }
 
     fn store(&self, access: &Access, value: Val) -> String {
         let dtype = self.kernel.dtype(access.array);
-        if self.kernel.is_word(access.array, self.kernel.ty(value).scalar) {
-            return format!("store_word({}, {});", expr::word(access), Var(value));
-        }
-        match self.kernel.ty(value).is_vector() {
-            true => format!("store_lanes(&{}, {});", expr::element(access), Var(value)),
-            false => format!("{} = {dtype}({});", expr::element(access), Var(value)),
+        let ty = self.kernel.ty(value);
+        let store = if self.kernel.is_word(access.array, ty.scalar) {
+            format!("store_word({}, {});", expr::word(access), Var(value))
+        } else if ty.is_vector() {
+            format!("store_lanes(&{}, {});", expr::element(access), Var(value))
+        } else {
+            format!("{} = {dtype}({});", expr::element(access), Var(value))
+        };
+        match (self.block, access.array) {
+            (Some(_), Array::Argument(_)) => format!("if (is_live) {{ {store} }}"),
+            _ => store,
         }
     }
 }

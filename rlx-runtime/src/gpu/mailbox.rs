@@ -40,6 +40,8 @@ pub struct ResidentStep<'a, B: Backend + ?Sized> {
     pub first_ticket: u32,
     /// How long the kernel waits for a request before it leaves.
     pub idle: Duration,
+    /// How long it may take to start, if the backend launches it at once.
+    pub online: Duration,
     /// How long it may take to leave when it is asked to.
     pub stop: Duration,
 }

@@ -76,6 +76,7 @@ impl<B: Backend> StepQueue for GpuArena<B> {
             slots: settings.depth.next_power_of_two(),
             first_ticket: settings.first_ticket as u32,
             idle: settings.idle,
+            online: settings.deadlines.online,
             stop: settings.deadlines.stop,
         };
         let offer = gpu.pool.with_room(|| gpu.checked(|| gpu.backend.mailbox(step())))?;

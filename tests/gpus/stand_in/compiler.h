@@ -9,7 +9,7 @@
 #include <set>
 #include <sstream>
 
-#include "threads.h"
+#include "resident.h"
 
 struct ImageHeader {
     char architecture[64];
@@ -55,9 +55,10 @@ inline std::string exports_of(const std::string& source) {
 
 // The memory that comes with a launch is the stand-in's own, and not a static of the module.
 inline std::string with_launch_shared(std::string source) {
-    const std::string declared = "extern __shared__";
+    const std::string declared = "alignas(16) extern __shared__ u8 launch_shared[];";
+    const std::string defined = "#define launch_shared stand_in_launch_shared()";
     const size_t at = source.find(declared);
-    return at == source.npos ? source : source.replace(at, declared.size(), "extern");
+    return at == source.npos ? source : source.replace(at, declared.size(), defined);
 }
 
 // The shared library, or nothing and a log. Architectures of one vendor share the result.

@@ -3,12 +3,12 @@
 
 #include "graphs.h"
 
-inline const Device CUDA_DEVICES[] = {
+inline Devices& cuda_devices = *new Devices{{
     {"Stand-in", "sm_90", 32, false, false},
     {"Stand-in, descending", "sm_80", 32, true, false},
     {"Stand-in, ignoring waits", "sm_90", 32, false, true},
     {"Stand-in, too old", "sm_50", 32, false, false},
-};
+}};
 
 inline bool has_started;
 // A context is the address of its device.
@@ -40,26 +40,29 @@ int cuInit(unsigned flags) {
 int cuDeviceGetCount(int* count) {
     DRIVER_CALL;
     require(has_started, "cuInit has not been called");
-    *count = std::size(CUDA_DEVICES);
+    *count = cuda_devices.count();
     return SUCCESS;
 }
 
 int cuDeviceGet(int* device, int number) {
+    DRIVER_CALL;
     *device = number;
-    return unsigned(number) < std::size(CUDA_DEVICES) ? SUCCESS : INVALID_DEVICE;
+    return unsigned(number) < cuda_devices.count() ? SUCCESS : INVALID_DEVICE;
 }
 
 int cuDeviceGetName(char* name, int room, int device) {
-    snprintf(name, room, "%s", CUDA_DEVICES[device].name);
+    DRIVER_CALL;
+    snprintf(name, room, "%s", cuda_devices.all[device].name);
     return SUCCESS;
 }
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
-    constexpr int MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, MOST_SHARED = 97;
-    const int capability = atoi(CUDA_DEVICES[device].architecture + strlen("sm_"));
+    DRIVER_CALL;
+    constexpr int MULTIPROCESSORS = 16, CAN_MAP = 19, MAJOR = 75, MINOR = 76, MOST_SHARED = 97;
+    const int capability = atoi(cuda_devices.all[device].architecture + strlen("sm_"));
     const std::map<int, int> values = {
-        {MULTIPROCESSORS, 4}, {MAJOR, capability / 10}, {MINOR, capability % 10},
-        {MOST_SHARED, LARGEST_SHARED}};
+        {MULTIPROCESSORS, cuda_devices.all[device].cores}, {CAN_MAP, 1},
+        {MAJOR, capability / 10}, {MINOR, capability % 10}, {MOST_SHARED, LARGEST_SHARED}};
     require(values.count(attribute), "an unknown attribute");
     *value = values.at(attribute);
     return SUCCESS;
@@ -67,13 +70,13 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
 
 int cuDevicePrimaryCtxRetain(const Device** context, int device) {
     DRIVER_CALL;
-    retained[*context = &CUDA_DEVICES[device]]++;
+    retained[*context = &cuda_devices.all[device]]++;
     return SUCCESS;
 }
 
 int cuDevicePrimaryCtxRelease_v2(int device) {
     DRIVER_CALL;
-    require(retained[&CUDA_DEVICES[device]]-- > 0, "a context is released too often");
+    require(retained[&cuda_devices.all[device]]-- > 0, "a context is released too often");
     return SUCCESS;
 }
 
@@ -104,7 +107,12 @@ int cuMemFree_v2(uint64_t pointer) {
 int cuMemHostAlloc(uint64_t* pointer, size_t bytes, unsigned flags) {
     DRIVER_CALL;
     require((flags & 4) == 0, "pinned memory is write-combined");
-    return allocate(context(), bytes, true, pointer);
+    return allocate(context(), bytes, true, pointer, flags & 2);
+}
+
+int cuMemHostGetDevicePointer_v2(uint64_t* mapped, uint64_t pointer, unsigned) {
+    DRIVER_CALL;
+    return map_pinned(context(), pointer, mapped);
 }
 
 int cuMemFreeHost(uint64_t pointer) {
@@ -114,7 +122,17 @@ int cuMemFreeHost(uint64_t pointer) {
 
 int cuStreamCreate(Stream** stream, unsigned flags) {
     DRIVER_CALL;
-    return create_stream(context(), flags, stream);
+    return create_stream(context(), flags, 0, stream);
+}
+
+int cuStreamCreateWithPriority(Stream** stream, unsigned flags, int priority) {
+    DRIVER_CALL;
+    return create_stream(context(), flags, priority, stream);
+}
+
+int cuStreamQuery(Stream* stream) {
+    DRIVER_CALL;
+    return query_stream(context(), stream);
 }
 
 int cuStreamDestroy_v2(Stream* stream) {
@@ -214,6 +232,12 @@ int cuFuncSetAttribute(Function* function, int attribute, int value) {
     if (unsigned(value) > LARGEST_SHARED) return fail(INVALID_VALUE, "too much shared memory");
     checked(function, context())->most_shared_bytes = value;
     return SUCCESS;
+}
+
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function* function, int threads,
+                                                size_t shared_bytes) {
+    DRIVER_CALL;
+    return occupancy(context(), function, threads, shared_bytes, blocks);
 }
 
 int cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,

@@ -4,7 +4,7 @@
 #define __device__
 #define __global__
 #define __launch_bounds__(threads)
-// Blocks run one at a time, and each starts with a module's zeroed statics filled with rubbish.
+// A copy of a module runs one block at a time, which starts with the statics filled with rubbish.
 #define __shared__ static
 
 struct StandInIndex {
@@ -20,16 +20,36 @@ struct StandInEntry {
 
 #pragma GCC visibility push(default)
 extern "C" {
-extern StandInIndex threadIdx, blockIdx;
-void stand_in_barrier();
+StandInIndex stand_in_thread(), stand_in_block();
+unsigned char* stand_in_launch_shared();
+// Whether any thread of the block has voted yes.
+bool stand_in_barrier(bool vote);
 unsigned long long stand_in_shuffle(unsigned long long bits, int distance, unsigned long long mask);
 void* stand_in_follow(unsigned long long device_pointer);
+unsigned long long stand_in_load(const void* from, unsigned long bytes, int scope);
+void stand_in_store(unsigned long long* to, unsigned long long word, int scope);
+unsigned stand_in_add(unsigned* to, unsigned term, int scope);
+unsigned long long stand_in_nanoseconds();
 }
 #pragma GCC visibility pop
 
+#define __HIP_MEMORY_SCOPE_AGENT 4
+#define __HIP_MEMORY_SCOPE_SYSTEM 5
+
+// An MI210's clock has 25 MHz.
+constexpr int HIP_TICK_NANOSECONDS = 40;
+
 #ifdef STAND_IN_KERNEL
 
-#define __syncthreads stand_in_barrier
+#define threadIdx stand_in_thread()
+#define blockIdx stand_in_block()
+#define __syncthreads() stand_in_barrier(false)
+#define __syncthreads_or stand_in_barrier
+// g++ cannot take PTX, so both vendors get HIP's atomics. They are at least as strong as asked for.
+#define __hip_atomic_load(from, order, scope) stand_in_load(from, sizeof *(from), scope)
+#define __hip_atomic_store(to, word, order, scope) stand_in_store(to, word, scope)
+#define __hip_atomic_fetch_add(to, term, order, scope) stand_in_add(to, term, scope)
+#define __builtin_amdgcn_fence(order, scope) __atomic_thread_fence(order)
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, float(x))
 #define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))
 #define __double_as_longlong(x) __builtin_bit_cast(long long, double(x))
@@ -52,10 +72,12 @@ T stand_in_exchange(T value, int distance, unsigned long long mask) {
     return value;
 }
 
-// Each vendor has only its own shuffle. A mask of 0 stands for whichever lanes there are.
+// Each vendor has only its own shuffle and clock. A mask of 0 stands for whichever lanes there are.
 #ifdef __HIP__
 #define __shfl_xor(value, distance) stand_in_exchange(value, distance, 0)
+#define wall_clock64() (stand_in_nanoseconds() / HIP_TICK_NANOSECONDS)
 #else
+#define wall_clock64 stand_in_nanoseconds
 #define __shfl_xor_sync(mask, value, distance) stand_in_exchange(value, distance, mask)
 #endif
 

@@ -37,7 +37,7 @@ inline Status end_capture(const Device* device, Stream* stream, Graph** graph) {
 }
 
 inline Status instantiate(const Device* device, Graph* graph, uint64_t flags, Instance** instance) {
-    forbid_in_capture();
+    wait_for_device(device);
     require(flags == 0, "a graph uses what the stand-in lacks");
     *instance = new Instance(device);
     (*instance)->work = checked(graph, device)->work;

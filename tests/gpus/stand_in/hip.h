@@ -4,16 +4,18 @@
 #include "graphs.h"
 #include "products.h"
 
-inline const Device HIP_DEVICES[] = {
+inline Devices& hip_devices = *new Devices{{
     {"Stand-in", "gfx90a:sramecc+:xnack-", 64, false, false},
     {"Stand-in, descending", "gfx90a:sramecc+:xnack-", 64, true, false},
     {"Stand-in, ignoring waits", "gfx90a:sramecc+:xnack-", 64, false, true},
     {"Stand-in, too new", "gfx9999", 32, false, false},
     {"Stand-in, 32 lanes", "gfx1100", 32, false, false},
     {"Stand-in, 32 lanes, descending", "gfx1100", 32, true, false},
-};
+}};
 
-inline thread_local const Device* hip_device = HIP_DEVICES;
+inline const Device* const FIRST_HIP_DEVICE = &hip_devices.all[0];
+inline thread_local const Device* hip_device = FIRST_HIP_DEVICE;
+inline thread_local int hip_number;
 
 struct BlasHandle : Tracked<BlasHandle> {
     using Tracked::Tracked;
@@ -40,28 +42,38 @@ int hipRuntimeGetVersion(int* version) {
 }
 
 int hipGetDeviceCount(int* count) {
-    *count = std::size(HIP_DEVICES);
+    DRIVER_CALL;
+    *count = hip_devices.count();
     return getenv("STAND_IN_NO_DEVICE") ? fail(Status(100), "no device") : SUCCESS;
 }
 
 // The size and the offsets are those of HIP 5's `hipDeviceProp_t`.
 int hipGetDeviceProperties(char* properties, int device) {
-    const int compute_units = 4;
+    DRIVER_CALL;
+    const int compute_units = hip_devices.all[device].cores;
     memset(properties, 0, 792);
-    strcpy(properties, HIP_DEVICES[device].name);
+    strcpy(properties, hip_devices.all[device].name);
     memcpy(properties + 336, &compute_units, sizeof compute_units);
-    strcpy(properties + 396, HIP_DEVICES[device].architecture);
+    strcpy(properties + 396, hip_devices.all[device].architecture);
+    return SUCCESS;
+}
+
+int hipDeviceGetAttribute(int* value, int attribute, int) {
+    constexpr int WALL_CLOCK_RATE = 10017;
+    require(attribute == WALL_CLOCK_RATE, "an unknown attribute");
+    *value = 1000000 / HIP_TICK_NANOSECONDS;
     return SUCCESS;
 }
 
 int hipGetDevice(int* device) {
-    *device = hip_device - HIP_DEVICES;
+    *device = hip_number;
     return SUCCESS;
 }
 
 int hipSetDevice(int device) {
-    if (unsigned(device) >= std::size(HIP_DEVICES)) return fail(INVALID_DEVICE, "no such device");
-    hip_device = &HIP_DEVICES[device];
+    DRIVER_CALL;
+    if (unsigned(device) >= hip_devices.all.size()) return fail(INVALID_DEVICE, "no such device");
+    hip_device = &hip_devices.all[hip_number = device];
     return SUCCESS;
 }
 
@@ -78,7 +90,13 @@ int hipFree(uint64_t pointer) {
 int hipHostMalloc(uint64_t* pointer, size_t bytes, unsigned flags) {
     DRIVER_CALL;
     require((flags & 4) == 0, "pinned memory is write-combined");
-    return allocate(hip_device, bytes, true, pointer);
+    constexpr unsigned MAPPED_AND_COHERENT = 0x40000002;
+    return allocate(hip_device, bytes, true, pointer, flags == MAPPED_AND_COHERENT);
+}
+
+int hipHostGetDevicePointer(uint64_t* mapped, uint64_t pointer, unsigned) {
+    DRIVER_CALL;
+    return map_pinned(hip_device, pointer, mapped);
 }
 
 int hipHostFree(uint64_t pointer) {
@@ -88,7 +106,17 @@ int hipHostFree(uint64_t pointer) {
 
 int hipStreamCreateWithFlags(Stream** stream, unsigned flags) {
     DRIVER_CALL;
-    return create_stream(hip_device, flags, stream);
+    return create_stream(hip_device, flags, 0, stream);
+}
+
+int hipStreamCreateWithPriority(Stream** stream, unsigned flags, int priority) {
+    DRIVER_CALL;
+    return create_stream(hip_device, flags, priority, stream);
+}
+
+int hipStreamQuery(Stream* stream) {
+    DRIVER_CALL;
+    return query_stream(hip_device, stream);
 }
 
 int hipStreamDestroy(Stream* stream) {
@@ -174,6 +202,12 @@ int hipModuleGetFunction(Function** function, Module* module, const char* name) 
     return find_function(hip_device, module, name, function);
 }
 
+int hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function* function, int threads,
+                                                       size_t shared_bytes) {
+    DRIVER_CALL;
+    return occupancy(hip_device, function, threads, shared_bytes, blocks);
+}
+
 int hipModuleLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                           unsigned threads, unsigned threads_y, unsigned threads_z,
                           unsigned shared_bytes, Stream* stream, void** parameters, void** extra) {
@@ -185,12 +219,14 @@ int hipModuleLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y
 
 int hipblasCreate(BlasHandle** handle) {
     DRIVER_CALL;
+    wait_for_device(hip_device);
     *handle = new BlasHandle(hip_device);
     return 0;
 }
 
 int hipblasDestroy(BlasHandle* handle) {
     DRIVER_CALL;
+    wait_for_device(hip_device);
     delete checked(handle, hip_device);
     return 0;
 }

@@ -16,3 +16,36 @@ extern "C" {
 void stand_in_cause(Mishap wanted) { mishap = wanted; }
 size_t stand_in_graphs_launched() { return graphs_launched; }
 }
+
+// Likewise, for a device that a test has added for itself.
+extern "C" {
+int stand_in_add_device(bool is_hip, int like, int cores, const Device** device) {
+    DRIVER_CALL;
+    Devices& devices = is_hip ? hip_devices : cuda_devices;
+    const int number = devices.add(like, cores);
+    *device = &devices.all[number];
+    return number;
+}
+
+void stand_in_trouble(const Device* device, Trouble trouble) { activity_of(device).trouble = trouble; }
+
+// Waits for the kernels that are running, as another library would, and holds up no other call.
+void stand_in_wait_for_device(const Device* device) {
+    const Activity& activity = activity_of(device);
+    const size_t launches = activity.launches;
+    await([&] { return activity.blocks == 0 || activity.launches > launches; });
+}
+
+struct Census {
+    size_t launches, blocks, most_blocks, allocations;
+    bool has_ignored_a_stop;
+};
+
+Census stand_in_census(const Device* device) {
+    DRIVER_CALL;
+    const Activity& activity = activity_of(device);
+    auto is_own = [&](const auto& entry) { return entry.second.device == device; };
+    const size_t live = std::count_if(allocations.begin(), allocations.end(), is_own);
+    return {activity.launches, activity.blocks, activity.most_blocks, live, activity.has_ignored_a_stop};
+}
+}

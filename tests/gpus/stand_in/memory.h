@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <string>
@@ -31,6 +32,22 @@ struct Device {
     bool descending;
     // Behaves as if the backend's calls to wait had been removed.
     bool ignores_waits;
+    int cores = 4;
+};
+
+// A vendor's devices. A test may add one for itself, which only its own thread counts.
+struct Devices {
+    std::deque<Device> all;
+    const size_t usual = all.size();
+    static inline thread_local size_t added_end;
+
+    size_t count() const { return std::min(all.size(), std::max(usual, added_end)); }
+
+    int add(int like, int cores) {
+        all.push_back(all[like]);
+        all.back().cores = cores;
+        return (added_end = all.size()) - 1;
+    }
 };
 
 // One call at a time, from any thread.
@@ -76,38 +93,59 @@ struct Allocation {
     size_t bytes;
     const Device* device;
     bool pinned;
+    // Whether kernels can reach it, though it is the host's.
+    bool mapped;
 };
 
 // By host address.
-inline std::map<uintptr_t, Allocation> allocations;
+using Allocations = std::map<uintptr_t, Allocation>;
+inline Allocations allocations;
 
-// Whether a range of host addresses lies within one live allocation of this kind.
-inline bool is_allocated(uintptr_t start, size_t bytes, const Device* device, bool pinned) {
-    auto next = allocations.upper_bound(start);
-    if (next == allocations.begin()) return false;
+// The live allocation of a device that a range of host addresses lies within.
+inline const Allocation* find_allocation(uintptr_t start, size_t bytes, const Device* device,
+                                         const Allocations& among) {
+    auto next = among.upper_bound(start);
+    if (next == among.begin()) return nullptr;
     auto& [base, found] = *--next;
-    return found.device == device && found.pinned == pinned && start - base + bytes <= found.bytes;
+    return found.device == device && start - base + bytes <= found.bytes ? &found : nullptr;
 }
 
+inline bool is_allocated(uintptr_t start, size_t bytes, const Device* device, bool pinned,
+                         const Allocations& among = allocations) {
+    const Allocation* found = find_allocation(start, bytes, device, among);
+    return found && found->pinned == pinned;
+}
+
+inline void wait_for_device(const Device* device);
+
 // New memory is full of NaNs.
-inline Status allocate(const Device* device, size_t bytes, bool pinned, uint64_t* pointer) {
-    forbid_in_capture();
+inline Status allocate(const Device* device, size_t bytes, bool pinned, uint64_t* pointer,
+                       bool mapped = false) {
+    wait_for_device(device);
     if (bytes == 0) return fail(INVALID_VALUE, "an allocation of no bytes");
     if (bytes > LARGEST_ALLOCATION) return fail(OUT_OF_MEMORY, "out of memory");
     // The gap after it keeps a short overrun from landing in the next one.
     void* start = aligned_alloc(256, (bytes / 256 + 2) * 256);
     memset(start, 0xff, bytes);
-    allocations[uintptr_t(start)] = {bytes, device, pinned};
+    allocations[uintptr_t(start)] = {bytes, device, pinned, mapped};
     *pointer = uintptr_t(start) ^ (pinned ? 0 : DEVICE_TAG);
     return SUCCESS;
 }
 
 inline Status release(const Device* device, uint64_t pointer, bool pinned) {
-    forbid_in_capture();
+    wait_for_device(device);
     const uintptr_t start = pointer ^ (pinned ? 0 : DEVICE_TAG);
     const bool is_whole = allocations.count(start) && is_allocated(start, 1, device, pinned);
     require(is_whole, "what is freed is not a live allocation of the thread's device");
     allocations.erase(start);
     free(reinterpret_cast<void*>(start));
+    return SUCCESS;
+}
+
+// A kernel's address for pinned memory.
+inline Status map_pinned(const Device* device, uint64_t pointer, uint64_t* mapped) {
+    const Allocation* found = find_allocation(pointer, 1, device, allocations);
+    if (!found || !found->mapped) return fail(INVALID_VALUE, "the memory is not mapped");
+    *mapped = pointer ^ DEVICE_TAG;
     return SUCCESS;
 }

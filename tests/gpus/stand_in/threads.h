@@ -23,70 +23,92 @@ struct Fibre {
     int distance;
 };
 
-inline Fibre fibres[LARGEST_BLOCK];
-
 // An H100's.
 constexpr unsigned LARGEST_SHARED = 227 << 10;
 
-extern "C" {
-alignas(16) inline unsigned char launch_shared[LARGEST_SHARED];
-}
+// What runs blocks, one at a time.
+struct Runner;
+inline thread_local Runner* running;
 
-// The launch that is running.
-inline struct {
+struct Runner {
+    Fibre fibres[LARGEST_BLOCK] = {};
+    alignas(16) unsigned char launch_shared[LARGEST_SHARED];
     const Device* device;
     StandInEntry entry;
     const unsigned long long* parameters;
+    const Allocations* allocations;
+    struct ResidentLaunch* resident = nullptr;
     unsigned threads, shared_bytes;
+    StandInIndex thread, block;
     ucontext_t scheduler;
     Fibre* fibre;
     // Whether any thread of this block has met the others, and whether one has ended without.
     bool has_met, is_independent;
+    // The outcome of the last barrier's vote.
+    bool is_carried;
     const char* fault;
-} running;
+
+    // Makes it the calling thread's, for a launch.
+    void start(const Device* on, StandInEntry kernel, unsigned block_threads, unsigned bytes,
+               const unsigned long long* words, const Allocations* among) {
+        running = this;
+        device = on;
+        entry = kernel;
+        threads = block_threads;
+        shared_bytes = bytes;
+        parameters = words;
+        allocations = among;
+        has_met = true;
+        fault = nullptr;
+    }
+
+    ~Runner() {
+        for (Fibre& own : fibres) free(own.stack);
+    }
+};
 
 // The position that comes `turn`th among `count` on this device.
 inline unsigned in_order(unsigned turn, unsigned count) {
-    return running.device->descending ? count - 1 - turn : turn;
+    return running->device->descending ? count - 1 - turn : turn;
 }
 
 [[noreturn]] inline void fault(const char* what) {
-    running.fault = what;
-    setcontext(&running.scheduler);
+    running->fault = what;
+    setcontext(&running->scheduler);
     abort();
 }
 
 inline void meet(State state) {
-    if (running.is_independent) fault("only some threads of a block reach a barrier or a shuffle");
-    running.has_met = true;
-    running.fibre->state = state;
-    swapcontext(&running.fibre->context, &running.scheduler);
+    if (running->is_independent) fault("only some threads of a block reach a barrier or a shuffle");
+    running->has_met = true;
+    running->fibre->state = state;
+    swapcontext(&running->fibre->context, &running->scheduler);
 }
 
 inline void run_thread() {
-    running.entry.call(running.parameters);
-    running.fibre->state = State::DONE;
-    if (running.has_met) return;
+    running->entry.call(running->parameters);
+    running->fibre->state = State::DONE;
+    if (running->has_met) return;
     // The first thread met no other, so the rest need no fibres of their own.
-    running.is_independent = true;
-    for (unsigned turn = 1; turn < running.threads; turn++) {
-        threadIdx.x = in_order(turn, running.threads);
-        running.entry.call(running.parameters);
+    running->is_independent = true;
+    for (unsigned turn = 1; turn < running->threads; turn++) {
+        running->thread.x = in_order(turn, running->threads);
+        running->entry.call(running->parameters);
     }
 }
 
 inline void resume(unsigned thread, bool is_new) {
-    Fibre& fibre = fibres[thread];
+    Fibre& fibre = running->fibres[thread];
     if (is_new) {
         if (!fibre.stack) fibre.stack = static_cast<char*>(malloc(STACK_BYTES));
         getcontext(&fibre.context);
         fibre.context.uc_stack = {fibre.stack, 0, STACK_BYTES};
-        fibre.context.uc_link = &running.scheduler;
+        fibre.context.uc_link = &running->scheduler;
         makecontext(&fibre.context, run_thread, 0);
     }
-    threadIdx.x = thread;
-    running.fibre = &fibre;
-    swapcontext(&running.scheduler, &fibre.context);
+    running->thread.x = thread;
+    running->fibre = &fibre;
+    swapcontext(&running->scheduler, &fibre.context);
 }
 
 inline bool all_agree(const Fibre* first, unsigned count) {
@@ -100,12 +122,12 @@ inline void shuffle(Fibre* warp, unsigned lanes) {
     for (unsigned lane = 0; lane < lanes; lane++) {
         const unsigned source = lane ^ warp[lane].distance;
         const bool names_all = warp[lane].mask == 0 || warp[lane].mask == ~0ull >> (64 - lanes);
-        if (source >= lanes || !names_all) running.fault = "a shuffle names the wrong lanes";
+        if (source >= lanes || !names_all) running->fault = "a shuffle names the wrong lanes";
         warp[lane].bits = sent[source % lanes];
     }
 }
 
-inline bool has_stopped() { return running.fault || running.is_independent; }
+inline bool has_stopped() { return running->fault || running->is_independent; }
 
 // Runs a warp up to its next barrier, or to its end.
 inline void run_warp(unsigned first, unsigned lanes, bool is_new) {
@@ -113,31 +135,33 @@ inline void run_warp(unsigned first, unsigned lanes, bool is_new) {
         for (unsigned turn = 0; turn < lanes && !has_stopped(); turn++) {
             resume(first + in_order(turn, lanes), is_new);
         }
-        if (has_stopped() || fibres[first].state != State::AT_SHUFFLE) return;
-        if (all_agree(fibres + first, lanes)) {
-            shuffle(fibres + first, lanes);
+        if (has_stopped() || running->fibres[first].state != State::AT_SHUFFLE) return;
+        if (all_agree(running->fibres + first, lanes)) {
+            shuffle(running->fibres + first, lanes);
         } else {
-            running.fault = "only some lanes of a warp reach a shuffle";
+            running->fault = "only some lanes of a warp reach a shuffle";
         }
     }
 }
 
 inline void run_block() {
-    const StandInEntry& entry = running.entry;
-    const unsigned lanes = running.device->lanes, warps = (running.threads + lanes - 1) / lanes;
-    if (running.has_met) memset(entry.statics_start, 0xff, entry.statics_end - entry.statics_start);
-    memset(launch_shared, 0xff, running.shared_bytes);
-    running.has_met = running.is_independent = false;
-    for (bool is_new = true; is_new || fibres[0].state != State::DONE; is_new = false) {
+    const StandInEntry& entry = running->entry;
+    const unsigned lanes = running->device->lanes, warps = (running->threads + lanes - 1) / lanes;
+    if (running->has_met) memset(entry.statics_start, 0xff, entry.statics_end - entry.statics_start);
+    memset(running->launch_shared, 0xff, running->shared_bytes);
+    running->has_met = running->is_independent = false;
+    for (bool is_new = true; is_new || running->fibres[0].state != State::DONE; is_new = false) {
         for (unsigned turn = 0; turn < warps; turn++) {
             const unsigned first = in_order(turn, warps) * lanes;
-            run_warp(first, std::min(lanes, running.threads - first), is_new);
+            run_warp(first, std::min(lanes, running->threads - first), is_new);
         }
         if (has_stopped()) return;
-        if (!all_agree(fibres, running.threads)) {
-            running.fault = "only some threads of a block reach a barrier";
+        if (!all_agree(running->fibres, running->threads)) {
+            running->fault = "only some threads of a block reach a barrier";
             return;
         }
+        auto is_for = [](const Fibre& fibre) { return fibre.bits != 0; };
+        running->is_carried = std::any_of(running->fibres, running->fibres + running->threads, is_for);
     }
 }
 
@@ -145,42 +169,44 @@ inline void run_block() {
 inline const char* run_launch(const Device* device, StandInEntry entry, unsigned blocks,
                               unsigned threads, unsigned shared_bytes,
                               const unsigned long long* parameters) {
-    running.shared_bytes = shared_bytes;
-    running.device = device;
-    running.entry = entry;
-    running.parameters = parameters;
-    running.threads = threads;
-    running.has_met = true;
-    running.fault = nullptr;
-    for (unsigned turn = 0; turn < blocks && !running.fault; turn++) {
-        blockIdx.x = in_order(turn, blocks);
+    // Ordinary launches take turns, and so can share the stacks.
+    static Runner& runner = *new Runner;
+    runner.start(device, entry, threads, shared_bytes, parameters, &allocations);
+    for (unsigned turn = 0; turn < blocks && !running->fault; turn++) {
+        running->block.x = in_order(turn, blocks);
         run_block();
     }
-    return running.fault;
+    return running->fault;
 }
 
 inline void check_access(uintptr_t start, size_t bytes) {
     auto is_within = [&](const void* first, size_t size) {
         return start >= uintptr_t(first) && start + bytes <= uintptr_t(first) + size;
     };
-    const StandInEntry& entry = running.entry;
+    const StandInEntry& entry = running->entry;
     const bool is_allowed =
-        is_within(running.fibre->stack, STACK_BYTES) ||
-        is_within(launch_shared, running.shared_bytes) ||
-        is_within(running.parameters, entry.parameter_count * 8) ||
-        is_within(entry.statics_start, entry.statics_end - entry.statics_start) ||
-        is_within(&threadIdx, sizeof threadIdx) || is_within(&blockIdx, sizeof blockIdx) ||
-        is_allocated(start, bytes, running.device, false);
-    if (!is_allowed) fault("a kernel reaches outside the device's allocations");
+        is_within(running->fibre->stack, STACK_BYTES) ||
+        is_within(running->launch_shared, running->shared_bytes) ||
+        is_within(running->parameters, entry.parameter_count * 8) ||
+        is_within(entry.statics_start, entry.statics_end - entry.statics_start);
+    if (is_allowed) return;
+    const Allocation* found = find_allocation(start, bytes, running->device, *running->allocations);
+    if (!found || found->pinned != found->mapped) fault("a kernel reaches outside the device's allocations");
 }
 
 extern "C" {
-StandInIndex threadIdx, blockIdx;
+StandInIndex stand_in_thread() { return running->thread; }
+StandInIndex stand_in_block() { return running->block; }
+unsigned char* stand_in_launch_shared() { return running->launch_shared; }
 
-void stand_in_barrier() { meet(State::AT_BARRIER); }
+bool stand_in_barrier(bool vote) {
+    running->fibre->bits = vote;
+    meet(State::AT_BARRIER);
+    return running->is_carried;
+}
 
 unsigned long long stand_in_shuffle(unsigned long long bits, int distance, unsigned long long mask) {
-    Fibre& fibre = *running.fibre;
+    Fibre& fibre = *running->fibre;
     fibre.bits = bits;
     fibre.distance = distance;
     fibre.mask = mask;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -32,6 +33,8 @@ Kind* checked(Kind* handle, const Device* device) {
 struct Function : Tracked<Function> {
     using Tracked::Tracked;
     StandInEntry entry;
+    struct Module* module;
+    std::string name;
     // Both vendors may load a function when it is first launched.
     bool has_been_launched = false;
     // What a launch may bring. CUDA allows more only after it has been asked.
@@ -40,7 +43,9 @@ struct Function : Tracked<Function> {
 
 struct Module : Tracked<Module> {
     using Tracked::Tracked;
-    void* library;
+    std::string image;
+    // Copies of the image: one, or one for each block of a resident kernel.
+    std::vector<void*> libraries;
     std::map<std::string, Function> functions;
 };
 
@@ -56,6 +61,9 @@ struct Stream : Tracked<Stream> {
     const char* fault = nullptr;
     // Takes the place of the queue during a capture.
     std::optional<std::vector<Work>> captured;
+    // Whether its launches start at once and run beside the host, and the last of those.
+    bool is_urgent = false;
+    std::unique_ptr<ResidentLaunch> resident;
 
     void push(Work work) { captured ? captured->push_back(work) : queue.push_back(work); }
 };
@@ -68,47 +76,101 @@ struct Event : Tracked<Event> {
     bool has_been_asked;
 };
 
+inline void* load_copy(const std::string& image) {
+    const TemporaryFolder folder;
+    const std::string path = folder.path + "/module.so";
+    std::ofstream(path, std::ios::binary) << image;
+    return dlopen(path.c_str(), RTLD_NOW);
+}
+
+inline std::optional<StandInEntry> entry_in(void* library, const std::string& name) {
+    void* describe = dlsym(library, ("entry_" + name).c_str());
+    return describe ? std::optional(reinterpret_cast<StandInEntry (*)()>(describe)()) : std::nullopt;
+}
+
 inline Status load_module(const Device* device, const void* image, Module** module) {
-    forbid_in_capture();
+    wait_for_device(device);
     ImageHeader header;
     memcpy(&header, image, sizeof header);
     if (strcmp(header.architecture, device->architecture) != 0) {
         return fail(INVALID_IMAGE, "the image is for another architecture");
     }
-    const TemporaryFolder folder;
-    const std::string path = folder.path + "/module.so";
-    const char* library = static_cast<const char*>(image) + sizeof header;
-    std::ofstream(path, std::ios::binary).write(library, header.bytes);
-    void* loaded = dlopen(path.c_str(), RTLD_NOW);
+    const std::string library(static_cast<const char*>(image) + sizeof header, header.bytes);
+    void* loaded = load_copy(library);
     if (!loaded) return fail(INVALID_IMAGE, dlerror());
     *module = new Module(device);
-    (*module)->library = loaded;
+    (*module)->image = library;
+    (*module)->libraries = {loaded};
     return SUCCESS;
 }
 
 inline Status unload_module(const Device* device, Module* module) {
-    dlclose(checked(module, device)->library);
+    wait_for_device(device);
+    for (void* library : checked(module, device)->libraries) dlclose(library);
     delete module;
     return SUCCESS;
 }
 
 inline Status find_function(const Device* device, Module* module, std::string name, Function** found) {
-    void* describe = dlsym(checked(module, device)->library, ("entry_" + name).c_str());
-    if (!describe) return fail(NOT_FOUND, "the module has no " + name);
+    wait_for_device(device);
+    const auto entry = entry_in(checked(module, device)->libraries[0], name);
+    if (!entry) return fail(NOT_FOUND, "the module has no " + name);
     *found = &module->functions.try_emplace(name, device).first->second;
-    (*found)->entry = reinterpret_cast<StandInEntry (*)()>(describe)();
+    (*found)->entry = *entry;
+    (*found)->module = module;
+    (*found)->name = name;
     return SUCCESS;
 }
 
-inline Status create_stream(const Device* device, unsigned flags, Stream** stream) {
+// A core holds one block.
+inline Status occupancy(const Device* device, Function* function, unsigned threads, size_t shared_bytes,
+                        int* blocks) {
+    *blocks = threads <= LARGEST_BLOCK && shared_bytes <= checked(function, device)->most_shared_bytes;
+    return SUCCESS;
+}
+
+inline Status create_stream(const Device* device, unsigned flags, int priority, Stream** stream) {
     require(flags == 1, "a stream would wait for the default stream");
     *stream = new Stream(device);
+    (*stream)->is_urgent = priority < 0;
+    return SUCCESS;
+}
+
+// Runs the work that a stream has held back, up to a position.
+inline void catch_up(Stream* stream, size_t position) {
+    for (; stream->finished < position; stream->finished++) {
+        if (!stream->fault) stream->fault = stream->queue.front()();
+        stream->queue.pop_front();
+    }
+}
+
+inline Status query_stream(const Device* device, Stream* stream) {
+    require(checked(stream, device)->is_urgent, "an ordinary stream is asked about");
+    if (stream->resident && stream->resident->unfinished > 0) return fail(NOT_READY, "not ready");
+    if (stream->resident && !stream->fault) stream->fault = stream->resident->fault;
+    catch_up(stream, stream->finished + stream->queue.size());
+    return stream->fault ? fail(FAULT, stream->fault) : SUCCESS;
+}
+
+inline Status launch_resident(Stream* stream, Function* function, unsigned blocks, unsigned threads,
+                              unsigned shared_bytes, const std::vector<unsigned long long>& parameters) {
+    const Device* device = stream->device;
+    // The last launch has left already, so this is short.
+    while (query_stream(device, stream) == NOT_READY) nap();
+    if (stream->fault) return fail(FAULT, stream->fault);
+    Module* module = function->module;
+    std::vector<StandInEntry> entries;
+    for (unsigned block = 0; block < blocks; block++) {
+        if (block == module->libraries.size()) module->libraries.push_back(load_copy(module->image));
+        entries.push_back(*entry_in(module->libraries[block], function->name));
+    }
+    stream->resident = std::make_unique<ResidentLaunch>(device, entries, threads, shared_bytes, parameters);
     return SUCCESS;
 }
 
 inline Status destroy_stream(const Device* device, Stream* stream) {
     require(!checked(stream, device)->captured, "a stream is destroyed during its capture");
-    const bool is_idle = checked(stream, device)->queue.empty();
+    const bool is_idle = stream->queue.empty() && !(stream->resident && stream->resident->unfinished);
     require(is_idle || device->ignores_waits, "a stream is destroyed with work in it");
     delete stream;
     return SUCCESS;
@@ -147,10 +209,7 @@ inline Status query_event(const Device* device, Event* event) {
     if (mishap == Mishap::FAULT) stream->fault = "a fault was asked for";
     const bool is_hung = mishap == Mishap::HANG;
     if (!std::exchange(event->has_been_asked, true) || is_hung) return fail(NOT_READY, "not ready");
-    for (; stream->finished < event->position; stream->finished++) {
-        if (!stream->fault) stream->fault = stream->queue.front()();
-        stream->queue.pop_front();
-    }
+    catch_up(stream, event->position);
     return stream->fault ? fail(FAULT, stream->fault) : SUCCESS;
 }
 
@@ -192,7 +251,7 @@ inline Status queue_launch(const Device* device, Stream* stream, Function* funct
                            unsigned threads, unsigned shared_bytes, void** extra,
                            uintptr_t end_marker) {
     const StandInEntry entry = checked(function, device)->entry;
-    if (!std::exchange(function->has_been_launched, true)) forbid_in_capture();
+    if (!std::exchange(function->has_been_launched, true)) wait_for_device(device);
     auto marker = [&](int position) { return reinterpret_cast<uintptr_t>(extra[position]); };
     require(marker(0) == 1 && marker(2) == 2 && marker(4) == end_marker, "wrong markers in `extra`");
     const size_t bytes = *static_cast<size_t*>(extra[3]);
@@ -207,7 +266,10 @@ inline Status queue_launch(const Device* device, Stream* stream, Function* funct
     }
     const auto* words = static_cast<unsigned long long*>(extra[1]);
     const std::vector<unsigned long long> parameters(words, words + entry.parameter_count);
-    checked(stream, device)->push([=] {
+    if (checked(stream, device)->is_urgent) {
+        return launch_resident(stream, function, blocks, threads, shared_bytes, parameters);
+    }
+    stream->push([=] {
         checked(function, device);
         return run_launch(device, entry, blocks, threads, shared_bytes, parameters.data());
     });
