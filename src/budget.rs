@@ -109,6 +109,12 @@ fn first_that_fits(
     Err(Error::Budget { budget, least })
 }
 
+/// Has each scan save what its backward sweep needs, as compiling for the CPU with no budget does.
+/// The graph can then be cut between the two, and each part compiled alone.
+pub fn choose_checkpoints(graph: &Graph) -> Result<Graph> {
+    Ok(rlx_opt::choose_checkpoints(graph, default_allowance(), Room::Caches)?)
+}
+
 fn default_allowance() -> usize {
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());

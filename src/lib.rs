@@ -30,6 +30,7 @@ mod stream;
 pub mod tensor_file;
 
 pub use auto::FALLBACK_TARGET;
+pub use budget::choose_checkpoints;
 pub use check::{Finding, Place, Verdict};
 pub use compiler::{Compiler, compile, optimize, plan, plan_for};
 pub use devices::{Device, DeviceStatus, devices};

@@ -87,6 +87,15 @@ def time_rlx(args: argparse.Namespace, case: Case, grad: bool, expected: Arrays)
         return json.loads(rlx(args.rlx, "bench", *arguments, "--json"))
 
 
+def add_row_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--only", help="workload names, with commas")
+    add("--modes", default="forward,grad")
+    add("--seed", type=int, default=0)
+    add("--resize", action="store_true", help="redraw each size from the seed, at 1/4 to 2 times")
+    add("--set", action="append", default=[], metavar="SIZE=N", help="for example steps=50")
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -95,11 +104,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--placement", help="passed on to rlx")
     add("--gpu-peers", action="store_true", help="run the peers on the GPU")
     add("--no-peers", action="store_true", help="check and time rlx alone")
-    add("--only", help="workload names, with commas")
-    add("--modes", default="forward,grad")
-    add("--seed", type=int, default=0)
-    add("--resize", action="store_true", help="redraw each size from the seed, at 1/4 to 2 times")
-    add("--set", action="append", default=[], metavar="SIZE=N", help="for example steps=50")
+    add_row_arguments(parser)
     add("--export", type=Path, help="only write models, inputs and expected results")
     add("--geomean", type=float, default=0, help="fail below this mean speed-up")
     add("--floor", type=float, default=0, help="fail where any speed-up is below this")

@@ -21,20 +21,30 @@ XP = SimpleNamespace(sigmoid=jax.nn.sigmoid, **{name: getattr(jnp, name) for nam
                       "sum", "max", "concatenate"]})
 
 
-def jax_function(case: Case, grad: bool, unroll: int = 1, remat: bool = False) -> Callable:
+def jax_function(case: Case, grad: bool, scan: Callable = jax.lax.scan, remat: bool = False,
+                 jit: Callable = jax.jit, value_and_grad: Callable | None = None) -> Callable:
+    """A row as a compiled function of the parameters, the first carries and the steps' inputs."""
+
     def forward(params: Tensors, init: Carry, xs: Tensors) -> Tensor:
         def step(carry: Carry, x: Tensors) -> Stepped:
             return case.step(XP, params, carry, x)
 
-        carry, ys = jax.lax.scan(jax.checkpoint(step, prevent_cse=False) if remat else step,
-                                 init, xs, reverse=case.reverse, unroll=unroll)
+        carry, ys = scan(jax.checkpoint(step, prevent_cse=False) if remat else step,
+                         init, xs, reverse=case.reverse)
         return carry[0] if ys is None else ys
 
-    def with_gradient(*args: Tensors | Carry) -> Tensors:
-        loss, grads = jax.value_and_grad(lambda *a: jnp.mean(forward(*a) ** 2))(*args)
-        return {"loss": loss} | {f"grad_{name}": g for name, g in grads.items()}
+    def loss(params: Tensors, init: Carry, xs: Tensors) -> Tensor:
+        return jnp.mean(forward(params, init, xs) ** 2)
 
-    return jax.jit(with_gradient if grad else lambda *args: {"y": forward(*args)})
+    if not grad:
+        return jit(lambda *args: {"y": forward(*args)})
+    with_gradient = value_and_grad(loss) if value_and_grad else jit(jax.value_and_grad(loss))
+
+    def by_name(*args: Tensors | Carry) -> Tensors:
+        value, grads = with_gradient(*args)
+        return {"loss": value} | {f"grad_{name}": g for name, g in grads.items()}
+
+    return by_name
 
 
 def reference(case: Case, grad: bool) -> Arrays:
@@ -46,7 +56,7 @@ def reference(case: Case, grad: bool) -> Arrays:
 def jax_runs(case: Case, grad: bool, gpu: bool) -> Runs:
     args = jax.device_put((case.params, tuple(case.init.values()), case.xs),
                           jax.devices("gpu" if gpu else "cpu")[0])
-    settings: dict[str, dict] = {"jax": {}, "jax unroll=8": {"unroll": 8}}
+    settings: dict[str, dict] = {"jax": {}, "jax unroll=8": {"scan": partial(jax.lax.scan, unroll=8)}}
     if grad:
         settings["jax remat"] = {"remat": True}
     for label, options in settings.items():

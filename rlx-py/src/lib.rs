@@ -12,6 +12,7 @@ mod options;
 mod program;
 mod running;
 mod stream;
+mod xla;
 
 use pyo3::prelude::*;
 
@@ -21,6 +22,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     error::quieten_panics();
     running::gate::register(module.py())?;
     graph::register(module)?;
+    xla::register(module)?;
     module.add_class::<arrays::DeviceArray>()?;
     module.add_class::<hash::HashFunction>()?;
     module.add_class::<model::Model>()?;

@@ -74,7 +74,6 @@ pub unsafe fn borrow(
 /// # Safety
 ///
 /// Nothing else uses the bytes of `ty` at `start` until the tensor and its clones are gone.
-#[allow(dead_code)]
 pub unsafe fn lend(ty: TensorType, start: *mut u8) -> rlx::ir::Result<Tensor> {
     let memory = foreign(&ty, start, ())?;
     Tensor::within(ty, memory)

@@ -63,6 +63,10 @@ impl Builder {
         self.one(&[], |b, _| b.input(name, ty(dtype, shape)?))
     }
 
+    fn inline(&mut self, graph: &Graph, arguments: Vec<Value>) -> PyResult<Vec<Value>> {
+        self.many(&arguments, |b, arguments| b.inline(&graph.0, arguments))
+    }
+
     fn constant(&mut self, dtype: &str, shape: Vec<usize>, data: &[u8]) -> PyResult<Value> {
         self.one(&[], |b, _| Ok(b.constant(Tensor::from_bytes(ty(dtype, shape)?, data)?)))
     }

@@ -17,6 +17,7 @@ _FLOATS = {np.dtype(np.float16): "f16", np.dtype(jnp.bfloat16): "bf16", np.dtype
            np.dtype(np.float64): "f64"}
 _INTEGERS = {np.dtype(f"{kind}{size}"): f"{kind}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)}
 _NAMES = {np.dtype(bool): "bool", **_INTEGERS, **_FLOATS}
+DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 
 
 def is_float(aval: Aval) -> bool:

@@ -137,6 +137,8 @@ class Translation:
 
     def _equation(self, site: Site, operands: list[Value], has_derivative: bool) -> Sequence[Value]:
         eqn, primitive = site.eqn, site.primitive
+        if primitive == "rlx_call" and eqn.params["function"].has_own_gradient and not any(site.varied):
+            return site.b.inline(eqn.params["function"].graph(), operands)
         if called := callee(eqn):
             return site.call(called, operands, site.varied)
         if primitive not in RULES:
