@@ -1,8 +1,8 @@
 //! RLX's own derivatives, of graphs with marks and of pooling.
 
-use rlx::functions::gradients::remove_marks;
+use rlx::functions::gradients::{remove_marks, stop_gradient};
 use rlx::functions::products::{Sweep, reduce_windows};
-use rlx::ir::{Error, Result};
+use rlx::ir::{Error, Port, Result};
 use rlx::{Builder, Graph, Name, ReduceOp, Value};
 
 pub fn value_and_grad(graph: &Graph, names: &[String]) -> Result<Graph> {
@@ -16,38 +16,33 @@ pub fn vjp(graph: &Graph, names: &[String], seeded: &[usize], primal: bool) -> R
     if let Some(position) = seeded.iter().find(|&&position| position >= graph.outputs().len()) {
         return Err(Error::Invalid(format!("the graph has no output {position}")));
     }
-    let (part, inputs) = copy_inputs(graph)?;
-    let seeds = |b: &mut Builder| {
-        let outputs = named(graph, b.inline(graph, &inputs)?);
-        Ok(seeded.iter().map(|&position| outputs[position].clone()).collect())
-    };
-    let pulled = rlx::vjp(&finish(part, seeds)?, &names)?;
+    // The outputs come from the graph that is differentiated, so that each loop goes forward once.
+    let mut part = Builder::new();
+    let inputs = declare(graph, graph.inputs(), &mut part)?;
+    let values = part.inline(graph, &inputs)?;
+    let ports = if primal { graph.outputs() } else { &[] };
+    let mut outputs: Vec<(Name, Value)> =
+        seeded.iter().map(|&at| (graph.outputs()[at].name.clone(), values[at])).collect();
+    let seeds = outputs.iter().filter(|(_, value)| part.dtype(*value).is_float()).count();
+    for (port, &value) in ports.iter().zip(&values) {
+        outputs.push((format!("value_{}", port.name).into(), stop_gradient(&mut part, value)?));
+    }
+    let pulled = rlx::vjp(&part.finish(outputs)?, &names)?;
 
-    let (whole, inputs) = copy_inputs(&pulled)?;
-    remove_marks(&finish(whole, |b| {
-        let gradients = named(&pulled, b.inline(&pulled, &inputs)?).split_off(seeded.len());
-        let outputs = named(graph, b.inline(graph, &inputs[..graph.inputs().len()])?);
-        Ok([if primal { outputs } else { Vec::new() }, gradients].concat())
-    })?)
+    let (mut whole, (taken, unread)) =
+        (Builder::new(), pulled.inputs().split_at(inputs.len() + seeds));
+    let mut arguments = declare(&pulled, taken, &mut whole)?;
+    for port in unread {
+        arguments.push(whole.full(pulled.ty(port.value).clone(), 0.0)?);
+    }
+    let results = whole.inline(&pulled, &arguments)?.split_off(seeded.len());
+    let names = ports.iter().chain(&pulled.outputs()[seeded.len() + ports.len()..]);
+    remove_marks(&whole.finish(names.map(|port| port.name.clone()).zip(results))?)
 }
 
-fn copy_inputs(graph: &Graph) -> Result<(Builder, Vec<Value>)> {
-    let mut b = Builder::new();
-    let inputs =
-        graph.inputs().iter().map(|port| b.input(&port.name, graph.ty(port.value).clone()));
-    inputs.collect::<Result<_>>().map(|inputs| (b, inputs))
-}
-
-fn named(graph: &Graph, outputs: Vec<Value>) -> Vec<(Name, Value)> {
-    graph.outputs().iter().map(|port| port.name.clone()).zip(outputs).collect()
-}
-
-fn finish(
-    mut b: Builder,
-    outputs: impl FnOnce(&mut Builder) -> Result<Vec<(Name, Value)>>,
-) -> Result<Graph> {
-    let outputs = outputs(&mut b)?;
-    b.finish(outputs)
+/// Gives `b` these inputs of a graph.
+fn declare(graph: &Graph, inputs: &[Port], b: &mut Builder) -> Result<Vec<Value>> {
+    inputs.iter().map(|port| b.input(&port.name, graph.ty(port.value).clone())).collect()
 }
 
 /// Which way a derivative passes through the greatest or least element of each window.

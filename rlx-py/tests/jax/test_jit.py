@@ -63,10 +63,15 @@ def test_no_arguments_and_no_results():
 
 
 @pytest.mark.parametrize("static", [{"static_argnums": 1}, {"static_argnames": "exponent"},
-                                    {"static_argnums": [-1], "static_argnames": ["exponent"]}])
+                                    {"static_argnums": [1], "static_argnames": ["exponent"]}])
 def test_a_static_argument_is_passed_by_position_or_by_name(static):
     fast = rlx.jax.jit(lambda x, exponent: jnp.stack([x] * exponent), **static)
     assert [fast(X, 2).shape[0], fast(X, 3).shape[0], fast(X, exponent=4).shape[0]] == [2, 3, 4]
+
+
+def test_a_negative_position_counts_from_the_last_argument():
+    fast = rlx.jax.jit(lambda *args: jnp.stack(args[:-1] * args[-1]), static_argnums=-1)
+    assert [fast(X, 3).shape[0], fast(X, X, 3).shape[0]] == [3, 6]
 
 
 def test_equal_static_values_of_different_types_are_kept_apart():

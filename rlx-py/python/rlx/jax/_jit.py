@@ -139,11 +139,14 @@ class Jitted(_native.Dispatcher):
                          static_named={name: x for name, x in kwargs.items() if name in self._names})
 
     def _trace(self, arguments: Arguments) -> tuple[ClosedJaxpr, PyTreeDef]:
-        # A new object each time, so that JAX's own caches keep nothing that this one has evicted.
-        fun = functools.partial(self._fun, **arguments.static_named)
-        args = [arguments.static.get(position, x) for position, x in enumerate(arguments.dynamic)]
-        trace = jax.make_jaxpr(fun, static_argnums=tuple(arguments.static), return_shape=True)
-        closed, results = trace(*args, **arguments.named)
+        # JAX sees a new function and no static value, so its caches keep nothing that this one drops.
+        @functools.wraps(self._fun, updated=())
+        def with_static(*args: Any, **kwargs: Any) -> Any:
+            given = [arguments.static.get(position, x) for position, x in enumerate(args)]
+            return self._fun(*given, **kwargs | arguments.static_named)
+
+        named = arguments.named | dict.fromkeys(arguments.static_named)
+        closed, results = jax.make_jaxpr(with_static, return_shape=True)(*arguments.dynamic, **named)
         return closed, jax.tree.structure(results)
 
 
