@@ -87,7 +87,8 @@ def main() -> int:
     for name, values in ratios.items():
         print(f"{name}: geomean {statistics.geometric_mean(values):.2f}, "
               f"from {min(values):.2f} to {max(values):.2f}")
-    print(f"a tiny call: jax.jit {tiny_call_us(jax.jit):.2f} us, rlx.jax.jit {tiny_call_us(rlx.jax.jit):.2f} us")
+    print(f"a tiny call of jax.jit: {tiny_call_us(jax.jit):.2f} us")
+    print(f"a tiny call of rlx.jax.jit: {tiny_call_us(rlx.jax.jit):.2f} us")
     return 0
 
 

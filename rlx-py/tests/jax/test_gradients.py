@@ -60,7 +60,10 @@ def test_custom_rules_and_stop_gradient_are_honoured():
     reversing.defvjp(lambda x: (x, None), lambda _, dy: (-dy,))
 
     def f(xs):
-        return lax.scan(lambda h, x: (rounded(h + x) + reversing(x) * lax.stop_gradient(x), h), xs[0], xs)[1].sum()
+        def step(h, x):
+            return rounded(h + x) + reversing(x) * lax.stop_gradient(x), h
+
+        return lax.scan(step, xs[0], xs)[1].sum()
 
     assert_agree(rlx.jax.value_and_grad(f)(XS), jax.value_and_grad(f)(XS))
 
@@ -97,5 +100,5 @@ def test_misuse_is_explained(settings, fun, args, message):
 
 
 def test_a_while_loop_with_no_bound_is_refused():
-    with pytest.raises(Exception, match=r"(?s)while.*bound"):
+    with pytest.raises(rlx.ModelError, match=r"(?s)while.*bound"):
         rlx.jax.grad(lambda x: lax.while_loop(lambda y: y < 10, lambda y: 2 * y, x))(1.0)

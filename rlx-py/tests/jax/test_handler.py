@@ -27,8 +27,8 @@ def test_a_gradient_goes_forward_once_and_has_no_loop_of_xlas():
     text = jax.jit(jax.value_and_grad(energy)).lower(0.5, XS).as_text()
     forward, backward = (line for line in text.splitlines() if "@rlx_call" in line)
     assert "stablehlo.while" not in text
-    assert "= scan " in forward and "scan_backward" not in forward
-    assert "scan_backward" in backward and "= scan " not in backward
+    assert forward.count("= scan(") == 1 and "scan_backward" not in forward
+    assert "scan_backward" in backward and "= scan(" not in backward
 
 
 def test_an_unused_output_is_not_written():

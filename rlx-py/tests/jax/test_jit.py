@@ -143,7 +143,10 @@ def test_keys_go_in_and_out(make):
     def f(key):
         return jax.random.split(key, 3), jax.random.bits(key, (2,))
 
-    assert_agree(rlx.jax.jit(f)(make(7)), jax.jit(f)(make(7)))
+    fast, key = rlx.jax.jit(f), make(7)
+    assert_agree(fast(key), jax.jit(f)(key))
+    assert_agree(jax.jit(lambda: fast(key))(), jax.jit(f)(key))
+    assert_agree(rlx.jax.jit(make)(7), key)
 
 
 def test_results_are_of_the_callers_kind():

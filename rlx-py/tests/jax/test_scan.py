@@ -152,6 +152,8 @@ def test_custom_rules_in_the_body():
         return (scan(step, h, xs)[1] ** 2).sum()
 
     check(lambda scan: jax.jit(for_all(partial(total, scan))), W, H, XS)
+    with pytest.raises(TypeError, match="forward mode cannot go through a `custom_vjp`"):
+        jax.jvp(partial(total, rlx.jax.scan), (W, H, XS), (W, H, XS))
 
 
 def test_a_scan_of_values_and_tangents_inside_a_users_own_rule():

@@ -16,7 +16,7 @@ from rlx import _native
 from rlx.jax._arrays import adapt
 from rlx.jax._functions import Function, Traced
 from rlx.jax._primitive import call, refuse_effects
-from rlx.jax._private import convert_constvars_jaxpr, trace_context
+from rlx.jax._private import convert_constvars_jaxpr, disable_jit, trace_context
 from rlx.jax._xla import encode_options
 
 # How many kinds of arguments a function keeps a program for.
@@ -103,7 +103,7 @@ class Jitted(_native.Dispatcher):
         return self._fun
 
     def _new_route(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Route:
-        if jax.config.jax_disable_jit:
+        if disable_jit.value:
             return _native.Route(lambda *_: None, lambda _: self._undecorated()(*args, **kwargs))
         arguments = self._separate(args, kwargs)
         closed, tree = self._trace(arguments)
@@ -132,7 +132,8 @@ class Jitted(_native.Dispatcher):
         return _native.Route(lambda *x: call(function, options, [*closed.consts, *x]), tree.unflatten)
 
     def _separate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        static = {i: x for i, x in enumerate(args) if i in self._positions or i - len(args) in self._positions}
+        positions = {position + len(args) if position < 0 else position for position in self._positions}
+        static = {position: x for position, x in enumerate(args) if position in positions}
         return Arguments(dynamic=tuple(None if i in static else x for i, x in enumerate(args)),
                          named={name: x for name, x in kwargs.items() if name not in self._names},
                          static=static,
@@ -186,5 +187,5 @@ def jit(fun: Callable[..., Any] | None = None, /, *, static_argnums: Argnums = N
     Results are NumPy arrays, or JAX arrays if any argument is one.
     """
     if fun is None:
-        return functools.partial(jit, static_argnums=static_argnums, static_argnames=static_argnames, **options)
+        return lambda fun: Jitted(fun, static_argnums, static_argnames, options)
     return Jitted(fun, static_argnums, static_argnames, options)

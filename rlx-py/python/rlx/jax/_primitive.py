@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Effects, JaxprEqn, Primitive, jaxpr_as_fun
+from jax.extend.core import Effects, JaxprEqn, Primitive, jaxpr_as_fun, set_current_trace
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from rlx.jax import _xla
@@ -77,7 +77,8 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, function: Function, op
     seeds = {output: seed for output, seed in enumerate(cotangents)
              if type(seed) is not ad.Zero and is_float(function.out_avals[output])}
     if isinstance(function, Selected) and isinstance(function.base, Tangent):
-        function, seeds = function.base, {function.outputs[output]: seed for output, seed in seeds.items()}
+        seeds = {function.outputs[output]: seed for output, seed in seeds.items()}
+        function = function.base
     linear = where([ad.is_undefined_primal(x) and is_float(x.aval) for x in operands])
     if not seeds or not linear:
         return [None] * len(operands)
@@ -102,7 +103,7 @@ def _split_known(trace: Any, *tracers: Any, function: Function, options: Options
     elif not isinstance(function, Tangent):
         waits = partial_eval_jaxpr_nounits(function.jaxpr, is_unknown, instantiate=False)[2]
     if now := where([not flag for flag in waits]):
-        with jax.extend.core.set_current_trace(trace.parent_trace):
+        with set_current_trace(trace.parent_trace):
             known = [x.pval.get_known() if x.is_known() else ad.zeros_like_aval(x.aval) for x in tracers]
             outputs = put(outputs, now, call(function.select(now), options, known))
     if later := where(waits):
@@ -118,7 +119,8 @@ def _batch(axis: Any, operands: Sequence[Any], axes: Sequence[int | None], *, fu
     if not any(is_batched) and not function.effects:
         gains_axis = [False] * len(function.out_avals)
     elif function.has_own_gradient and not function.effects:
-        function, gains_axis = Mapped(function, where(is_batched), axis.size), [True] * len(function.out_avals)
+        function = Mapped(function, where(is_batched), axis.size)
+        gains_axis = [True] * len(function.out_avals)
     else:
         batched, gains_axis = batch_jaxpr(function.jaxpr, axis, is_batched, instantiate=False)
         function = Traced(batched)

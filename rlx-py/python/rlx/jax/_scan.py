@@ -10,6 +10,7 @@ from jax.extend.core.primitives import scan_p
 
 from rlx.jax._functions import Aval, Traced
 from rlx.jax._primitive import EAGER_FUNCTIONS, call_p, refuse_effects
+from rlx.jax._private import disable_jit
 
 Carry = TypeVar("Carry")
 
@@ -21,7 +22,7 @@ def scan(f: Callable[[Carry, Any], tuple[Carry, Any]], init: Carry, xs: Any = No
     RLX chooses its own unrolling. `unroll` matters only where JAX's platform is not the CPU, and the
     loop is left to XLA.
     """
-    if jax.config.jax_disable_jit:
+    if disable_jit.value:
         return jax.lax.scan(f, init, xs, length, reverse, unroll)
     # JAX checks the arguments, settles weak types, and makes operands of all that `f` closes over.
     closed, results = jax.make_jaxpr(lambda init, xs: jax.lax.scan(f, init, xs, length, reverse, unroll),

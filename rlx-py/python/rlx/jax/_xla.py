@@ -89,7 +89,8 @@ def _calls(ctx: mlir.LoweringRuleContext, function: Function) -> list[Call]:
     return calls
 
 
-def _take_call(ctx: mlir.LoweringRuleContext, function: Function, operands: Sequence[ir.Value]) -> Call | None:
+def _take_call(ctx: mlir.LoweringRuleContext, function: Function,
+               operands: Sequence[ir.Value]) -> Call | None:
     """The call of `function` in the present block whose operands are the first of these."""
     calls, block = _calls(ctx, function), ir.InsertionPoint.current.block
     for call in reversed(calls):
@@ -104,5 +105,5 @@ def _are_same(first: ir.Value, second: ir.Value) -> bool:
     if first == second:
         return True
     one, other = first.owner, second.owner
-    both_constant = isinstance(one, stablehlo.ConstantOp) and isinstance(other, stablehlo.ConstantOp)
-    return both_constant and bool(one.value == other.value)
+    return (isinstance(one, stablehlo.ConstantOp) and isinstance(other, stablehlo.ConstantOp)
+            and bool(one.value == other.value))

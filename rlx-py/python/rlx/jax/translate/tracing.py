@@ -28,6 +28,8 @@ def identity(eqn: JaxprEqn) -> Hashable:
 
 def check_is_pure(eqn: JaxprEqn) -> None:
     name = eqn.primitive.name
+    if name == "custom_lin":
+        raise TypeError("forward mode cannot go through a `custom_vjp` function, which has no rule for it")
     if name in _CALLBACKS:
         line = line_of(eqn)
         is_check = line and line.file.endswith(os.path.join("equinox", "_errors.py"))
