@@ -1,6 +1,6 @@
 //! A model that runs on named inputs, and compiles itself for each new kind of them.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -135,10 +135,15 @@ impl Model {
         inputs: &[(&str, &DeviceArray)],
         cancel: &Cancel,
     ) -> Result<Vec<(Name, DeviceArray)>> {
-        let candidates: Vec<_> =
-            self.kept().iter().filter(|kept| kept.is_direct_for(inputs)).cloned().collect();
-        for candidate in candidates {
-            if let Some((program, arrays)) = candidate.direct(inputs) {
+        let by_name: HashMap<&str, &DeviceArray> = inputs.iter().copied().collect();
+        let candidates = self.kept().clone();
+        for candidate in candidates.iter().filter(|kept| kept.types.len() == inputs.len()) {
+            let given =
+                |(name, _): &(Name, _)| by_name.get_key_value(&**name).map(|(&n, &a)| (n, a));
+            let ordered = Vec::from_iter(candidate.types.iter().filter_map(given));
+            if candidate.is_direct_for(&ordered)
+                && let Some((program, arrays)) = candidate.direct(&ordered)
+            {
                 self.keep(candidate.clone());
                 return Ok(named_outputs(program, program.until(cancel).run_on_device(&arrays)?));
             }

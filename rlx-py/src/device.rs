@@ -1,15 +1,15 @@
 //! An open device, and what must not touch it after a fork.
 
 use std::ffi::CString;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rlx::Device;
 
-use crate::error::{DeviceError, FallbackWarning};
+use crate::error::{DeviceError, FallbackWarning, losses};
 use crate::{options, running};
 
 /// The [generation](rlx::generation) of the first process that has started a GPU's driver.
@@ -19,6 +19,7 @@ static DRIVER_STARTED_IN: AtomicUsize = AtomicUsize::new(usize::MAX);
 pub struct Opened {
     pub compiler: Arc<rlx::Compiler>,
     generation: usize,
+    losses: usize,
     has_warned: AtomicBool,
 }
 
@@ -30,8 +31,27 @@ pub struct OnDevice<T> {
 }
 
 impl Opened {
-    /// Opens the device of these options.
+    /// The device of these options. A GPU that is open with the same ones is shared, so that its
+    /// models take each other's arrays; unless some device has been lost since it was opened.
     pub fn new(py: Python<'_>, options: &rlx::Options) -> PyResult<Arc<Opened>> {
+        static GPUS: Mutex<Vec<Weak<Opened>>> = Mutex::new(Vec::new());
+        let gpus = || GPUS.lock().unwrap_or_else(PoisonError::into_inner);
+        // Only reading a file needs the registry.
+        let options = rlx::Options { registry: rlx::Registry::new(), ..options.clone() };
+        if matches!(options.device, Device::Cpu | Device::Auto) {
+            return Opened::open(py, &options);
+        }
+        let suits = |gpu: &Arc<Opened>| {
+            !gpu.is_left_behind() && gpu.losses == losses() && *gpu.compiler.options() == options
+        };
+        let known = gpus().iter().filter_map(Weak::upgrade).find(suits);
+        let opened = known.map_or_else(|| Opened::open(py, &options), Ok)?;
+        gpus().retain(|gpu| gpu.strong_count() > 0 && gpu.as_ptr() != Arc::as_ptr(&opened));
+        gpus().push(Arc::downgrade(&opened));
+        Ok(opened)
+    }
+
+    fn open(py: Python<'_>, options: &rlx::Options) -> PyResult<Arc<Opened>> {
         let has_driver = !matches!(options.device, Device::Cpu | Device::Sim | Device::Auto);
         if has_driver {
             refuse_inherited_driver()?;
@@ -41,7 +61,12 @@ impl Opened {
         if has_driver {
             DRIVER_STARTED_IN.fetch_min(generation, Relaxed);
         }
-        Ok(Arc::new(Opened { compiler, generation, has_warned: AtomicBool::new(false) }))
+        Ok(Arc::new(Opened {
+            compiler,
+            generation,
+            losses: losses(),
+            has_warned: AtomicBool::new(false),
+        }))
     }
 
     pub fn device(&self) -> Device {

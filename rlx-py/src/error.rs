@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use pyo3::import_exception;
@@ -18,6 +19,8 @@ import_exception!(rlx.errors, FallbackWarning);
 
 /// Where the latest panic was. A helper thread hands on only its message.
 static PANIC_SITE: Mutex<String> = Mutex::new(String::new());
+
+static LOSSES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     /// What a user's function last raised on this thread, and the text that stands for it.
@@ -46,11 +49,20 @@ pub fn raise(error: impl Into<rlx::Error>) -> PyErr {
         }
         Error::Runtime(Runtime::InvalidPlan(_)) => InternalError::new_err(message),
         Error::Runtime(Runtime::RingFull { .. }) => RingFullError::new_err(message),
+        Error::Runtime(Runtime::DeviceLost { .. } | Runtime::TimedOut { .. }) => {
+            LOSSES.fetch_add(1, Ordering::Relaxed);
+            DeviceError::new_err(message)
+        }
         Error::Runtime(_) | Error::UnknownDevice(_) | Error::NotBuilt(_) => {
             DeviceError::new_err(message)
         }
         _ => ModelError::new_err(message),
     }
+}
+
+/// How many exceptions have told of a lost device.
+pub fn losses() -> usize {
+    LOSSES.load(Ordering::Relaxed)
 }
 
 /// Carries an exception through the compiler, whose errors are text. [`raise`] gives it back.

@@ -81,8 +81,12 @@ impl Runner {
         let (family, length) = self.lengths.family(graph, &open)?;
         let position = |name: &str| graph.inputs().iter().position(|port| &*port.name == name);
         let input = |name: &Name| Ok(inputs[position(name).unwrap()].clone());
-        let outputs =
-            Blocks::new(graph.clone(), family, length).run(&self.compiler, Cancel::NEVER, input);
+        let outputs = Blocks::new(graph.clone(), family, length).run(
+            &self.compiler,
+            Cancel::NEVER,
+            None,
+            input,
+        );
         Some(outputs.unwrap().into_iter().map(|(_, tensor)| tensor).collect())
     }
 

@@ -92,7 +92,7 @@ class _Programs:
 
 def _run(model: Model, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
     """The outputs, on a GPU if some input is there."""
-    tensors = {name: x.detach().resolve_neg() for name, x in inputs.items() if isinstance(x, torch.Tensor)}
+    tensors = {name: x.detach() for name, x in inputs.items() if isinstance(x, torch.Tensor)}
     device = next((x.device for x in tensors.values() if not x.is_cpu), "cpu")
     outputs = model.on_device({**inputs, **tensors})
     return {name: torch.from_dlpack(array).to(device) for name, array in outputs.items()}

@@ -213,7 +213,9 @@ pub fn import(object: &Bound<'_, PyAny>, opened: Option<&Arc<Opened>>) -> PyResu
         Some(opened) if Place::of(opened.device()) == place => Some(opened),
         _ => return Err(place.refusal()),
     };
-    let capsule = request(object, place)?;
+    // PyTorch may keep a tensor's sign apart from its memory, and a capsule would lose it.
+    let resolved = object.getattr_opt(intern!(py, "resolve_neg"))?.map(|method| method.call0());
+    let capsule = request(resolved.transpose()?.as_ref().unwrap_or(object), place)?;
     let layout = Layout::read(&capsule)?;
     if layout.place != place && !(layout.place.is_host() && place.is_host()) {
         return Err(PyBufferError::new_err("its capsule is not on the device that it names"));

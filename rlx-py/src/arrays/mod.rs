@@ -8,7 +8,7 @@ pub mod host;
 use std::sync::Arc;
 
 use numpy::PyUntypedArray;
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyBufferError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -54,7 +54,6 @@ impl Array {
     }
 
     fn read_other(object: &Bound<'_, PyAny>, opened: Option<&Arc<Opened>>) -> PyResult<Array> {
-        static AS_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         static SCALAR: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let py = object.py();
         if let Ok(array) = object.cast::<DeviceArray>() {
@@ -75,12 +74,16 @@ impl Array {
         let source = match &buffer {
             Some(Some(buffer)) => buffer.as_any(),
             Some(None) if object.hasattr(intern!(py, "__dlpack__"))? => {
-                return dlpack::import(object, opened);
+                // The library may have a way to the host for what it cannot share, as JAX has.
+                return dlpack::import(object, opened).or_else(|refusal| {
+                    let has_way = refusal.is_instance_of::<PyBufferError>(py)
+                        && object.hasattr(intern!(py, "__array__"))?;
+                    has_way.then(|| through_numpy(object).ok()).flatten().ok_or(refusal)
+                });
             }
             _ => object,
         };
-        let array = AS_ARRAY.import(py, "numpy", "asarray")?.call1((source,))?;
-        host::from_numpy(array.cast()?).map(Array::Host)
+        through_numpy(source)
     }
 
     pub fn ty(&self) -> &TensorType {
@@ -111,6 +114,12 @@ impl Array {
     }
 }
 
+fn through_numpy(object: &Bound<'_, PyAny>) -> PyResult<Array> {
+    static AS_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let array = AS_ARRAY.import(object.py(), "numpy", "asarray")?.call1((object,))?;
+    host::from_numpy(array.cast()?).map(Array::Host)
+}
+
 /// An object as the input `name`, with its elements converted to `dtype` if that is known.
 #[inline]
 pub fn input(
@@ -129,7 +138,6 @@ pub fn input(
 
 /// Names the input in a refusal. What has no bearing on it, such as an interrupt, stays as it is.
 fn about_input(py: Python<'_>, name: &str, error: PyErr) -> PyErr {
-    use pyo3::exceptions::{PyBufferError, PyOverflowError, PyValueError};
     let is_refusal = error.is_instance_of::<PyTypeError>(py)
         || error.is_instance_of::<PyValueError>(py)
         || error.is_instance_of::<PyBufferError>(py)

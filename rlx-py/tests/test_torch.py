@@ -1,0 +1,97 @@
+"""PyTorch's tensors, and a model as a module."""
+
+import copy
+import pickle
+
+import models
+import numpy as np
+import pytest
+
+import rlx
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return rlx.load(models.rnn(np.float64).SerializeToString())
+
+
+def inputs(steps=5):
+    return [torch.tensor(x, requires_grad=True) for x in models.rnn_inputs(steps, np.float64).values()]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
+def test_tensors_go_in_and_out_with_any_strides(dtype):
+    x = torch.arange(6).to(getattr(torch, dtype)).reshape(2, 3)
+    model = rlx.load(models.text(f"input x: {models.SHORT_NAMES[dtype]}[3,2]", "y = add(x, x)", "output y"))
+    for given in (x.T, x.T.contiguous(), x[0, :2].expand(3, 2)):
+        torch.testing.assert_close(torch.from_dlpack(model.on_device(given)["y"]), 2 * given)
+
+
+def test_a_tensor_that_needs_a_gradient_is_refused_by_a_plain_call():
+    with pytest.raises(rlx.InputError, match="detach"):
+        rlx.load(models.double([1]))(torch.ones(1, requires_grad=True))
+
+
+def test_a_lazily_negated_tensor_keeps_its_sign():
+    x = torch.tensor([1 + 2j]).conj().imag
+    assert rlx.load(models.double([1]))(x)["y"] == [-4]
+
+
+@pytest.mark.parametrize("loss", [lambda total, hs: total, lambda total, hs: hs[-1].square().sum() - total])
+def test_gradients_of_any_output_agree_with_autograd(model, loss):
+    module = rlx.torch.Module(model)
+    variables = [*inputs(), *module.parameters()]
+    hs = models.rnn_states(*variables, library=torch)
+    expected = torch.autograd.grad(loss(hs.sum(), hs), variables)
+    torch.testing.assert_close(torch.autograd.grad(loss(*module(*variables[:2])), variables), expected)
+
+
+def test_weights_are_parameters_under_their_own_names(model):
+    module, (x, h) = rlx.torch.Module(model), inputs()
+    assert list(module.state_dict()) == ["cell.wx", "cell.wh"]
+    plain = [p.detach().clone().requires_grad_() for p in module.parameters()]
+    optimizer = torch.optim.SGD([*module.parameters(), *plain], lr=0.01)
+    losses = []
+    for _ in range(5):
+        optimizer.zero_grad()
+        losses.append(module(x=x.detach(), h=h.detach().numpy())[0])
+        (losses[-1] + models.rnn_states(x, h, *plain, library=torch).sum()).backward()
+        optimizer.step()
+    torch.testing.assert_close(list(module.parameters()), plain)
+    assert losses[-1] < losses[0]
+    for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        torch.testing.assert_close(twin(x, h), module(x, h))
+    assert model(x.detach(), h.detach())["loss"] == pytest.approx(losses[0].item())
+
+
+def test_only_the_chosen_weights_are_parameters(model):
+    module = rlx.torch.Module(model, parameters=["cell.wh"])
+    module(*inputs())[0].backward()
+    assert [(name, p.grad.shape) for name, p in module.named_parameters()] == [("cell.wh", (4, 4))]
+    assert torch.autograd.gradcheck(rlx.torch.Module(model, parameters=[]), inputs(2))
+    with pytest.raises(rlx.ModelError, match="'x'"):
+        rlx.torch.Module(model, parameters=["x"])
+
+
+def test_constants_of_the_text_form_and_awkward_names():
+    source = models.text(
+        "input x: f32[2]",
+        "training: f32[2] = constant(2, 3)",
+        "y = mul(x, training)",
+        "big = lt(x, y)",
+        "output y, big",
+    )
+    module, x = rlx.torch.Module(rlx.load(source)), torch.tensor([5.0, -7.0], dtype=torch.float64)
+    y, big = module(x.requires_grad_())
+    y.sum().backward()
+    assert (module.training_.grad.tolist(), x.grad.tolist(), big.tolist()) == ([5, -7], [2, 3], [True, False])
+
+
+def test_an_input_that_was_written_after_the_call_is_noticed(model):
+    x, h = (value.detach() for value in inputs())
+    loss, _ = rlx.torch.Module(model)(x, h)
+    x += 1
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
