@@ -6,20 +6,21 @@ from pathlib import Path
 from mpmath import mp, mpf
 
 mp.dps = 60
-MIDDLE = mpf(4)
+# Chosen for short polynomials whose terms do not cancel.
+MIDDLES = {"ERFC": 4.0, "BESSEL": 8.0}
 Function = Callable[[mpf], mpf]
 
 
-def squeezed(function: Function) -> Function:
-    """The same function, of (x - MIDDLE) / (x + MIDDLE)."""
-    return lambda q: function(MIDDLE * (1 + q) / (1 - q))
+def squeezed(name: str, function: Function) -> Function:
+    """The same function, of (x - middle) / (x + middle)."""
+    return lambda q: function(MIDDLES[name] * (1 + q) / (1 - q))
 
 
 FITS: list[tuple[str, str, Function, float]] = [
-    ("ERFC", "`(1 + 2 x) exp(x^2) erfc(x)`, in `(x - MIDDLE) / (x + MIDDLE)`.",
-     squeezed(lambda x: (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)), 1),
-    ("BESSEL", "`(1 + x)^1.5 exp(-x) I1(x) / x`, in `(x - MIDDLE) / (x + MIDDLE)`.",
-     squeezed(lambda x: (1 + x) ** 1.5 * mp.exp(-x) * mp.besseli(1, x) / x), 1),
+    ("ERFC", "`(1 + 2 x) exp(x^2) erfc(x)`, in `(x - ERFC_MIDDLE) / (x + ERFC_MIDDLE)`.",
+     squeezed("ERFC", lambda x: (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)), 1),
+    ("BESSEL", "`(1 + x)^1.5 exp(-x) I1(x) / x`, in `(x - BESSEL_MIDDLE) / (x + BESSEL_MIDDLE)`.",
+     squeezed("BESSEL", lambda x: (1 + x) ** 1.5 * mp.exp(-x) * mp.besseli(1, x) / x), 1),
     ("LGAMMA", "`lgamma(2 + x) / x`, for `x` from -0.5 to 0.5.", lambda x: mp.loggamma(2 + x) / x, 0.5),
 ]
 
@@ -28,8 +29,8 @@ def fit(function: Function, radius: float, bits: int) -> list[float]:
     """The shortest polynomial with an even count of terms that is good to so many bits."""
     for terms in range(4, 64, 2):
         # The ends themselves are limits.
-        reach = radius * (1 - mpf(10) ** -20)
-        coefficients, error = mp.chebyfit(function, [-reach, reach * (1 - mpf(10) ** -22)], terms, error=True)
+        ends = [radius * (mpf(10) ** -20 - 1), radius * (1 - mpf(10) ** -21)]
+        coefficients, error = mp.chebyfit(function, ends, terms, error=True)
         if error < mpf(2) ** -bits:
             return [float(c) for c in reversed(coefficients)]
     raise ValueError("no polynomial is good enough")
@@ -37,7 +38,7 @@ def fit(function: Function, radius: float, bits: int) -> list[float]:
 
 def main() -> None:
     lines = ["//! Polynomials, from the constant term up. `fit_special.py` writes this file.", "",
-             f"pub const MIDDLE: f64 = {float(MIDDLE)};"]
+             *(f"pub const {name}_MIDDLE: f64 = {middle};" for name, middle in MIDDLES.items())]
     for name, meaning, function, radius in FITS:
         lines += ["", f"/// {meaning}"]
         for suffix, bits in [("F32", 25), ("F64", 53)]:

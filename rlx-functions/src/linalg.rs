@@ -7,6 +7,7 @@ use rlx_ir::{Builder, DType, Direction, Op, ReduceOp, Result, ScanOutputs, Tenso
 
 use crate::ensure;
 use crate::formula::{Term, formula, formulas};
+use crate::layout::insert_axis;
 
 /// Up to this many steps are written out, so that their masks and indices are constants.
 const MOST_UNROLLED: usize = 4;
@@ -117,6 +118,64 @@ pub fn lu(b: &mut Builder, a: Value) -> Result<Lu> {
     })
 }
 
+/// `a = Q R`, as LAPACK's `geqrf` gives it: `R` from the diagonal up, with the vectors of
+/// Householder's reflections below it, and the weight of each reflection.
+pub fn householder_qr(b: &mut Builder, a: Value) -> Result<[Value; 2]> {
+    let (ty, flat) = (b.ty(a).clone(), matrices(b, a)?);
+    let steps = b.shape(flat)[ROWS].min(b.shape(flat)[COLUMNS]);
+    let weights = b.full(TensorType::new(b.dtype(flat), [b.shape(flat)[0], steps, 1]), 0.0)?;
+    let last = repeat(b, steps, Direction::Forward, [flat, weights], |b, [a, weights], step| {
+        formulas(b, [a, weights, step.value], |[a, weights, k]| {
+            let (rows, columns) = (index(a, ROWS), index(a, COLUMNS));
+            let column = step.of(a, COLUMNS);
+            let (first, rest) = (step.of(column, ROWS), column.unless(rows.le(k), 0.0));
+            let largest = over_rows(rest.abs(), ReduceOp::Max);
+            let (is_done, scale) = (largest.eq(0.0), largest.max(first.abs()));
+            // Scaled, the squares neither overflow nor vanish.
+            let scaled = column.unless(rows.lt(k), 0.0) / scale;
+            let length = over_rows(scaled * scaled, ReduceOp::Sum).sqrt() * scale;
+            let diagonal = (-length).unless(first.has_sign(), length).unless(is_done, first);
+            let weight = ((diagonal - first) / diagonal).unless(is_done, 0.0);
+            let vector = (rest / (first - diagonal)).unless(is_done, 0.0);
+            let reflected = reflect(a, vector.unless(rows.eq(k), 1.0), weight);
+            let column = column.unless(rows.eq(k), diagonal).unless(rows.gt(k), vector);
+            let a = a.unless(columns.gt(k), reflected).unless(columns.eq(k), column);
+            [a, weights.unless(index(weights, ROWS).eq(k), weight)]
+        })
+    })?;
+    let of_weights = TensorType::new(ty.dtype, [&ty.shape[..ty.rank() - 2], &[steps]].concat());
+    formulas(b, last, |[a, weights]| [restored(a, &ty), restored(weights, &of_weights)])
+}
+
+/// The `Q` of [`householder_qr`], with as many columns as `vectors` has.
+pub fn householder_product(b: &mut Builder, vectors: Value, weights: Value) -> Result<Value> {
+    let (ty, vectors) = (b.ty(vectors).clone(), matrices(b, vectors)?);
+    let steps = b.shape(weights).last().copied().unwrap_or(1);
+    let weights = b.reshape(weights, &[b.shape(vectors)[0], steps, 1])?;
+    let identity = formula(b, [vectors], |[v]| {
+        let ones = index(v, ROWS).eq(index(v, COLUMNS)).to(v.dtype());
+        ones.then(|b, x| b.broadcast_to(x, &b.shape(v.value).to_vec()))
+    })?;
+    let [q] = repeat(b, steps, Direction::Reverse, [identity], |b, [q], step| {
+        formulas(b, [q, vectors, weights, step.value], |[q, vectors, weights, k]| {
+            let (rows, stored) = (index(q, ROWS), step.of(vectors, COLUMNS));
+            let vector = stored.unless(rows.lt(k), 0.0).unless(rows.eq(k), 1.0);
+            [reflect(q, vector, step.of(weights, ROWS).to(q.dtype()))]
+        })
+    })?;
+    formula(b, [q], |[q]| restored(q, &ty))
+}
+
+/// `(I - weight vector vector^T) x`
+fn reflect<'f>(x: Term<'f>, vector: Term<'f>, weight: Term<'f>) -> Term<'f> {
+    x - vector * (weight * over_rows(vector * x, ReduceOp::Sum))
+}
+
+/// Combines the rows of each matrix into one.
+fn over_rows(x: Term<'_>, op: ReduceOp) -> Term<'_> {
+    x.then(|b, x| b.reduce(op, x, &[ROWS])).then(|b, x| insert_axis(b, x, ROWS))
+}
+
 /// The determinant of each matrix.
 pub fn determinant(b: &mut Builder, a: Value) -> Result<Value> {
     let (ty, flat) = (b.ty(a).clone(), square_matrices(b, a)?);
@@ -190,7 +249,7 @@ impl Step {
     /// Exchanges row `k`, which is this step's, with the one that `chosen[count, 1]` names.
     fn swap<'f>(self, x: Term<'f>, k: Term<'f>, chosen: Term<'f>) -> Term<'f> {
         let other = x.then(|b, x| b.apply(Op::Gather { batch: 1 }, &[x, chosen.value]));
-        let chosen = chosen.then(|b, x| crate::layout::insert_axis(b, x, COLUMNS));
+        let chosen = chosen.then(|b, x| insert_axis(b, x, COLUMNS));
         let rows = index(x, ROWS);
         x.unless(rows.eq(chosen), self.of(x, ROWS)).unless(rows.eq(k), other)
     }

@@ -34,7 +34,7 @@ const ERFC_VANISHES: f64 = 28.0;
 pub fn erfc(b: &mut Builder, x: Value) -> Result<Value> {
     of_floats(b, [x], |[x]| {
         let size = x.abs().min(ERFC_VANISHES);
-        let fitted = squeezed(size).polynomial(x.by_precision(ERFC_F32, ERFC_F64));
+        let fitted = squeezed(size, ERFC_MIDDLE).polynomial(x.by_precision(ERFC_F32, ERFC_F64));
         // The square of `coarse` is exact, and the rest of the exponent is small.
         let coarse = (size * 64.0).floor() / 64.0;
         let fine = ((coarse - size) * (coarse + size)).exp() * fitted / (size * 2.0 + 1.0);
@@ -46,15 +46,16 @@ pub fn erfc(b: &mut Builder, x: Value) -> Result<Value> {
 /// `exp(-|x|) I1(x)`, where `I1` is the modified Bessel function of the first kind and order 1.
 pub fn bessel_i1e(b: &mut Builder, x: Value) -> Result<Value> {
     of_floats(b, [x], |[x]| {
-        let fitted = squeezed(x.abs()).polynomial(x.by_precision(BESSEL_F32, BESSEL_F64));
+        let fitted =
+            squeezed(x.abs(), BESSEL_MIDDLE).polynomial(x.by_precision(BESSEL_F32, BESSEL_F64));
         let shifted = x.abs() + 1.0;
         (x / shifted * fitted / shifted.sqrt()).unless(x.is_infinite(), 1.0 / x)
     })
 }
 
 /// Maps the numbers from 0 up onto those from -1 to 1.
-fn squeezed(x: Term<'_>) -> Term<'_> {
-    (x - MIDDLE) / (x + MIDDLE)
+fn squeezed(x: Term<'_>, middle: f64) -> Term<'_> {
+    (x - middle) / (x + middle)
 }
 
 /// `log |gamma(x)|`

@@ -286,6 +286,10 @@ impl Builder {
         })
     }
 
+    fn householder_qr(&mut self, a: Value) -> PyResult<Vec<Value>> {
+        self.many(&[a], |b, v| linalg::householder_qr(b, v[0]))
+    }
+
     #[pyo3(signature = (operands, *, on_the_right, lower, transposed, unit_diagonal))]
     fn triangular_solve(
         &mut self,

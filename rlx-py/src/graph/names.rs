@@ -38,6 +38,7 @@ const OF_ONE: &[(&str, OfOne)] = &[
 const OF_TWO: &[(&str, OfTwo)] = &[
     ("atan2", elementary::atan2),
     ("divide", bits::divide),
+    ("householder_product", linalg::householder_product),
     ("mulhi", bits::multiply_high),
     ("nextafter", bits::next_after),
     ("polygamma", special::polygamma),

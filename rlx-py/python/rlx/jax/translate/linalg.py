@@ -17,6 +17,16 @@ def lu(site: Site, a: Value) -> list[Value]:
     return site.b.lu(a)
 
 
+@rule("geqrf", own_derivative=False)
+def householder_qr(site: Site, a: Value) -> list[Value]:
+    return site.b.householder_qr(a)
+
+
+@rule("householder_product", own_derivative=False)
+def householder_product(site: Site, vectors: Value, weights: Value) -> Value:
+    return site.b.apply("householder_product", [vectors, weights])
+
+
 @rule("triangular_solve", own_derivative=False)
 def triangular_solve(site: Site, a: Value, sides: Value, *, left_side: bool, lower: bool, transpose_a: bool,
                      unit_diagonal: bool, **_: Any) -> Value:

@@ -14,9 +14,9 @@ from .sources import UnsupportedError
 from .walk import Site, rule
 
 
-def _is_default(impl: Any) -> bool:
+def _is_default(site: Site, impl: Any) -> bool:
     """Whether the builder has this generator. Any other is traced."""
-    return impl.name == "threefry2x32" and bool(jax.config.jax_threefry_partitionable)
+    return impl.name == "threefry2x32" and bool(site.eqn.ctx.threefry_partitionable)
 
 
 def _for_each(function: Callable[..., jax.Array], rank: int) -> Callable[..., jax.Array]:
@@ -25,14 +25,14 @@ def _for_each(function: Callable[..., jax.Array], rank: int) -> Callable[..., ja
 
 @rule("random_seed")
 def seed(site: Site, seeds: Value, *, impl: Any) -> Value | list[Value]:
-    if _is_default(impl):
+    if _is_default(site, impl):
         return site.b.apply("random_seed", [seeds])
     return site.expand(_for_each(impl.seed, site.aval(0).ndim), [seeds])
 
 
 @rule("random_split")
 def split(site: Site, keys: Value, *, shape: Sequence[int]) -> Value | list[Value]:
-    if _is_default(impl := site.aval(0).dtype._impl):
+    if _is_default(site, impl := site.aval(0).dtype._impl):
         return site.b.random_split(keys, shape)
     each = _for_each(lambda key: impl.split(key, shape), site.aval(0).ndim)
     return site.expand(lambda keys: each(jax.random.key_data(keys)), [keys])
@@ -40,7 +40,7 @@ def split(site: Site, keys: Value, *, shape: Sequence[int]) -> Value | list[Valu
 
 @rule("random_fold_in")
 def fold_in(site: Site, keys: Value, data: Value) -> Value | list[Value]:
-    if _is_default(impl := site.aval(0).dtype._impl):
+    if _is_default(site, impl := site.aval(0).dtype._impl):
         return site.b.apply("random_fold_in", [keys, data])
     shape = site.eqn.outvars[0].aval.shape
     each = _for_each(impl.fold_in, len(shape))
@@ -50,7 +50,7 @@ def fold_in(site: Site, keys: Value, data: Value) -> Value | list[Value]:
 
 @rule("random_bits")
 def bits(site: Site, keys: Value, *, bit_width: int, shape: Sequence[int]) -> Value | list[Value]:
-    if _is_default(impl := site.aval(0).dtype._impl):
+    if _is_default(site, impl := site.aval(0).dtype._impl):
         return site.b.random_bits(keys, site.dtype, shape)
     each = _for_each(lambda key: impl.random_bits(key, bit_width, shape), site.aval(0).ndim)
     return site.expand(lambda keys: each(jax.random.key_data(keys)), [keys])

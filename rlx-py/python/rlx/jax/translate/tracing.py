@@ -23,7 +23,7 @@ _FOR_CHECKS = ("this is `equinox.error_if`; pass `throw=False` if there is such 
 
 def identity(eqn: JaxprEqn) -> Hashable:
     """Equal for equations that compute the same function of their operands."""
-    return eqn.primitive, tuple(eqn.params.items()), tuple(atom.aval for atom in eqn.invars)
+    return eqn.primitive, eqn.ctx, tuple(eqn.params.items()), tuple(atom.aval for atom in eqn.invars)
 
 
 def check_is_pure(eqn: JaxprEqn) -> None:

@@ -143,8 +143,10 @@ class Translation:
             return site.call(called, operands, site.varied)
         if primitive not in RULES:
             tracing.check_is_pure(eqn)
-        for var in eqn.outvars:
-            physical(var.aval)
+        if primitive not in ("scan", "while", "cond"):
+            # Those three would hide the line inside them that makes a type which is refused.
+            for var in eqn.outvars:
+                physical(var.aval)
         if has_derivative and primitive not in _OWN_DERIVATIVE:
             return _with_jax_derivative(site, operands)
         if primitive not in RULES:
@@ -163,6 +165,7 @@ class Translation:
         except UnsupportedError as error:
             if error.what != what:
                 error.what = f"{error.what}, which {what} needs"
+            error.lines.clear()
             raise
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise UnsupportedError(f"{what}, whose implementation JAX cannot trace") from error
