@@ -64,13 +64,7 @@ def reverse(site: Site, x: Value, *, dimensions: Sequence[int]) -> Value:
 
 @rule("pad")
 def pad(site: Site, x: Value, fill: Value, *, padding_config: Sequence[tuple[int, int, int]]) -> Value:
-    margins = [(before, after, between) for before, after, between in padding_config]
-    if not site.key_shape:
-        return site.b.pad(x, fill, margins)
-    (length,) = site.key_shape
-    words = zip(*([site.b.at_index(key, axis, word) for word in range(length)]
-                  for key, axis in [(x, len(margins)), (fill, 0)]), strict=True)
-    return site.b.stack([site.b.pad(word, filler, margins) for word, filler in words], len(margins))
+    return site.b.pad(x, fill, [(before, after, between) for before, after, between in padding_config])
 
 
 @rule("concatenate")

@@ -37,4 +37,5 @@ def triangular_solve(site: Site, a: Value, sides: Value, *, left_side: bool, low
 @rule("custom_linear_solve", own_derivative=False)
 def custom_linear_solve(site: Site, *operands: Value, const_lengths: Any, jaxprs: Any) -> list[Value]:
     first = const_lengths.matvec + const_lengths.vecmat
-    return site.call(jaxprs.solve, operands[first:first + const_lengths.solve] + operands[sum(const_lengths):])
+    constants = operands[first:first + const_lengths.solve]
+    return site.call(jaxprs.solve, constants + operands[sum(const_lengths):])
