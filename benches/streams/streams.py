@@ -1,7 +1,7 @@
 """Times single steps on the CPU, beside ONNX Runtime: a moving average, and Silero VAD.
 
     apt-get install espeak-ng
-    pip install -r benches/requirements.txt soundfile soxr && pip install --no-deps silero-vad==6.3
+    pip install -r benches/requirements.txt && pip install --no-deps silero-vad==6.3
     cargo build --release --example stream_steps
     python benches/streams/streams.py
 
@@ -136,7 +136,7 @@ def silero(folder: Path) -> bool:
         return lambda window: stream.step(input=window, sr=rate)["output"]
 
     def in_ort(session: ort.InferenceSession) -> Callable[[], Stepper]:
-        feed = {"sr": rate}
+        feed: dict[str, np.ndarray] = {"sr": rate}
 
         def step(window: np.ndarray) -> np.ndarray:
             feed["input"] = window

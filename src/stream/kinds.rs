@@ -98,12 +98,12 @@ impl Stream {
         let is_named = !self.recipe.roles.follows_scans;
         let state = if is_named { self.state()?.tensors } else { Named::new() };
         let Draft { graph, pinned, start } = self.recipe.draft(&fed, &state)?;
-        let program = self.compiler.compile_step(&graph, self.is_on_gpu)?;
+        let program =
+            self.compiler.compile_step(&graph, self.stepper.is_on_gpu().or(self.follows_gpu))?;
         if !is_named {
             self.take_state_of(start)?;
         }
         self.stepper.add(Step { program, may_not_end: may_not_end(&graph) })?;
-        self.is_on_gpu = self.stepper.is_on_gpu();
 
         let bytes = &self.recipe.roles.bytes;
         let given = fed[bytes.len()..].iter().map(|(name, tensor)| {

@@ -37,8 +37,8 @@ pub struct Stream {
     kinds: Vec<Kind>,
     recipe: Recipe,
     compiler: Compiler,
-    /// Whether it has to be on a GPU or on the CPU, once that is settled.
-    is_on_gpu: Option<bool>,
+    /// Whether the streams that it reads are on a GPU, if that is settled.
+    follows_gpu: Option<bool>,
     /// The first state, once its types are known.
     initial: Option<Named>,
     /// What was restored before that.
@@ -73,7 +73,7 @@ impl Stream {
         let (settings, roles) = (options.settings()?, Roles::new(&file, options)?);
         let shared: Vec<_> = options.shared.iter().map(|(_, state)| state.tensor.clone()).collect();
         let mut stream = Stream {
-            is_on_gpu: shared.iter().find_map(Shared::is_on_gpu),
+            follows_gpu: shared.iter().find_map(Shared::is_on_gpu),
             stepper: Stepper::new(settings, shared),
             initial: (!roles.follows_scans).then(|| roles.state.clone()),
             recipe: Recipe { file, roles },

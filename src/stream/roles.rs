@@ -19,6 +19,8 @@ pub(super) struct Roles {
     pub follows_scans: bool,
     /// With scans, these include the inputs that start the carries.
     pub constants: Named,
+    /// One of those inputs, if any was given.
+    pub started: Option<Name>,
     /// Zeros of their types.
     pub shared: Named,
     /// The first values of the state that is named, and the position of the output for each.
@@ -56,6 +58,7 @@ impl Roles {
             follows_scans: next.is_empty() && options.bytes.is_empty() && !options.stateless,
             reply_names: replies.iter().map(|&position| outputs[position].clone()).collect(),
             constants: Vec::new(),
+            started: None,
             shared: Vec::new(),
             state: Vec::new(),
             bytes: Vec::new(),
@@ -77,9 +80,10 @@ impl Roles {
             check(name, tensor.ty())?;
             if self.follows_scans {
                 self.take(name, "has a first value")?;
+                self.started = Some(name.clone());
                 self.constants.push((name.clone(), tensor.clone()));
             } else if options.state.iter().all(|(input, _)| input != name) {
-                return Err(refusal(name, "it has a first value, but is not state".into()));
+                return Err(refusal(name, NOT_STATE.into()));
             } else if initial.insert(name, tensor).is_some() {
                 return Err(refusal(name, "it has two first values".into()));
             }
@@ -168,6 +172,9 @@ impl Roles {
         self.declared.iter().filter(|d| !d.has_default && !self.taken.contains_key(&d.name))
     }
 }
+
+pub(super) const NOT_STATE: &str =
+    "it has a first value, but is not state\n  help: name its next value in `state`";
 
 pub(super) const NEEDS_INITIAL: &str = "its first value has to be given in `initial`, \
                                         since the model leaves its sizes open or has a default";

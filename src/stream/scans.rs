@@ -10,7 +10,7 @@ use rlx_ir::{Graph, Name, Op, Tensor, TensorType};
 use rlx_opt::{Causal, Steps};
 
 use super::recipe::{Draft, Recipe, arrange};
-use super::roles::{NEEDS_INITIAL, Named, fixed_type};
+use super::roles::{NEEDS_INITIAL, NOT_STATE, Named, fixed_type};
 use super::{invalid, refusal};
 use crate::model_file::Specialized;
 use crate::{Declaration, Error, Extent, Result};
@@ -50,7 +50,10 @@ impl Recipe {
         let whole = self.import(&[fed]);
         let whole = match whole {
             Ok(whole) if scan_lengths(&whole.graph).is_empty() => {
-                return self.draft_of_whole(whole, fed, &Named::new());
+                return match &self.roles.started {
+                    Some(name) => Err(refusal(name, NOT_STATE.into())),
+                    None => self.draft_of_whole(whole, fed, &Named::new()),
+                };
             }
             other => other.err(),
         };

@@ -122,8 +122,8 @@ fn replayed(vendor: &Vendor) {
     gpu_streams::check(&device.open(), &mut patient(&gpu_streams::LAYERS, STEPS), false);
     assert_eq!(
         stand_in::graphs_launched() - before,
-        STEPS - 1,
-        "the first step is launched plainly"
+        STEPS,
+        "only the run that warms it up is launched plainly"
     );
     assert_eq!(device.census().launches, 0);
 }

@@ -132,6 +132,7 @@ fn wrong_options_are_refused(compiler: &Compiler) {
         (carrying(&[("h", "next"), ("h", "y")]), "named twice"),
         (StreamOptions { initial: named("x", x(0)), ..usual() }, "is not state"),
         (StreamOptions { initial: named("h", Tensor::scalar(0u32)), ..usual() }, "expected u32[2]"),
+        (StreamOptions { initial: named("h", x(0)), ..Default::default() }, "is not state"),
         (StreamOptions { constants: named("h", x(0)), ..usual() }, "named twice"),
         (StreamOptions { depth: 0, ..usual() }, "a depth of 1 to 65536"),
         (StreamOptions { depth: usize::MAX, ..usual() }, "a depth of 1 to 65536"),

@@ -66,6 +66,11 @@ fn recurrent_layers_stream_along_whichever_axis_is_time(compiler: &Compiler) {
         let so_far = classifier.run(&[("x", &part(&x, 0, 0, Some(step + 1)))]).unwrap().remove(0).1;
         compare(stream.step(&[("x", &part(&x, 0, step, None))]).unwrap(), &[so_far]).unwrap();
     }
+    // Saved files hold these names, in this order of the LSTM's hidden state and its cell.
+    let state = stream.state().unwrap().tensors;
+    assert_eq!(Vec::from_iter(state.iter().map(|(name, _)| &**name)), ["carry", "carry.1"]);
+    let hidden = stream.step(&[("x", &part(&x, 0, 0, None))]).unwrap()[0].reshaped([2, 4]).unwrap();
+    compare(&[hidden], &[stream.state().unwrap().tensors.remove(0).1]).unwrap();
 }
 
 fn a_model_that_needs_its_length_or_its_future_is_refused(compiler: &Compiler) {

@@ -77,11 +77,8 @@ fn check(compiler: &Compiler, case: &Case) -> bool {
 }
 
 fn the_tables_scans_give_their_results_step_by_step(compiler: &Compiler) {
-    // A software adapter compiles slowly, and shares all but its queue with the simulator.
-    let stride = if compiler.options().device == rlx::Device::Wgpu { 5 } else { 1 };
-    let cases = rlx_testing::table().into_iter().step_by(stride);
-    let streamed = cases.filter(|case| check(compiler, case)).count();
-    assert!(streamed >= 20 / stride, "only {streamed} cases were streamed");
+    let streamed = rlx_testing::table().iter().filter(|case| check(compiler, case)).count();
+    assert!(streamed >= 20, "only {streamed} cases were streamed");
 }
 
 fn random_scans_give_their_results_step_by_step(compiler: &Compiler) {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rlx::{Compiler, Error, StreamOptions, runtime};
 
-use crate::{Test, assert_refused, h, mixer, tests, x, y};
+use crate::{Test, assert_refused, carrying, graph, h, mixer, tests, x, y};
 
 pub const TESTS: &[Test] = tests![
     results_are_right_while_the_ring_and_the_counter_wrap,
@@ -13,6 +13,7 @@ pub const TESTS: &[Test] = tests![
     polling_reaches_the_result,
     a_batch_is_one_submission,
     a_batch_with_one_bad_step_is_not_published,
+    a_batch_of_large_results_goes_in_parts,
 ];
 
 fn results_are_right_while_the_ring_and_the_counter_wrap(compiler: &Compiler) {
@@ -93,6 +94,21 @@ fn a_batch_is_one_submission(compiler: &Compiler) {
         assert_eq!(after.readbacks - before.readbacks, 1);
         // The state does not pass through the host.
         assert_eq!(after.bytes_to_device - before.bytes_to_device, 20 * x(0).bytes().len());
+    }
+}
+
+fn a_batch_of_large_results_goes_in_parts(compiler: &Compiler) {
+    // Only two results of 6 MiB are put aside at a time.
+    let text = "rlx 1
+        input h: u32[]
+        input x: u32[]
+        next = add(h, x)
+        y: u32[1572864] = broadcast(next)
+        output y, next";
+    let mut stream = compiler.stream(&graph(text), &carrying(&[("h", "next")])).unwrap();
+    let one = rlx::Tensor::scalar(1u32);
+    for (total, ticket) in (1u32..).zip(stream.submit_batch(&[[("x", &one)]; 7]).unwrap()) {
+        assert!(stream.wait(ticket).unwrap()[0].bytes() == total.to_le_bytes().repeat(1572864));
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use rlx_ir::Tensor;
+use rlx_ir::{Graph, Op, Tensor};
 
 use super::direct::Direct;
 use super::ports::Ports;
@@ -15,7 +15,7 @@ use super::{
     Context, Feeds, Patience, Ring, Runner, Settings, Shared, Step, Store, Ticket, Watchdog,
     provide,
 };
-use crate::{Error, Program, Result, lock};
+use crate::{Error, Program, Result, Thunk, lock};
 
 /// The fields are dropped in order, so the device is idle before the state is freed.
 pub(super) struct Engine {
@@ -99,7 +99,11 @@ impl Engine {
         self.is_on_gpu = Some(program.memory().is_some());
         let outputs = &program.plan().outputs;
         provide(results, outputs[..outputs.len() - self.store.types.len()].iter().map(|s| &s.ty))?;
-        self.kinds.push(Kind { means: Some(self.means(&program)?), program });
+        // Zeros might keep a loop going, or reach a user's function.
+        let is_function =
+            |thunk: &Thunk| matches!(thunk, Thunk::HostOp(op) if has_custom_op(op.body()));
+        let is_harmless = !may_not_end && !program.plan().thunks.iter().any(is_function);
+        self.kinds.push(Kind { means: Some(self.means(&program, is_harmless)?), program });
         self.make_active(self.kinds.len() - 1);
         Ok(())
     }
@@ -195,7 +199,7 @@ impl Engine {
         if self.active != Some(kind) {
             self.settle()?;
             if self.kinds[kind].means.is_none() {
-                self.kinds[kind].means = Some(self.means(&self.kinds[kind].program)?);
+                self.kinds[kind].means = Some(self.means(&self.kinds[kind].program, false)?);
             }
             self.make_active(kind);
         }
@@ -298,7 +302,7 @@ impl Engine {
         program.plan().inputs.len() - self.shared() - self.store.types.len()
     }
 
-    fn means(&self, program: &Program) -> Result<Means> {
+    fn means(&self, program: &Program, warms_up: bool) -> Result<Means> {
         if program.memory().is_none() {
             return Direct::new(program, self.feeds(program)).map(Means::Cpu);
         }
@@ -307,11 +311,19 @@ impl Engine {
         Ok(match Resident::new(ports, &self.store, &self.settings)? {
             Ok(resident) => Means::Gpu { runner: Box::new(resident), is_resident: true },
             Err(ports) => {
-                let runner = Box::new(Queued::new(ports, depth, deadlines.ticket));
+                let mut runner = Box::new(Queued::new(ports, depth, deadlines.ticket));
+                if warms_up {
+                    runner.warm_up(program)?;
+                }
                 Means::Gpu { runner, is_resident: false }
             }
         })
     }
+}
+
+fn has_custom_op(graph: &Graph) -> bool {
+    let has = |op: &Op| matches!(op, Op::Custom(_)) || op.graphs().iter().any(|g| has_custom_op(g));
+    graph.nodes().iter().any(|node| has(&node.op))
 }
 
 fn failed(ring: &Ring, cause: &Arc<Error>) -> Error {

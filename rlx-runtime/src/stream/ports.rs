@@ -110,6 +110,10 @@ impl Ports {
         self.workspace.arena.step_queue().expect("a device with a memory of its own is a GPU")
     }
 
+    pub fn device(&self) -> String {
+        self.workspace.plan().target.name.clone()
+    }
+
     pub fn reply_types(&self) -> impl ExactSizeIterator<Item = &TensorType> {
         self.replies.iter().map(|slot| &slot.ty)
     }

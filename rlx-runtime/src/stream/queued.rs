@@ -9,7 +9,7 @@ use rlx_ir::Tensor;
 use super::ports::{Message, Place, Ports};
 use super::ring::Ring;
 use super::{Context, Feeds, Patience, Runner, provide};
-use crate::{ALIGNMENT, Buffer, Result};
+use crate::{ALIGNMENT, Buffer, Cancel, Error, Program, Result};
 
 /// The most that is copied aside. Reading this much back takes far longer than another submission.
 const ASIDE_BYTES: usize = 16 << 20;
@@ -48,6 +48,16 @@ impl Queued {
             reply,
             deadline,
         }
+    }
+
+    /// Runs the plan once on zeros, within the device's own deadline. Some drivers compile a kernel
+    /// when it first runs, which no step should have to wait for, or be late by.
+    pub fn warm_up(&mut self, program: &Program) -> Result<()> {
+        let workspace = &mut self.ports.workspace;
+        let inputs = program.plan().inputs.iter().map(|slot| Tensor::zeros(slot.ty.clone()));
+        workspace.upload_inputs(&inputs.collect::<Result<Vec<_>, _>>()?)?;
+        program.until(Cancel::NEVER).execute(workspace, &[], &mut [])?;
+        workspace.arena.wait()
     }
 
     fn upload(&mut self, position: usize, bytes: &[u8]) -> Result<()> {
@@ -140,10 +150,13 @@ impl Runner for Queued {
     fn advance(&mut self, ring: &mut Ring, patience: Patience) -> Result<()> {
         if patience == Patience::Poll && !self.ports.queue().is_finished()? {
             let since = *self.polled.get_or_insert_with(Instant::now);
-            if since.elapsed() < self.allowed(self.running) {
+            let limit = self.allowed(self.running);
+            if since.elapsed() < limit {
                 return Ok(());
             }
+            // Giving up the queue is not to wait that long again.
             self.ports.queue().limit_waits(Duration::ZERO);
+            return Err(Error::TimedOut { device: self.ports.device(), limit });
         }
         self.settle(ring)
     }

@@ -81,7 +81,7 @@ impl Resident {
     fn take_in(&mut self, ring: &mut Ring, next: u32) -> Result<()> {
         if next.wrapping_sub(self.read) > self.running() {
             let problem = format!("the resident kernel has answered a ticket before {next} early");
-            return Err(Error::Device { device: self.device(), problem });
+            return Err(Error::Device { device: self.ports.device(), problem });
         }
         while self.read != next {
             let mut results = ring.spare();
@@ -138,11 +138,7 @@ impl Resident {
     fn late(&self, expected: &'static str, limit: Duration) -> Error {
         let open = counted(self.running() as usize, "step");
         let progress = format!("{}, with {open} open", self.mailbox.whereabouts());
-        Error::Late { device: self.device(), expected, limit, progress }
-    }
-
-    fn device(&self) -> String {
-        self.ports.workspace.plan().target.name.clone()
+        Error::Late { device: self.ports.device(), expected, limit, progress }
     }
 }
 
