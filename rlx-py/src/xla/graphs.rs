@@ -25,16 +25,16 @@ pub fn vmap(py: Python<'_>, graph: &Graph, batched: Vec<usize>, size: usize) -> 
     detached(py, || Ok(Graph(rlx::vmap(&graph.0, &pick(&names, &batched)?, size)?)))
 }
 
-/// A function and its pullback as two graphs, and the outputs of the first that the second takes.
+/// A function and its pullback as two graphs: the fields of [`Halves`](super::halves::Halves).
 #[pyfunction]
 pub fn halves(
     py: Python<'_>,
     whole: &Graph,
     inputs: usize,
     outputs: usize,
-) -> PyResult<(Graph, Graph, Vec<usize>)> {
+) -> PyResult<(Graph, Vec<usize>, Graph, Vec<usize>)> {
     let halves = detached(py, || cut(&whole.0, inputs, outputs))?;
-    Ok((Graph(halves.forward), Graph(halves.backward), halves.saved))
+    Ok((Graph(halves.forward), halves.first_rows, Graph(halves.backward), halves.saved))
 }
 
 /// The thunks that a graph would run. The device need not be present.

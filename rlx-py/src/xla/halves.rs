@@ -11,8 +11,10 @@ use rlx::ir::{Error, Node, Result};
 use rlx::{Builder, Graph, Op, Value};
 
 pub struct Halves {
-    /// It gives the function's outputs first.
+    /// It gives first, for each of the function's outputs, a tensor that has that among its rows.
     pub forward: Graph,
+    /// Where each starts.
+    pub first_rows: Vec<usize>,
     pub backward: Graph,
     /// The outputs of `forward` that `backward` takes, after all of the whole graph's inputs.
     pub saved: Vec<usize>,
@@ -31,9 +33,12 @@ pub fn cut(whole: &Graph, inputs: usize, outputs: usize) -> rlx::Result<Halves> 
     let mut late: BTreeSet<Value> = cotangents.iter().copied().collect();
     let mut from_forward_loops = BTreeSet::new();
     for node in whole.nodes() {
+        // A loop writes straight into a concatenation, where the other half would have to copy.
+        let is_joined = matches!(node.op, Op::Concat { .. })
+            && node.operands.iter().any(|part| from_forward_loops.contains(part));
         if node.operands.iter().any(|operand| late.contains(operand)) {
             late.extend(&node.results);
-        } else if !node.op.graphs().is_empty() {
+        } else if is_joined || !node.op.graphs().is_empty() {
             from_forward_loops.extend(&node.results);
         }
     }
@@ -41,7 +46,8 @@ pub fn cut(whole: &Graph, inputs: usize, outputs: usize) -> rlx::Result<Halves> 
     let needed = upstream(&whole, gradients, &from_forward_loops);
     let saved: Vec<Value> = from_forward_loops.intersection(&needed).copied().collect();
 
-    let mut given: Vec<Value> = outputs.iter().map(|&y| before_joining(&whole, y)).collect();
+    let (mut given, first_rows): (Vec<Value>, _) =
+        outputs.iter().map(|&y| rows_of(&whole, y, &saved).unwrap_or((y, 0))).unzip();
     let mut place_of = |&value: &Value| {
         given.iter().position(|&output| output == value).unwrap_or_else(|| {
             given.push(value);
@@ -52,31 +58,21 @@ pub fn cut(whole: &Graph, inputs: usize, outputs: usize) -> rlx::Result<Halves> 
     Ok(Halves {
         forward: between(&whole, inputs, &given)?,
         backward: between(&whole, &[&all_inputs[..], &saved].concat(), gradients)?,
+        first_rows,
         saved: places,
     })
 }
 
-/// The part of a concatenation that a value cuts out again, or else the value.
+/// The saved value of which this one is a run of rows, and the first of those.
 ///
 /// Per-step outputs that also serve as saved carries have this form, and are then written only once.
-fn before_joining(graph: &Graph, value: Value) -> Value {
-    let part = || {
-        let Node { op: Op::Slice { ranges }, operands, .. } = graph.producer(value)? else {
-            return None;
-        };
-        let Node { op: Op::Concat { axis: 0 }, operands: parts, .. } =
-            graph.producer(operands[0])?
-        else {
-            return None;
-        };
-        let mut start = 0;
-        parts.iter().copied().find(|&part| {
-            let begins_here = ranges[0].start == start && ranges[0].step == 1;
-            start += graph.shape(part)[0];
-            begins_here && graph.shape(part) == graph.shape(value)
-        })
+fn rows_of(graph: &Graph, value: Value, saved: &[Value]) -> Option<(Value, usize)> {
+    let Node { op: Op::Slice { ranges }, operands, .. } = graph.producer(value)? else {
+        return None;
     };
-    part().unwrap_or(value)
+    let (whole, rows) = (operands[0], ranges.first()?);
+    let has_whole_rows = graph.shape(value)[1..] == graph.shape(whole)[1..];
+    (saved.contains(&whole) && rows.step == 1 && has_whole_rows).then_some((whole, rows.start))
 }
 
 /// `outputs` and all that they are computed from, as far back as `known`.

@@ -64,16 +64,23 @@ def _lower_after(earlier: Call, ctx: mlir.LoweringRuleContext, operands: Sequenc
     base = pullback.base
     kept = [*earlier.outputs, *(len(base.out_avals) + position for position in gradients)]
     whole = _native.with_outputs(translate.vjp_graph(base.jaxpr, pullback.wrt, seeded=pullback.of), kept)
-    forward, backward, saved = _native.halves(whole, len(base.in_avals), len(earlier.outputs))
+    forward, first_rows, backward, saved = _native.halves(whole, len(base.in_avals), len(earlier.outputs))
     avals = [jax.core.ShapedArray(shape, DTYPES[dtype]) for _, dtype, shape in forward.outputs]
     old = earlier.operation
     with ir.InsertionPoint(old), old.location:
         results = list(_custom_call(ctx, forward, "", list(old.operands), base.in_avals, avals).results)
-    for before, after in zip(old.results, results, strict=False):
-        before.replace_all_uses_with(after)
+        for before, after, first in zip(old.results, results, first_rows, strict=False):
+            before.replace_all_uses_with(_rows(after, first, ir.RankedTensorType(before.type).shape))
     old.erase()
     operands, in_avals = [*operands, *pick(results, saved)], [*ctx.avals_in, *pick(avals, saved)]
     return list(_custom_call(ctx, backward, "", operands, in_avals, ctx.avals_out).results)
+
+
+def _rows(value: ir.Value, first: int, shape: Sequence[int]) -> ir.Value:
+    """XLA fuses this into what reads it."""
+    starts = [first if axis == 0 else 0 for axis in range(len(shape))]
+    ends = [start + extent for start, extent in zip(starts, shape, strict=True)]
+    return stablehlo.slice(value, *map(mlir.dense_int_array, [starts, ends, [1] * len(shape)]))
 
 
 def _custom_call(ctx: mlir.LoweringRuleContext, graph: _native.Graph, options: Options,
