@@ -17,10 +17,11 @@ from typing import Any
 import jax
 import numpy as np
 import peers
-import rlx.jax
 import workloads
 from case import Arrays, Case
 from loopbench import TOLERANCE, add_row_arguments, choose_sizes, error, median_ms, time_rlx
+
+import rlx.jax
 
 # Threads that have spun for one runtime go to sleep before the next is timed.
 PAUSE_SECONDS = 0.05

@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import rlx.jax
 from agreement import assert_agree, draw
 from jax import lax
+
+import rlx.jax
 
 PARAMS, XS = {"w": 0.5 * draw(0, 3, 3), "b": draw(1, 3), "unused": draw(2, 2)}, draw(3, 9, 3)
 

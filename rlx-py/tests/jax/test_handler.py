@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import rlx.jax
 from agreement import assert_agree, draw
+
+import rlx.jax
 from rlx import _native
 
 XS = draw(0, 50, 4)

@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import rlx.jax
 from agreement import assert_agree, draw
+
+import rlx.jax
 from rlx.jax._arrays import adapt
 from rlx.jax._jit import CACHED_PROGRAMS
 

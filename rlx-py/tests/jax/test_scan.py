@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import rlx.jax
 from agreement import assert_agree, draw
 from jax import lax
+
+import rlx.jax
 
 W, H, XS = 0.5 * draw(0, 3, 3), draw(1, 3), draw(2, 7, 3)
 
