@@ -12,7 +12,7 @@ use crate::runs::inputs_of;
 use crate::stand_in::{self, IGNORING_WAITS, Vendor};
 
 /// Its kernel stages tiles of the operands in shared memory, more than once.
-const PRODUCT: &str =
+pub const PRODUCT: &str =
     "rlx 1\ninput a: f32[128,96]\ninput b: f32[96,128]\nc = dot(a, b) contract=[1:0]\noutput c";
 
 /// Its result fills the end of the arena.

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rlx::{Compiler, Deadlines, StreamOptions, Tensor};
+use rlx::{
+    Builder, ByteInput, Compiler, DType, Deadlines, Graph, StreamOptions, Tensor, TensorType,
+};
+use rlx_hash::{Algorithm, Function};
 use rlx_kernel::LoopForm;
 use rlx_testing::driver::Trial;
 use rlx_testing::{Case, random_case, table};
@@ -27,6 +30,8 @@ pub fn trials() -> Vec<Trial> {
         ("streams::a_loop_of_launches_is_resident", loop_of_launches),
         ("streams::a_loop_with_no_bound_is_not_resident", unbounded),
         ("streams::a_step_that_is_not_resident_replays_a_graph", replayed),
+        ("streams::teams_of_one_block_have_their_own_shared_memory", tiles),
+        ("streams::a_hasher_is_resident", hasher),
         ("streams::one_reads_the_state_of_another", shared_state),
     ]);
     let cases = table().into_iter().chain(crate::custom_ops::cases());
@@ -126,6 +131,39 @@ fn replayed(vendor: &Vendor) {
         "only the run that warms it up is launched plainly"
     );
     assert_eq!(device.census().launches, 0);
+}
+
+/// The product stages tiles of its operands in shared memory.
+fn tiles(vendor: &Vendor) {
+    let graph: Graph = crate::mutations::PRODUCT.parse().unwrap();
+    let inputs = crate::runs::inputs_of(&graph);
+    let options = StreamOptions { deadlines: PATIENT, ..StreamOptions::default() };
+    let mut stream = OwnDevice::new(vendor, 1, 4).open().stream(&graph, &options).unwrap();
+    let expected = rlx::compile(&graph, &rlx::Options::default()).unwrap().run(&inputs).unwrap();
+    assert!(stream.step(&[("a", &inputs[0]), ("b", &inputs[1])]).unwrap() == expected);
+    assert!(stream.is_resident());
+}
+
+/// Its requests are small at one bound, and large at the other.
+fn hasher(vendor: &Vendor) {
+    let compiler = OwnDevice::new(vendor, 0, 4).open();
+    let function = Function::new(Algorithm::Sha3_256, 32).unwrap();
+    for bound in [301, 4096] {
+        let mut b = Builder::new();
+        let data = b.input("data", TensorType::new(DType::U8, [bound])).unwrap();
+        let offsets = b.input("length", TensorType::new(DType::I32, [2])).unwrap();
+        let digest = function.hash_ragged(&mut b, data, offsets).unwrap();
+        let bytes = vec![ByteInput { input: "data".into(), length: "length".into(), most: None }];
+        let options = StreamOptions { bytes, deadlines: PATIENT, ..StreamOptions::default() };
+        let mut stream =
+            compiler.stream(&b.finish([("digest", digest)]).unwrap(), &options).unwrap();
+        let text = Vec::from_iter((0..bound).map(|position| (position * 7) as u8));
+        for text in [bound, 0, 137, 3].map(|length| &text[..length]) {
+            let results = stream.step_views(&[("data", text.into())]).unwrap();
+            assert_eq!(results[0].bytes(), function.digest(text));
+        }
+        assert!(stream.is_resident(), "{bound}");
+    }
 }
 
 fn shared_state(vendor: &Vendor) {

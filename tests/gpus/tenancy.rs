@@ -189,9 +189,9 @@ fn recover(device: &OwnDevice) {
 
 fn late_start(vendor: &Vendor) {
     let (device, mut run) = (OwnDevice::new(vendor, 0, 4), patient(&WIDE, 1));
-    (run.options.deadlines.online, run.options.deadlines.stop) = (10 * SHORT, SHORT);
+    (run.options.deadlines.online, run.options.deadlines.stop) = (20 * SHORT, SHORT);
     device.set(Trouble::Crowded);
-    let phrases = ["to come online within 500ms", "2 of the kernel's 3 blocks have started"];
+    let phrases = ["to come online within 1s", "2 of the kernel's 3 blocks have started"];
     assert_says(run.open(&device.open()), &phrases);
     recover(&device);
 }
@@ -210,7 +210,7 @@ fn late_restart(vendor: &Vendor) {
 /// The kernel goes on before the time to stop is up, so only the stream fails.
 fn late_step(vendor: &Vendor) {
     let (device, mut run) = (OwnDevice::new(vendor, 0, 4), endless(&SUM, STEPS));
-    (run.options.deadlines.ticket, run.options.first_ticket) = (10 * SHORT, 7);
+    (run.options.deadlines.ticket, run.options.first_ticket) = (20 * SHORT, 7);
     let mut stream = run.open(&device.open()).unwrap();
     device.set(Trouble::Stall);
     thread::scope(|scope| {
@@ -219,7 +219,7 @@ fn late_step(vendor: &Vendor) {
             thread::sleep(SHORT / 10);
         }
         device.set(Trouble::None);
-        let phrases = ["a step to finish within 500ms", "the kernel is in the step of ticket 7"];
+        let phrases = ["a step to finish within 1s", "the kernel is in the step of ticket 7"];
         assert_says(waiting.join().unwrap(), &phrases);
     });
     stream.reset().unwrap();

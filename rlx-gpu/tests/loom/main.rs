@@ -192,20 +192,20 @@ fn such_a_call_does_not_launch_a_kernel_that_was_stopped_with_a_request_open() {
 #[test]
 #[should_panic = "Causality violation"]
 fn the_check_catches_a_publication_that_does_not_release() {
-    MUTATION.set(Some(Mutation::NoRelease));
+    MUTATION.set(Some(Mutation::RelaxedStores));
     check_laps([LARGE, LARGE], 1);
 }
 
 #[test]
 #[should_panic = "Causality violation"]
 fn the_check_catches_a_reply_that_is_not_acquired() {
-    MUTATION.set(Some(Mutation::NoAcquire));
+    MUTATION.set(Some(Mutation::RelaxedLoads));
     check_laps([LARGE, LARGE], 1);
 }
 
 #[test]
 #[should_panic = "Causality violation"]
 fn the_check_catches_a_call_that_does_not_wait_for_the_kernel() {
-    MUTATION.set(Some(Mutation::NoWait));
+    MUTATION.set(Some(Mutation::Impatience));
     check_interruption();
 }

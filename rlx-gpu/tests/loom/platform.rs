@@ -14,11 +14,11 @@ pub use loom::sync::{Mutex, MutexGuard};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mutation {
     /// Its stores to the ring do not release.
-    NoRelease,
+    RelaxedStores,
     /// Its loads from the ring do not acquire.
-    NoAcquire,
+    RelaxedLoads,
     /// It does not wait for a kernel to leave.
-    NoWait,
+    Impatience,
 }
 
 thread_local! {
@@ -55,11 +55,11 @@ impl Memory {
     }
 
     pub fn load(&self, word: usize, order: Ordering) -> u64 {
-        self.word(word).load(weakened(word, order, Mutation::NoAcquire))
+        self.word(word).load(weakened(word, order, Mutation::RelaxedLoads))
     }
 
     pub fn store(&self, word: usize, value: u64, order: Ordering) {
-        self.word(word).store(value, weakened(word, order, Mutation::NoRelease));
+        self.word(word).store(value, weakened(word, order, Mutation::RelaxedStores));
     }
 
     pub fn write(&self, word: usize, offset: usize, bytes: &[u8]) {
@@ -89,7 +89,7 @@ pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
 
 /// It has no deadline: loom reports a wait that never ends.
 pub fn wait_until(_: Duration, mut holds: impl FnMut() -> bool) -> bool {
-    while MUTATION.get() != Some(Mutation::NoWait) && !holds() {
+    while MUTATION.get() != Some(Mutation::Impatience) && !holds() {
         loom::thread::yield_now();
     }
     true
