@@ -36,12 +36,15 @@ inline Activity& activity_of(const Device* device) {
 
 inline void nap() { std::this_thread::sleep_for(std::chrono::microseconds(50)); }
 
-// Its limit is counted in naps, so that a pause of the whole process is no failure.
+// A long nap counts as a short one, so that a pause of the whole process is no failure.
 template <class Condition>
 void await(Condition has_ended) {
-    for (int naps = 0; !has_ended(); naps++) {
-        require(naps < 200000, "a call waits for the whole device, and a resident kernel never leaves");
+    using namespace std::chrono;
+    for (nanoseconds waited{}; !has_ended();) {
+        require(waited < 30s, "a call waits for the whole device, and a resident kernel never leaves");
+        const auto start = steady_clock::now();
         nap();
+        waited += std::min<nanoseconds>(steady_clock::now() - start, 10ms);
     }
 }
 
