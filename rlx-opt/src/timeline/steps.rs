@@ -1,7 +1,7 @@
 //! Turns a graph that walks a sequence inside out: the carries become state, and it takes a few steps.
 //!
 //!     h, ys = scan(h0; x[1000] @ w); sum(ys)
-//!         =>   start: h0, 0      step(x; h, s): h', y = body(h, x @ w); s + y
+//!         =>   start: h0, 0      step(x; h, s): next, y = body(h, x @ w); s + y
 
 use rlx_ir::{
     Builder, DType, Direction, Error, Graph, Name, Node, Op, ReduceOp, Result, Scan, Tensor,
