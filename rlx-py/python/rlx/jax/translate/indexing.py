@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from jax import lax
 
 from rlx._native import Value
@@ -42,11 +41,9 @@ def gather(site: Site, x: Value, starts: Value, *, dimension_numbers: lax.Gather
            slice_sizes: Sequence[int], mode: lax.GatherScatterMode, fill_value: Any, **_: Any) -> Value:
     result, fill = site.eqn.outvars[0].aval, None
     if mode == lax.GatherScatterMode.FILL_OR_DROP:
-        if site.key_shape and fill_value is not None and not np.isscalar(fill_value):
-            fill = constant(site.b, fill_value, jax.typeof(fill_value))
-        else:
-            fill = constant(site.b, fill_value or 0 if site.key_shape else fill_value,
-                            jax.core.ShapedArray((), physical(result)[0]))
+        is_key = isinstance(fill_value, jax.Array) and site.key_shape
+        aval = jax.typeof(fill_value) if is_key else jax.core.ShapedArray((), physical(result)[0])
+        fill = constant(site.b, 0 if fill_value is None else fill_value, aval)
     axes = _axes(site, dimension_numbers, result.ndim)
     return site.b.gather((x, starts), axes, [*slice_sizes, *site.key_shape], fill)
 

@@ -35,7 +35,7 @@ def broadcast(site: Site, x: Value, *, shape: Sequence[int], broadcast_dimension
 @rule("reshape")
 def reshape(site: Site, x: Value, *, dimensions: Sequence[int] | None, **_: Any) -> Value:
     if dimensions is not None:
-        x = transpose(site, x, permutation=dimensions)
+        x = site.b.transpose(x, dimensions)
     return site.b.reshape(x, site.shape)
 
 

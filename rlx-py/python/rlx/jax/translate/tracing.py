@@ -41,7 +41,7 @@ def check_is_pure(eqn: JaxprEqn) -> None:
 def implementation(eqn: JaxprEqn) -> Callable[..., Any] | None:
     """The JAX function that a primitive is compiled from, or else the one that runs it eagerly."""
     for lowerings in (mlir._platform_specific_lowerings["cpu"], mlir._lowerings):
-        lowering = lowerings[eqn.primitive].rule if eqn.primitive in lowerings else None
+        lowering: Any = lowerings[eqn.primitive].rule if eqn.primitive in lowerings else None
         if getattr(lowering, "__qualname__", "").startswith("lower_fun."):
             return functools.partial(inspect.getclosurevars(lowering).nonlocals["fun"], **eqn.params)
     eager = vars(eqn.primitive).get("impl")
@@ -52,8 +52,11 @@ def implementation(eqn: JaxprEqn) -> Callable[..., Any] | None:
 
 def values(eqn: JaxprEqn, function: Callable[..., Any]) -> ClosedJaxpr:
     """The jaxpr of a function that stands in for the equation."""
-    with eqn.ctx.manager:
-        closed = _trace(function, [atom.aval for atom in eqn.invars])
+    try:
+        with eqn.ctx.manager:
+            closed = _trace(function, [atom.aval for atom in eqn.invars])
+    except Exception as error:
+        raise UnsupportedError("an implementation that JAX cannot trace") from error
     expected = [var.aval for var in eqn.outvars]
     if list(map(physical, closed.out_avals)) != list(map(physical, expected)):
         raise UnsupportedError(f"an implementation that gives {closed.out_avals} in place of {expected}")

@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from rlx._native import Builder, Graph, Value
@@ -167,8 +166,6 @@ class Translation:
                 error.what = f"{error.what}, which {what} needs"
             error.lines.clear()
             raise
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise UnsupportedError(f"{what}, whose implementation JAX cannot trace") from error
         finally:
             self._expanding.remove(identity)
 
