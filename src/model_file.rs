@@ -60,13 +60,12 @@ impl ModelFile {
         Ok(ModelFile { format: Format::Text(graph), variables: Variables::default() })
     }
 
-    /// Reads what a file would hold: the text form if it starts as text does, or else an ONNX model
+    /// Reads what a file would hold: the text form if it is text, or else an ONNX model
     /// that has no external data.
     pub fn from_bytes(bytes: &[u8], registry: &Registry) -> Result<ModelFile> {
-        // An ONNX model starts with the tag of a field, and writers put its version, 0x08, first.
-        let format = match bytes.trim_ascii_start().first() {
+        let format = match bytes {
             #[cfg(feature = "onnx")]
-            first if !matches!(first, Some(b'#' | b'r' | 0xef | 0xfe | 0xff)) => {
+            _ if !is_text(bytes) => {
                 Format::Onnx(rlx_onnx::Model::from_bytes_with(bytes, registry.catalog())?)
             }
             _ => Format::Text(parse_text(bytes, registry).map_err(rlx_ir::Error::Invalid)?),
@@ -288,6 +287,13 @@ impl ModelFile {
             _ => Ok(Specialized { graph, pinned }),
         }
     }
+}
+
+/// An ONNX model may happen to be UTF-8, but then it starts with the tag of its version.
+#[cfg(feature = "onnx")]
+fn is_text(bytes: &[u8]) -> bool {
+    let has_mark = encoding_rs::Encoding::for_bom(bytes).is_some();
+    has_mark || (bytes.first() != Some(&0x08) && str::from_utf8(bytes).is_ok())
 }
 
 fn read_text(path: &Path, registry: &Registry) -> Result<Graph, String> {

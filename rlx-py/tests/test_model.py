@@ -160,8 +160,8 @@ def test_files_that_cannot_be_used_are_named(tmp_path):
         (tmp_path / name).write_bytes(b"\x08\xff\xff")
         with pytest.raises(rlx.ModelError, match=name):
             rlx.load(tmp_path / name)
-    for contents in (b"", b"rlx 1\ny = nonsense(x)"):
-        with pytest.raises(rlx.ModelError):
+    for contents, message in [(b"", "rlx"), (b"input x: f32[]", "line 1"), (b"\x08\xff", "ONNX")]:
+        with pytest.raises(rlx.ModelError, match=message):
             rlx.load(contents)
 
 
