@@ -4,6 +4,7 @@ from typing import Any, Self, Unpack, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from rlx.records import Options, Port
 
@@ -249,6 +250,7 @@ class Builder:
     def gap(self, number: int, types: Sequence[tuple[str, _Ints]]) -> list[Value]: ...
     def with_gradient(self, values: Sequence[_Values], backward: Graph) -> list[Value]: ...
 
+@disjoint_base
 class Dispatcher:
     def __new__(
         cls,

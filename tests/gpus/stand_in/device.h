@@ -60,7 +60,8 @@ float fabsf(float), floorf(float), ceilf(float), rintf(float), truncf(float), sq
 double fabs(double), floor(double), ceil(double), rint(double), trunc(double), sqrt(double);
 float fmaf(float, float, float);
 double fma(double, double, double);
-extern char __bss_start[], _end[];
+// Hidden, or they would be those of a program that exports its own, as some Pythons do.
+__attribute__((visibility("hidden"))) extern char __bss_start[], _end[];
 }
 
 template <class T>
