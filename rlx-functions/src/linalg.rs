@@ -152,9 +152,10 @@ pub fn householder_product(b: &mut Builder, vectors: Value, weights: Value) -> R
     let (ty, vectors) = (b.ty(vectors).clone(), matrices(b, vectors)?);
     let steps = b.shape(weights).last().copied().unwrap_or(1);
     let weights = b.reshape(weights, &[b.shape(vectors)[0], steps, 1])?;
+    let shape = b.shape(vectors).to_vec();
     let identity = formula(b, [vectors], |[v]| {
         let ones = index(v, ROWS).eq(index(v, COLUMNS)).to(v.dtype());
-        ones.then(|b, x| b.broadcast_to(x, &b.shape(v.value).to_vec()))
+        ones.then(|b, x| b.broadcast_to(x, &shape))
     })?;
     let [q] = repeat(b, steps, Direction::Reverse, [identity], |b, [q], step| {
         formulas(b, [q, vectors, weights, step.value], |[q, vectors, weights, k]| {

@@ -67,8 +67,9 @@ fn functions_of_one_float_match_the_c_library() {
 #[test]
 fn factors_multiply_back_and_solve() {
     for size in [1, 3, 6] {
-        let element =
-            |at: usize| 1.0 / (1 + at / size + at % size) as f64 + f64::from(at % (size + 1) == 0);
+        let element = |at: usize| {
+            1.0 / (1 + at / size + at % size) as f64 + f64::from(at.is_multiple_of(size + 1))
+        };
         let elements: Vec<f64> = (0..size * size).map(element).collect();
         let [product, solved, factor, determinant] = run(|b| {
             let a = tensor(b, DType::F64, &[size, size], &elements);
