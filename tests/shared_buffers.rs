@@ -64,3 +64,30 @@ fn programs_share_packed_weights_until_those_change() -> Result<()> {
     assert_eq!(first.run(&[x])?[0].to_f64()[0], 64.0);
     Ok(())
 }
+
+/// Floats that start this many elements after a cache line.
+struct Shifted(Tensor, usize);
+
+impl AsRef<[u8]> for Shifted {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.bytes()[self.1 * size_of::<f32>()..]
+    }
+}
+
+#[test]
+fn inputs_that_straddle_cache_lines_are_read_afresh_in_each_run() {
+    let graph: Graph = format!("{LOOP}output last\n").parse().unwrap();
+    let program = rlx::compile(&graph, &Options::default()).unwrap();
+    for shift in [1, 4, 0] {
+        let inputs = graph.inputs().iter().map(|port| {
+            let ty = graph.ty(port.value).clone();
+            let values =
+                Vec::from_iter((0..ty.elements() + shift).map(|i| (i as f32).sin() * 0.02));
+            let memory = Shifted(Tensor::new([values.len()], &values).unwrap(), shift);
+            let aligned = Tensor::new(ty.shape.clone(), &values[shift..]).unwrap();
+            (Tensor::borrowing(ty, memory).unwrap(), aligned)
+        });
+        let (shifted, aligned): (Vec<_>, Vec<_>) = inputs.unzip();
+        assert_eq!(program.run(&shifted).unwrap(), program.run(&aligned).unwrap());
+    }
+}

@@ -26,7 +26,8 @@ const BATCH_BYTES: usize = 4 << 30;
 pub fn schedule(graph: &Graph, target: &Target, tuning: &Tuning) -> Result<Schedule> {
     let graph = match target.machine {
         Machine::Cpu(_) => {
-            let graph = rlx_opt::pad_in_place(&rlx_opt::prepare_loops(graph, Room::Caches)?)?;
+            let graph = rlx_opt::prepare_loops(&rlx_opt::sort_by_function(graph)?, Room::Caches)?;
+            let graph = rlx_opt::pad_in_place(&graph)?;
             rlx_opt::block_reductions(&graph, REDUCE_BLOCK, DOT_BLOCK)?
         }
         // Its tiling splits long sums, since it knows how many threads they would have.

@@ -22,7 +22,7 @@ mod timeline;
 pub use autodiff::{grad, jvp, value_and_grad, vjp};
 pub use batch::vmap;
 pub use checkpoint::{checkpoint_choices, choose_checkpoints, count_sweeps};
-pub use expand::{block_reductions, expand_backward_sweeps, pad_in_place};
+pub use expand::{block_reductions, expand_backward_sweeps, pad_in_place, sort_by_function};
 pub use lanes::{Lane, Lanes};
 pub use loops::{first_steps, narrow_operands, parallel_in_time, sums_in_blocks};
 pub use min_cut::minimum_cut;

@@ -12,6 +12,7 @@ use rlx_ir::Tensor;
 use rlx_kernel::FunctionCall;
 use rlx_runtime::{Address, Arena, Cancel, HostOpSpan, Location, Result, Slot};
 
+use super::aligned::AlignedInputs;
 use super::failure;
 use super::pace::Pace;
 use super::pages::Pages;
@@ -30,6 +31,7 @@ unsafe impl Sync for Pointer {}
 pub(super) struct CpuArena {
     script: Arc<Script>,
     segments: Vec<Pages>,
+    inputs: AlignedInputs,
     /// Backs `Frame::private`. Threads share no page, since prefetchers run on within one.
     _private: Vec<Pages>,
     frame: Frame,
@@ -73,7 +75,13 @@ impl CpuArena {
             launches: 0,
             pace: Pace::new(script.shared_loops),
         };
-        Ok(CpuArena { script, segments, _private: private, frame })
+        Ok(CpuArena {
+            inputs: AlignedInputs::new(plan)?,
+            script,
+            segments,
+            _private: private,
+            frame,
+        })
     }
 }
 
@@ -99,8 +107,8 @@ impl Arena for CpuArena {
         let Some(steps) = script.steps_for(&thunks).filter(|_| is_callable) else {
             return Err(failure("the thunks or tensors are not those of the plan".into()));
         };
-        for (input, entries) in inputs.iter().zip(&script.input_entries) {
-            frame.point(entries, read_only(input));
+        for (position, (input, entries)) in inputs.iter().zip(&script.input_entries).enumerate() {
+            frame.point(entries, Pointer(self.inputs.start(position, input).cast_mut()));
         }
         for (output, entries) in outputs.iter_mut().zip(&script.output_entries) {
             frame.point(entries, Pointer(output.bytes_mut().as_mut_ptr()));

@@ -1,5 +1,6 @@
 //! The CPU as a device, and as the host of other devices.
 
+mod aligned;
 mod arena;
 mod kernels;
 mod pace;

@@ -5,7 +5,7 @@ use rlx_ir::{BinaryOp, DType, Op, UnaryOp};
 /// A float division or square root holds its unit for about this many instructions.
 const FLOAT_DIVISION: usize = 6;
 
-/// Vector units do not divide integers, so it is done lane by lane.
+/// Vector units do not divide integers, so those of 64 bits go lane by lane.
 const INTEGER_DIVISION: usize = 64;
 
 /// About how many vector instructions an elementwise op takes on its usual path. `dtype` is the
@@ -32,6 +32,7 @@ pub fn cost(op: &Op, dtype: DType) -> usize {
             BinaryOp::Div if dtype.is_float() => FLOAT_DIVISION,
             BinaryOp::Rem if dtype.is_float() => FLOAT_DIVISION + 14,
             BinaryOp::Pow if dtype.is_float() => by_width(114, 127),
+            BinaryOp::Div | BinaryOp::Rem if dtype.size() < 8 => dtype.size() * FLOAT_DIVISION,
             BinaryOp::Div | BinaryOp::Rem => INTEGER_DIVISION,
             BinaryOp::Pow => 6 * 8 * dtype.size(),
             BinaryOp::Max | BinaryOp::Min if dtype.is_float() => 3,

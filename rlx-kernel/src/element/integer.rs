@@ -3,6 +3,7 @@
 use rlx_ir::{CompareOp, DType};
 
 use super::Elements;
+use crate::Machine;
 use crate::arithmetic::Arithmetic;
 use crate::ir::{Binary, Scalar, Unary, Val};
 
@@ -25,10 +26,10 @@ impl Elements<'_> {
                 let biased = self.biased_toward_zero(dtype, a, exponent);
                 self.shift_right(biased, exponent)
             }
-            Divisor::OtherConstant => self.div(a, b),
+            Divisor::OtherConstant => self.divide(Binary::Div, dtype, a, b),
             Divisor::Unknown => {
                 let (is_forbidden, allowed) = self.allowed_divisor(dtype, b);
-                let quotient = self.div(a, allowed);
+                let quotient = self.divide(Binary::Div, dtype, a, allowed);
                 // Dividing by 0 or -1 gives the same as multiplying.
                 let product = if dtype.is_signed() { self.mul(a, b) } else { b };
                 self.select(is_forbidden, product, quotient)
@@ -46,14 +47,37 @@ impl Elements<'_> {
                 self.sub(a, multiple)
             }
             Divisor::PowerOfTwo(exponent) => self.and(a, !(-1 << exponent)),
-            Divisor::OtherConstant => self.binary(Binary::Rem, a, b),
+            Divisor::OtherConstant => self.divide(Binary::Rem, dtype, a, b),
             Divisor::Unknown => {
                 let (_, allowed) = self.allowed_divisor(dtype, b);
-                let remainder = self.binary(Binary::Rem, a, allowed);
+                let remainder = self.divide(Binary::Rem, dtype, a, allowed);
                 let is_zero = self.compare(CompareOp::Eq, b, 0);
                 self.select(is_zero, a, remainder)
             }
         }
+    }
+
+    /// `op` is `Div` or `Rem`, and the kernel IR allows the divisor.
+    ///
+    /// A CPU's vectors divide only floats. A quotient of n-bit integers is whole, or a part in 2^n
+    /// short of the next whole number. So one that is made too large by less than that, but by more
+    /// than two roundings, truncates to the exact result.
+    fn divide(&mut self, op: Binary, dtype: DType, a: Val, b: Val) -> Val {
+        let (float, excess) = match (self.machine, dtype.size()) {
+            (Machine::Cpu(_), 1 | 2) => (Scalar::F32, 2f64.powi(-20)),
+            (Machine::Cpu(_), 4) => (Scalar::F64, 2f64.powi(-40)),
+            _ => return self.binary(op, a, b),
+        };
+        let (dividend, divisor) = (self.convert(a, float), self.convert(b, float));
+        let one = self.like(divisor, 1.0 + excess);
+        let reciprocal = self.div(one, divisor);
+        let quotient = self.mul(dividend, reciprocal);
+        let quotient = self.convert(quotient, Scalar::holding(dtype));
+        if op == Binary::Div {
+            return quotient;
+        }
+        let multiple = self.mul(quotient, b);
+        self.sub(a, multiple)
     }
 
     /// `op` is `ShiftLeft` or `ShiftRight`.

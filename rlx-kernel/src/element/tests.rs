@@ -126,6 +126,26 @@ fn constant_right_operands_give_the_same_results() {
 }
 
 #[test]
+fn integers_beside_a_multiple_of_the_divisor_are_divided_exactly() {
+    for dtype in [DType::U8, DType::I16, DType::U16, DType::I32, DType::U32] {
+        let most = (1i64 << (8 * dtype.size() - usize::from(dtype.is_signed()))) - 1;
+        let divisors = (3..60).chain((2..9).map(|part| most / part)).chain([most - 1, most]);
+        let (mut a, mut b) = (Vec::new(), Vec::new());
+        for divisor in divisors {
+            for multiple in [divisor, most / 3 / divisor * divisor, most / divisor * divisor] {
+                for dividend in [multiple - 1, multiple, multiple + 1, 1 - multiple, -multiple] {
+                    a.push(dividend as f64);
+                    b.push(divisor as f64);
+                }
+            }
+        }
+        let operands = [a, b].map(|all| Tensor::from_f64(dtype, [all.len()], &all).unwrap());
+        check(Op::Binary(BinaryOp::Div), &operands);
+        check(Op::Binary(BinaryOp::Rem), &operands);
+    }
+}
+
+#[test]
 fn comparisons_and_selects_match_the_interpreter() {
     use CompareOp::*;
     for dtype in DType::ALL {

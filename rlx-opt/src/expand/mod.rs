@@ -3,11 +3,13 @@
 mod backward;
 mod cumulative;
 mod long_reductions;
+mod ordering;
 mod padding;
 mod sort;
 
 pub(crate) use backward::{in_other_order, record_checkpoints};
 pub use long_reductions::block_reductions;
+pub use ordering::sort_by_function;
 pub use padding::pad_in_place;
 use rlx_ir::{Graph, Op, Result};
 

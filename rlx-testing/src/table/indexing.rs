@@ -1,7 +1,7 @@
 //! Cases for dynamic slices and updates, gather, scatter and sort.
 
 use rlx_ir::DType::{self, *};
-use rlx_ir::{Op, ReduceOp, Result, TensorType};
+use rlx_ir::{Op, ReduceOp, Result, SliceRange, TensorType};
 
 use super::draft::Draft;
 use super::{AWKWARD_SIZES, Table, any_type};
@@ -14,6 +14,8 @@ pub fn add_cases(table: &mut Table) {
     table.add("updates_leave_their_operand_alone", updates_leave_their_operand_alone);
     table.add("indexing_of_empty_tensors", empty_tensors);
     table.add("sorts", sorts);
+    table.add_for_types("long_sorts", any_type, long_sorts);
+    table.add("first_few_sorted", first_few_sorted);
 }
 
 fn each_op(d: &mut Draft, dtype: DType) -> Result<()> {
@@ -102,6 +104,28 @@ fn empty_tensors(d: &mut Draft) -> Result<()> {
     d.emit_op(Op::DynamicSlice { shape: vec![0] }, &[x, start])?;
     d.emit_op(Op::DynamicUpdate, &[x, empty, start])?;
     d.emit_op(Op::Sort { axis: 0, descending: false }, &[empty])
+}
+
+/// Rows that are long enough for a CPU's function, with each kind of key at its edges.
+fn long_sorts(d: &mut Draft, dtype: DType) -> Result<()> {
+    let edges = [0.0, f64::NAN, -0.0, f64::INFINITY, -f64::NAN, 1.0, f64::NEG_INFINITY, 0.0, -1.0];
+    let order = d.iota(TensorType::new(I32, [4 * edges.len()]), 0)?;
+    let keys = d.listed(dtype, &[4 * edges.len()], &edges.repeat(4))?;
+    d.emit_op(Op::Sort { axis: 0, descending: false }, &[keys, order])?;
+    d.emit_op(Op::Sort { axis: 0, descending: true }, &[keys, order])
+}
+
+fn first_few_sorted(d: &mut Draft) -> Result<()> {
+    let (ties, payload) = (d.uniform(I32, &[300, 2], -90.0, 90.0)?, d.floats(&[300, 2])?);
+    let sorted = d.push(Op::Sort { axis: 0, descending: true }, &[ties, payload])?;
+    for (result, kept) in sorted.into_iter().zip([0..3, 2..7]) {
+        let first = d.slice_axis(result, 0, kept)?;
+        d.emit_op(Op::Reverse { axes: vec![0] }, &[first])?;
+    }
+    // Each key is a new candidate.
+    let rising = d.listed(F32, &[200], &Vec::from_iter((0..200).map(f64::from)))?;
+    let sorted = d.apply(Op::Sort { axis: 0, descending: true }, &[rising])?;
+    d.emit_op(Op::Slice { ranges: vec![SliceRange { start: 1, len: 3, step: 2 }] }, &[sorted])
 }
 
 fn sorts(d: &mut Draft) -> Result<()> {
