@@ -1,7 +1,8 @@
 //! [`Device::Auto`]: gives each graph to the device that would finish it first, and to the CPU if
 //! that device fails.
 //!
-//! A GPU is weighed by typical figures before it is opened, and by its own afterwards.
+//! A GPU is weighed by typical figures before it is opened, and by its own afterwards. A worker is
+//! weighed by the figures that it sends, and by the link to it.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -23,7 +24,7 @@ const OPENING: Duration = Duration::from_millis(150);
 pub(crate) const COMPILING: Duration = Duration::from_millis(40);
 const COMPILING_LAUNCH: Duration = Duration::from_millis(10);
 
-/// The `tracing` target of the warning that work has gone to the CPU in place of a GPU.
+/// The `tracing` target of the warning that work has gone to the CPU in place of a GPU or a worker.
 pub const FALLBACK_TARGET: &str = "rlx::fallback";
 
 #[derive(Default)]
@@ -41,23 +42,35 @@ struct Trouble {
     lasting: OnceLock<String>,
 }
 
-/// A candidate, with its plan unless it has an obstacle.
-struct Offer {
-    candidate: Candidate,
+const NOT_ASKED: &str = "sending it the graph takes longer than the work";
+
+/// The places of the offers. Those of the workers follow, in the order of their list.
+const OF_CPU: usize = 0;
+const OF_GPU: usize = 1;
+const OF_WORKERS: usize = 2;
+
+/// A candidate, with its plan unless it has an obstacle or is a worker.
+pub(crate) struct Offer {
+    pub candidate: Candidate,
     plan: Option<Plan>,
 }
 
 /// One graph on its way to a device.
-struct Request<'a> {
-    graph: &'a Graph,
+pub(crate) struct Request<'a> {
+    pub graph: &'a Graph,
     cpu: &'a Cpu,
-    options: &'a Options,
+    pub options: &'a Options,
     on_cpu: &'a Plan,
 }
 
 impl Auto {
     pub fn gpu(&self) -> Option<&Gpu> {
         self.gpu.get()?.as_ref().ok()
+    }
+
+    /// Looks for the best GPU, unless it has.
+    pub fn open(&self, options: &Options) {
+        self.gpu.get_or_init(|| open_best(options));
     }
 
     pub fn fallback(&self) -> Option<&str> {
@@ -73,10 +86,25 @@ impl Auto {
         let on_cpu = plan_for(graph, cpu.target(), options)?;
         let plan = self.choose(&Request { graph, cpu, options, on_cpu: &on_cpu })?;
         let load = |plan, cpu: &Cpu| Program::load(plan, cpu, cpu).map(Program::taking_any_array);
+        let (host, trouble) = (cpu.clone(), self.trouble.clone());
+        #[cfg(feature = "remote")]
+        if let Some(workers) = worthwhile_workers(&plan.decisions.candidates) {
+            let local = move |cause: &rlx_runtime::Error| {
+                trouble.tell(first_line(cause).trim_start_matches("remote: "));
+                load(on_cpu.clone(), &host)
+            };
+            return Ok(crate::remote::load(
+                graph,
+                plan,
+                workers,
+                Some(Box::new(local)),
+                cpu,
+                options,
+            )?);
+        }
         let Some(gpu) = self.gpu().filter(|_| plan.target != *cpu.target()) else {
             return Ok(load(plan, cpu)?);
         };
-        let (host, trouble) = (cpu.clone(), self.trouble.clone());
         let replace = move |cause: &rlx_runtime::Error| {
             trouble.note(cause);
             load(on_cpu.clone(), &host)
@@ -90,15 +118,25 @@ impl Auto {
 
     fn choose(&self, request: &Request) -> Result<Plan> {
         let mut offers = self.offers(request)?;
-        if self.gpu.get().is_none() && first_to_finish(&offers) != 0 {
-            if let Err(problem) = self.gpu.get_or_init(|| open_best(request.options)) {
-                self.trouble.tell(problem);
-            }
-            offers = self.offers(request)?;
+        #[cfg(feature = "remote")]
+        offers.extend(request.offers_of_workers(offers[OF_CPU].candidate.work)?);
+        let mut problems = Vec::new();
+        if self.gpu.get().is_none() && first_to_finish(&offers) == OF_GPU {
+            self.open(request.options);
+            problems.extend(self.gpu.get().and_then(|gpu| gpu.as_ref().err().cloned()));
+            offers.splice(..OF_WORKERS, self.offers(request)?);
         }
+        problems.extend(outage(&offers[OF_WORKERS..]));
         let chosen = first_to_finish(&offers);
+        if chosen == OF_CPU && !problems.is_empty() {
+            self.trouble.tell(&problems.join(", and "));
+        }
         offers[chosen].candidate.is_chosen = true;
-        let mut plan = offers[chosen].plan.take().expect("an offer with a time has a plan");
+        let mut plan = match offers[chosen].plan.take() {
+            #[cfg(feature = "remote")]
+            None => crate::remote::plan(request.graph, request.cpu)?,
+            plan => plan.expect("an offer with a time has a plan"),
+        };
         plan.decisions.candidates = offers.into_iter().map(|offer| offer.candidate).collect();
         Ok(plan)
     }
@@ -137,6 +175,27 @@ impl Auto {
     }
 }
 
+/// If a worker was chosen: the places in the list of those that would beat this machine, and of those
+/// that gave no estimate, since they may come back.
+#[cfg(feature = "remote")]
+fn worthwhile_workers(candidates: &[Candidate]) -> Option<Vec<usize>> {
+    let (local, workers) = candidates.split_at(OF_WORKERS);
+    let here = local.iter().filter_map(Candidate::total).min()?;
+    let is_worthwhile = |&at: &usize| workers[at].total().is_none_or(|there| there < here);
+    let is_chosen = workers.iter().any(|worker| worker.is_chosen);
+    is_chosen.then(|| (0..workers.len()).filter(is_worthwhile).collect())
+}
+
+/// Why none of the workers that were asked has given an estimate, if that is so.
+fn outage(workers: &[Offer]) -> Option<String> {
+    let problems = workers.iter().map(|Offer { candidate, .. }| {
+        let obstacle = candidate.obstacle.as_ref().filter(|&obstacle| obstacle != NOT_ASKED)?;
+        Some(format!("{}: {obstacle}", candidate.device))
+    });
+    let problems = problems.collect::<Option<Vec<_>>>().filter(|problems| !problems.is_empty())?;
+    Some(format!("no worker is available ({})", problems.join("; ")))
+}
+
 /// The position of the offer with the least total. A tie goes to the earlier.
 fn first_to_finish(offers: &[Offer]) -> usize {
     let totals = offers.iter().map(|offer| offer.candidate.total()).enumerate();
@@ -152,8 +211,19 @@ impl Offer {
 }
 
 impl Request<'_> {
-    fn all_runs(&self, one: Duration) -> Duration {
+    pub fn all_runs(&self, one: Duration) -> Duration {
         one.saturating_mul(self.options.expected_runs.map_or(1, u32::from))
+    }
+
+    /// Small work touches no network.
+    #[cfg(feature = "remote")]
+    fn offers_of_workers(&self, on_cpu: Duration) -> Result<Vec<Offer>> {
+        let candidates = match self.options.workers.is_empty() {
+            true => Vec::new(),
+            false if on_cpu <= COMPILING => return Ok(vec![Offer::none("a worker", NOT_ASKED)]),
+            false => crate::remote::candidates(self, on_cpu)?,
+        };
+        Ok(candidates.into_iter().map(|candidate| Offer { candidate, plan: None }).collect())
     }
 
     /// What the best kind of GPU in this build would take, without a look at the machine.
@@ -169,7 +239,7 @@ impl Request<'_> {
         offer
     }
 
-    fn offer(&self, plan: Plan, costs: &Costs, opening: Duration) -> Result<Offer> {
+    pub fn offer(&self, plan: Plan, costs: &Costs, opening: Duration) -> Result<Offer> {
         let launches = u32::try_from(plan.launches().len()).unwrap_or(u32::MAX);
         let compiling = COMPILING + COMPILING_LAUNCH * launches;
         let candidate = Candidate {
@@ -214,6 +284,6 @@ fn open_best(options: &Options) -> Result<Gpu, String> {
 }
 
 /// An error without its help, which is for those who named the device.
-fn first_line(error: &dyn std::error::Error) -> String {
+pub(crate) fn first_line(error: &dyn std::error::Error) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
 }

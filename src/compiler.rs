@@ -56,6 +56,8 @@ enum Backend {
     Cpu,
     Gpu(Gpu),
     Auto(Auto),
+    #[cfg(feature = "remote")]
+    Remote,
 }
 
 impl Compiler {
@@ -64,6 +66,8 @@ impl Compiler {
         let cpu = Arc::new(options.cpu()?);
         let backend = match options.device {
             Device::Auto => Backend::Auto(Auto::default()),
+            #[cfg(feature = "remote")]
+            Device::Remote => Backend::Remote,
             named => named.open_gpu(options)?.map_or(Backend::Cpu, Backend::Gpu),
         };
         Ok(Compiler { cpu, backend: Arc::new(backend), options: options.clone() })
@@ -71,10 +75,18 @@ impl Compiler {
 
     /// A program that takes the graph's inputs and gives its outputs, in order.
     pub fn compile(&self, graph: &Graph) -> Result<Program> {
+        self.compile_with(graph, &self.options)
+    }
+
+    /// Of `options`, those that choose and open a device have to be its own.
+    pub(crate) fn compile_with(&self, graph: &Graph, options: &Options) -> Result<Program> {
+        let cpu = &*self.cpu;
         match &*self.backend {
-            Backend::Cpu => Ok(Program::load(self.plan(graph)?, &*self.cpu, &*self.cpu)?),
-            Backend::Gpu(gpu) => gpu.load(self.plan(graph)?, &self.cpu),
-            Backend::Auto(auto) => auto.compile(graph, &self.cpu, &self.options),
+            Backend::Cpu => Ok(Program::load(plan_for(graph, cpu.target(), options)?, cpu, cpu)?),
+            Backend::Gpu(gpu) => gpu.load(gpu.plan(graph, cpu, options)?, cpu),
+            Backend::Auto(auto) => auto.compile(graph, &self.cpu, options),
+            #[cfg(feature = "remote")]
+            Backend::Remote => Ok(crate::remote::compile(graph, cpu, options)?),
         }
     }
 
@@ -84,6 +96,8 @@ impl Compiler {
             Backend::Cpu => self.plan_on_cpu(graph),
             Backend::Gpu(gpu) => gpu.plan(graph, &self.cpu, &self.options),
             Backend::Auto(auto) => auto.plan(graph, &self.cpu, &self.options),
+            #[cfg(feature = "remote")]
+            Backend::Remote => Ok(crate::remote::plan(graph, &self.cpu)?),
         }
     }
 
@@ -92,11 +106,11 @@ impl Compiler {
         self.gpu().map(|gpu| gpu.costs(&self.cpu, &self.options)).transpose()
     }
 
-    /// Why [`Device::Auto`] first gave the CPU some work that was meant for a GPU, if it has.
+    /// Why [`Device::Auto`] first gave the CPU some work that was meant for a GPU or a worker.
     pub fn fallback(&self) -> Option<&str> {
         match &*self.backend {
             Backend::Auto(auto) => auto.fallback(),
-            Backend::Cpu | Backend::Gpu(_) => None,
+            _ => None,
         }
     }
 
@@ -142,6 +156,16 @@ impl Compiler {
     /// A stream's step, which stays where its state is and so has no fallback. `is_on_gpu` says where
     /// that is, once it is settled.
     pub(crate) fn compile_step(&self, graph: &Graph, is_on_gpu: Option<bool>) -> Result<Program> {
+        // The state is here, so `auto` never sends a step away, and `remote` sends the state with each.
+        #[cfg(feature = "remote")]
+        match *self.backend {
+            Backend::Remote => return self.compile(graph),
+            Backend::Auto(_) if !self.options.workers.is_empty() => {
+                let options = Options { workers: Default::default(), ..self.options.clone() };
+                return Compiler { options, ..self.clone() }.compile_step(graph, is_on_gpu);
+            }
+            _ => {}
+        }
         let plan = match (is_on_gpu, self.gpu()) {
             (Some(false), _) if matches!(*self.backend, Backend::Auto(_)) => {
                 self.plan_on_cpu(graph)
@@ -184,6 +208,20 @@ impl Compiler {
         self.gpu()?.device.memory().map(|memory| memory.statistics())
     }
 
+    /// The bytes that its GPU has free, if it has one that can tell.
+    pub fn free_memory(&self) -> Option<usize> {
+        self.gpu()?.device.memory()?.free_bytes()
+    }
+
+    /// Opens and calibrates the GPU that it may use, and gives the figures of that or of its CPU.
+    #[cfg(feature = "remote")]
+    pub(crate) fn warm_up(&self) -> Result<Costs> {
+        if let Backend::Auto(auto) = &*self.backend {
+            auto.open(&self.options);
+        }
+        Ok(self.costs()?.unwrap_or_else(|| stated_costs(self.cpu.target(), &self.cpu)))
+    }
+
     /// The open simulator, if the device is [`Sim`](crate::Device::Sim).
     #[cfg(feature = "sim")]
     pub fn simulator(&self) -> Option<&rlx_sim::Simulator> {
@@ -192,9 +230,9 @@ impl Compiler {
 
     fn gpu(&self) -> Option<&Gpu> {
         match &*self.backend {
-            Backend::Cpu => None,
             Backend::Gpu(gpu) => Some(gpu),
             Backend::Auto(auto) => auto.gpu(),
+            _ => None,
         }
     }
 }

@@ -10,9 +10,6 @@ use crate::gpu::Gpu;
 use crate::options::available_threads;
 use crate::{Error, Options, Result};
 
-/// Names that are set aside for backends, so that asking for one is not taken for a misspelling.
-const RESERVED_NAMES: [&str; 1] = ["remote"];
-
 /// What runs a graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -28,8 +25,10 @@ pub enum Device {
     Rocm(usize),
     /// A simulated GPU, for tests.
     Sim,
-    /// For each graph, the CPU or the best real GPU, whichever would finish first. If that GPU is
-    /// missing or fails, the CPU takes over: see [`Compiler::fallback`](crate::Compiler::fallback).
+    /// A worker on another machine, from the list in the options. If none answers, a run fails.
+    Remote,
+    /// For each graph, the CPU, the best real GPU or a worker, whichever would finish first. If that
+    /// is missing or fails, the CPU takes over: see [`Compiler::fallback`](crate::Compiler::fallback).
     Auto,
 }
 
@@ -45,7 +44,7 @@ pub struct DeviceStatus {
 }
 
 /// Each device of each backend, with what it runs on or why it is unavailable. Of the options, only
-/// the library path and the simulator's profile matter.
+/// the library path, the simulator's profile and the workers matter.
 pub fn devices(options: &Options) -> Vec<DeviceStatus> {
     let emitters: Vec<&str> = Emitter::available().into_iter().map(Emitter::name).collect();
     let detail = match emitters.is_empty() {
@@ -57,7 +56,7 @@ pub fn devices(options: &Options) -> Vec<DeviceStatus> {
         |backend: fn(usize) -> Device| (0..backend(0).count(options).max(1)).map(backend);
     let gpus =
         [Device::Wgpu].into_iter().chain(numbered(Device::Cuda)).chain(numbered(Device::Rocm));
-    let gpus = gpus.chain([Device::Sim]);
+    let gpus = gpus.chain([Device::Sim, Device::Remote]);
     [cpu].into_iter().chain(gpus.map(|device| device.status(options))).collect()
 }
 
@@ -78,6 +77,8 @@ impl Device {
     pub(crate) fn open_gpu(self, options: &Options) -> Result<Option<Gpu>> {
         match self {
             Device::Cpu | Device::Auto => Ok(None),
+            #[cfg(feature = "remote")]
+            Device::Remote => Ok(None),
             #[cfg(feature = "wgpu")]
             Device::Wgpu => {
                 let device = rlx_wgpu::Device::open().map_err(rlx_runtime::Error::from)?;
@@ -138,6 +139,8 @@ impl Device {
 
     fn status(self, options: &Options) -> DeviceStatus {
         let (available, detail) = match self.open_gpu(options) {
+            #[cfg(feature = "remote")]
+            _ if self == Device::Remote => crate::remote::status(options),
             Ok(gpu) => (true, gpu.map(|gpu| gpu.description).unwrap_or_default()),
             Err(Error::Runtime(rlx_runtime::Error::Device { problem, .. })) => (false, problem),
             Err(error) => (false, error.to_string()),
@@ -152,6 +155,7 @@ impl Device {
             Device::Cuda(_) => "cuda",
             Device::Rocm(_) => "rocm",
             Device::Sim => "sim",
+            Device::Remote => "remote",
             Device::Auto => "auto",
         }
     }
@@ -178,10 +182,10 @@ impl FromStr for Device {
             ("cpu", ..) => Ok(Device::Cpu),
             ("wgpu", ..) => Ok(Device::Wgpu),
             ("sim", ..) => Ok(Device::Sim),
+            ("remote", ..) => Ok(Device::Remote),
             ("auto", ..) => Ok(Device::Auto),
             (_, "cuda", Ok(number)) => Ok(Device::Cuda(number)),
             (_, "rocm", Ok(number)) => Ok(Device::Rocm(number)),
-            _ if RESERVED_NAMES.contains(&backend) => Err(Error::NotBuilt(backend.into())),
             _ => Err(Error::UnknownDevice(name.into())),
         }
     }

@@ -22,6 +22,10 @@ pub enum Error {
     #[cfg(feature = "onnx")]
     #[error(transparent)]
     Onnx(#[from] rlx_onnx::Error),
+    /// Workers were not listed, or one did not serve.
+    #[cfg(feature = "remote")]
+    #[error(transparent)]
+    Workers(#[from] rlx_remote::Error),
     /// A model's file cannot be used.
     #[error("{}: {problem}", path.display())]
     File {
@@ -58,7 +62,9 @@ pub enum Error {
         problem: String,
     },
     /// No device has this name.
-    #[error("unknown device {0:?}: expected cpu, wgpu, cuda, cuda:N, rocm, rocm:N, sim or auto")]
+    #[error(
+        "unknown device {0:?}: expected cpu, wgpu, cuda, cuda:N, rocm, rocm:N, sim, remote or auto"
+    )]
     UnknownDevice(String),
     /// The device has a name, but no backend in this build.
     #[error("this build has no {0} backend\n  help: `rlx devices` lists those that it has")]

@@ -22,6 +22,8 @@ mod model;
 mod model_file;
 mod options;
 mod pool;
+#[cfg(feature = "remote")]
+pub mod remote;
 mod signature;
 mod specialization;
 mod stages;

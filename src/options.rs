@@ -42,6 +42,9 @@ pub struct Options {
     /// The limits, the fault and the speed of [`Device::Sim`].
     #[cfg(feature = "sim")]
     pub sim_profile: rlx_sim::Profile,
+    /// The workers of [`Device::Remote`], which [`Device::Auto`] weighs too. By default there is none.
+    #[cfg(feature = "remote")]
+    pub workers: rlx_remote::Workers,
     /// The custom ops that a model file may name. A graph holds those that it was built with.
     pub registry: Registry,
     /// Forces schedules, for tests.

@@ -21,7 +21,7 @@ const HELP: &str = "install NVIDIA's driver, version 525 or later; `nvidia-smi` 
 
 /// What is needed to learn the driver's release, and then the rest.
 const FIRST_FUNCTIONS: [&str; 2] = ["cuDriverGetVersion", "cuGetErrorString"];
-const FUNCTIONS: [&str; 38] = [
+const FUNCTIONS: [&str; 39] = [
     "cuInit",
     "cuDeviceGetCount",
     "cuDeviceGet",
@@ -32,6 +32,7 @@ const FUNCTIONS: [&str; 38] = [
     "cuCtxPushCurrent_v2",
     "cuCtxPopCurrent_v2",
     "cuMemAlloc_v2",
+    "cuMemGetInfo_v2",
     "cuMemFree_v2",
     "cuMemHostAlloc",
     "cuMemHostGetDevicePointer_v2",
@@ -194,6 +195,13 @@ impl Driver for Context {
             unsafe { call!(cuMemAlloc_v2(&raw mut start, bytes)) }?;
             Ok(DevicePointer(start))
         })
+    }
+
+    fn free_bytes(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both pointers are to sizes.
+        self.enter(|| unsafe { call!(cuMemGetInfo_v2(&raw mut free, &raw mut total)) })?;
+        Ok(free)
     }
 
     unsafe fn free(&self, memory: DevicePointer) -> Result<()> {

@@ -134,6 +134,10 @@ impl Backend for Device {
         DeviceMemory::new(&self.driver, bytes).map_err(|error| error.on(&self.target.name))
     }
 
+    fn free_bytes(&self) -> Result<Option<usize>> {
+        self.driver.free_bytes().map(Some).map_err(|error| error.on(&self.target.name))
+    }
+
     fn address(buffer: &DeviceMemory) -> Option<u64> {
         Some(buffer.start().0)
     }

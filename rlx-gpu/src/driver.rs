@@ -73,6 +73,9 @@ pub trait Driver: Send + Sync {
     /// Device memory, aligned to 256 bytes. `bytes` is not 0.
     fn allocate(&self, bytes: usize) -> Result<DevicePointer>;
 
+    /// The device memory that no process has allocated.
+    fn free_bytes(&self) -> Result<usize>;
+
     /// Releases device memory.
     unsafe fn free(&self, memory: DevicePointer) -> Result<()>;
 

@@ -52,7 +52,8 @@ impl Opened {
     }
 
     fn open(py: Python<'_>, options: &rlx::Options) -> PyResult<Arc<Opened>> {
-        let has_driver = !matches!(options.device, Device::Cpu | Device::Sim | Device::Auto);
+        let has_driver =
+            !matches!(options.device, Device::Cpu | Device::Sim | Device::Remote | Device::Auto);
         if has_driver {
             refuse_inherited_driver()?;
         }
@@ -128,10 +129,10 @@ pub fn devices(
     py: Python<'_>,
     options: Option<&Bound<'_, PyDict>>,
 ) -> PyResult<Vec<(String, bool, String)>> {
-    let options = options::parse(py, options)?;
+    let options = options::parse_for(py, Device::Remote, options)?;
     refuse_inherited_driver()?;
     let statuses = running::detached(py, || Ok(rlx::devices(&options)))?;
-    let has_driver = |device| !matches!(device, Device::Cpu | Device::Sim);
+    let has_driver = |device| !matches!(device, Device::Cpu | Device::Sim | Device::Remote);
     if statuses.iter().any(|status| status.available && has_driver(status.device)) {
         DRIVER_STARTED_IN.fetch_min(rlx::generation(), Relaxed);
     }

@@ -2,16 +2,18 @@
 
 use std::num::NonZero;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use rlx::{Options, Placement};
+use rlx::remote::{Setup, Workers};
+use rlx::{Device, Options, Placement};
 
 use crate::custom;
 use crate::error::raise;
 
-const NAMES: [&str; 9] = [
+const NAMES: [&str; 13] = [
     "device",
     "placement",
     "threads",
@@ -21,24 +23,58 @@ const NAMES: [&str; 9] = [
     "library_path",
     "kernel_cache",
     "ops",
+    "workers",
+    "token_file",
+    "tls_ca",
+    "insecure",
 ];
 
 /// The options that these keywords give. One that is `None` keeps its default.
 pub fn parse(py: Python<'_>, keywords: Option<&Bound<'_, PyDict>>) -> PyResult<Options> {
-    let mut options = Options::from_environment();
+    parse_for(py, Device::default(), keywords)
+}
+
+/// As [`parse`], with another default for the device.
+pub fn parse_for(
+    py: Python<'_>,
+    device: Device,
+    keywords: Option<&Bound<'_, PyDict>>,
+) -> PyResult<Options> {
+    let (mut options, mut setup) =
+        (Options { device, ..Options::from_environment() }, Setup::default());
     // NVRTC and its like come as packages of the interpreter, whose environment may not be active.
     options.library_path.push(py.import("sys")?.getattr("prefix")?.extract()?);
     rlx_hash::register(&mut options.registry).map_err(raise)?;
     for (name, value) in keywords.into_iter().flatten() {
         let name: &str = name.extract()?;
-        set(&mut options, name, &value).inspect_err(|error| {
+        set(&mut options, &mut setup, name, &value).inspect_err(|error| {
             _ = error.add_note(py, format!("in the option {name:?}"));
         })?;
+    }
+    if matches!(options.device, Device::Remote | Device::Auto) {
+        let workers = setup.workers().map_err(|error| PyValueError::new_err(error.to_string()))?;
+        options.workers = shared(workers);
+    } else if setup.list.is_some() {
+        return Err(PyValueError::new_err("workers need device='remote' or device='auto'"));
     }
     Ok(options)
 }
 
-fn set(options: &mut Options, name: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
+/// Models that are loaded in a row for the same workers share the connections, and what is known of
+/// their health. The GIL is held throughout, so no fork finds the lock taken.
+fn shared(workers: Workers) -> Workers {
+    static LATEST: Mutex<Option<Workers>> = Mutex::new(None);
+    let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
+    latest.take_if(|latest| *latest != workers);
+    latest.get_or_insert(workers).clone()
+}
+
+fn set(
+    options: &mut Options,
+    setup: &mut Setup,
+    name: &str,
+    value: &Bound<'_, PyAny>,
+) -> PyResult<()> {
     let given = Some(value).filter(|value| !value.is_none());
     match (name, given) {
         ("device", Some(value)) => {
@@ -62,6 +98,13 @@ fn set(options: &mut Options, name: &str, value: &Bound<'_, PyAny>) -> PyResult<
         ("kernel_cache", Some(value)) => {
             options.kernel_cache = value.is_truthy()?.then(|| value.extract()).transpose()?;
         }
+        ("workers", Some(value)) => {
+            let entries = || value.extract::<Vec<String>>().map(|entries| entries.join(","));
+            setup.list = Some(value.extract::<String>().or_else(|_| entries())?);
+        }
+        ("token_file", Some(value)) => setup.token_file = Some(value.extract()?),
+        ("tls_ca", Some(value)) => setup.trusted_file = Some(value.extract()?),
+        ("insecure", Some(value)) => setup.insecure = value.extract()?,
         ("ops", Some(value)) => {
             for op in value.try_iter()? {
                 options.registry.register(custom::define(&op?)?).map_err(raise)?;

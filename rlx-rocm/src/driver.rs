@@ -146,6 +146,13 @@ impl Driver for Gpu {
         Ok(DevicePointer(start.as_ptr::<c_void>().addr() as u64))
     }
 
+    fn free_bytes(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both pointers are to sizes.
+        self.enter(|| unsafe { call!(self.hip, hipMemGetInfo(&raw mut free, &raw mut total)) })?;
+        Ok(free)
+    }
+
     unsafe fn free(&self, memory: DevicePointer) -> Result<()> {
         // SAFETY: the caller's promise.
         self.enter(|| unsafe { call!(self.hip, hipFree(memory.as_ptr())) })

@@ -103,6 +103,7 @@ table! {
     hipGetDevice(device: *mut c_int) -> Status;
     hipSetDevice(device: c_int) -> Status;
     hipMalloc(memory: *mut Pointer, bytes: usize) -> Status;
+    hipMemGetInfo(free: *mut usize, total: *mut usize) -> Status;
     hipFree(memory: Pointer) -> Status;
     hipHostMalloc(memory: *mut Pointer, bytes: usize, flags: c_uint) -> Status;
     hipHostGetDevicePointer(mapped: *mut Pointer, memory: Pointer, flags: c_uint) -> Status;

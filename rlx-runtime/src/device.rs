@@ -49,6 +49,9 @@ pub trait Memory: Send + Sync {
 
     /// The device's counters, as they are now.
     fn statistics(&self) -> Statistics;
+
+    /// The bytes that could be allocated with nothing evicted, if the driver or a limit says.
+    fn free_bytes(&self) -> Option<usize>;
 }
 
 /// One allocation of a [`Memory`]. Each method moves the whole of it.

@@ -1,5 +1,6 @@
 //! An open GPU: its host, its figures, and the plans and programs for it.
 
+pub(crate) mod figures;
 mod saved;
 mod trial;
 

@@ -9,7 +9,9 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rlx_kernel::{Costs, CpuTarget, HostCosts, Rate};
+use rlx_kernel::{Costs, CpuTarget};
+
+use super::figures::{self, nanoseconds};
 
 /// The figures are in units of the scheduler's estimates, which change from release to release.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -33,36 +35,11 @@ impl<'a> Saved<'a> {
     }
 
     pub fn costs(&self) -> Option<Costs> {
-        let mut figures = self.of_costs().read()?.into_iter();
-        let mut next = || figures.next();
-        Some(Costs {
-            launch: Duration::from_nanos(next()?),
-            repeated_launch: Duration::from_nanos(next()?),
-            wait: Duration::from_nanos(next()?),
-            readback: Duration::from_nanos(next()?),
-            copy: Duration::from_nanos(next()?),
-            upload: Rate(next()?),
-            download: Rate(next()?),
-            memory: Rate(next()?),
-            cycles: Rate(next()?),
-            stalls: Rate(next()?),
-            instructions: Rate(next()?),
-            host: HostCosts { cpu: self.cpu, cycles: Rate(next()?), memory: Rate(next()?) },
-        })
+        figures::costs(&self.of_costs().read()?, self.cpu)
     }
 
     pub fn keep_costs(&self, costs: &Costs) {
-        let times = [costs.launch, costs.repeated_launch, costs.wait, costs.readback, costs.copy];
-        let of_device = [
-            costs.upload,
-            costs.download,
-            costs.memory,
-            costs.cycles,
-            costs.stalls,
-            costs.instructions,
-        ];
-        let rates = of_device.into_iter().chain([costs.host.cycles, costs.host.memory]);
-        self.of_costs().keep(times.iter().map(nanoseconds).chain(rates.map(|rate| rate.0)));
+        self.of_costs().keep(figures::of(costs));
     }
 
     /// The times of the trial with this key.
@@ -131,10 +108,6 @@ impl Entry<'_> {
     }
 }
 
-fn nanoseconds(time: &Duration) -> u64 {
-    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
-}
-
 pub(super) fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
@@ -144,6 +117,8 @@ pub(super) fn hash(value: impl Hash) -> u64 {
 #[cfg(test)]
 mod tests {
     use std::time::SystemTime;
+
+    use rlx_kernel::Rate;
 
     use super::*;
 

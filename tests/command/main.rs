@@ -166,6 +166,7 @@ fn wrong_usage_has_status_2() {
 }
 
 #[test]
+#[cfg(not(feature = "remote"))]
 fn a_backend_that_the_build_lacks_is_a_refusal() {
     Folder::new().fails("run sums.rlx --device remote", 1, "this build has no remote backend");
 }

@@ -19,6 +19,7 @@ pub fn trials() -> Vec<Trial> {
         ("a_tensor_larger_than_the_staging_makes_the_round_trip", large_transfer),
         ("a_kernel_with_more_inputs_than_parameters_is_split", many_inputs),
         ("a_device_that_is_full_says_so_and_still_works", out_of_memory),
+        ("free_memory_is_the_drivers_figure_within_the_users_limit", free_memory),
     ]);
     let mut turn = 0;
     for case in table()
@@ -121,6 +122,18 @@ fn many_inputs(vendor: &Vendor) {
 
 fn negation(count: usize) -> Graph {
     format!("rlx 1\ninput x: f32[{count}]\ny = neg(x)\noutput y").parse().unwrap()
+}
+
+fn free_memory(vendor: &Vendor) {
+    // Other tests share the stand-in's 64 GiB.
+    let free = Compiler::new(&vendor.options(0)).unwrap().free_memory().unwrap();
+    assert!((32 << 30..=64 << 30).contains(&free), "{free}");
+    let mut options = vendor.options(0);
+    options.device_limits.resident_bytes = Some(4 << 20);
+    let compiler = Compiler::new(&options).unwrap();
+    let _array =
+        compiler.upload(&Tensor::zeros(TensorType::new(DType::U8, [1 << 20])).unwrap()).unwrap();
+    assert_eq!(compiler.free_memory(), Some(3 << 20));
 }
 
 fn out_of_memory(vendor: &Vendor) {

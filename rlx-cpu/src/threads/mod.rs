@@ -5,7 +5,6 @@
 //! comes, and a helper that comes late joins at the current stage.
 
 mod board;
-mod fork;
 #[cfg(test)]
 mod tests;
 mod walker;
@@ -17,9 +16,9 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use board::Board;
-pub use fork::{PerProcess, generation};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use rlx_ir::custom::Threads;
+pub use rlx_runtime::{PerProcess, generation};
 use walker::Walker;
 
 /// How long a helper spins after its last piece once no job is open. Waking it would take about

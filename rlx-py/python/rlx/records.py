@@ -22,6 +22,10 @@ class Options(TypedDict, total=False):
     library_path: Sequence[str | os.PathLike[str]] | None
     kernel_cache: str | os.PathLike[str] | Literal[False] | None
     ops: "Iterable[CustomOp] | None"
+    workers: str | Sequence[str] | None
+    token_file: str | os.PathLike[str] | None
+    tls_ca: str | os.PathLike[str] | None
+    insecure: bool | None
 
 
 class Port(NamedTuple):

@@ -59,6 +59,13 @@ impl<B: Backend> Memory for Arrays<B> {
     fn statistics(&self) -> Statistics {
         *self.gpu.pool.statistics()
     }
+
+    fn free_bytes(&self) -> Option<usize> {
+        let limit = Some(self.gpu.limits.resident_bytes).filter(|&bytes| bytes < usize::MAX);
+        let allowed = limit.map(|bytes| bytes.saturating_sub(self.statistics().resident_bytes));
+        let free = self.gpu.checked(|| self.gpu.backend.free_bytes()).unwrap_or(Some(0));
+        allowed.into_iter().chain(free).min()
+    }
 }
 
 struct Array<B: Backend> {

@@ -54,6 +54,11 @@ pub trait Backend: Send + Sync + 'static {
         Err(crate::Error::Device { device: self.target().name.clone(), problem })
     }
 
+    /// The memory that no process has allocated, if the driver can tell.
+    fn free_bytes(&self) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
     /// A queue for an arena, or with none a queue that only copies.
     fn queue(&self, arena: Option<Binding<'_, Self>>) -> Result<Self::Queue>;
 

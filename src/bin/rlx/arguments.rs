@@ -9,6 +9,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use rlx::{Cancel, Device, Emitter, Model, ModelFile, Options, Registry, Tensor};
 
+use crate::workers::Workers;
 use crate::{arrays, hash};
 
 const INPUTS_HELP: &str = "one array is given as --input NAME=FILE.npy";
@@ -30,6 +31,18 @@ pub enum Command {
     Devices(Devices),
     /// Print or check SHA-3 and SHAKE digests, as sha256sum does
     Hash(hash::Arguments),
+    /// Be a worker: run models and uploaded graphs for other machines, over gRPC
+    Serve(Serve),
+}
+
+#[cfg(feature = "remote")]
+type Serve = crate::serve::Arguments;
+
+#[cfg(not(feature = "remote"))]
+#[derive(Args)]
+pub struct Serve {
+    #[arg(allow_hyphen_values = true, hide = true)]
+    _refused: Vec<String>,
 }
 
 #[derive(Args)]
@@ -98,6 +111,8 @@ pub struct Devices {
     /// Print one JSON array
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    pub workers: Workers,
 }
 
 #[derive(Args)]
@@ -128,7 +143,7 @@ pub struct Job {
     /// Add `grad_NAME`, the gradient of the first output, for each of these inputs or weights
     #[arg(long, value_name = "NAME,NAME", value_delimiter = ',')]
     grad: Vec<String>,
-    /// cpu, wgpu, cuda, cuda:N, rocm, rocm:N, sim, or auto for whichever would finish first
+    /// cpu, wgpu, cuda, cuda:N, rocm, rocm:N, sim, remote, or auto for whichever would finish first
     #[arg(long, default_value = "cpu", value_parser = device_name)]
     device: String,
     /// For --device sim: roomy, cramped, discrete, integrated, or a JSON file [default: roomy]
@@ -150,6 +165,8 @@ pub struct Job {
     /// avx512, avx2 or portable [default: the fastest for this CPU]
     #[arg(long)]
     emitter: Option<Emitter>,
+    #[command(flatten)]
+    workers: Workers,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -190,16 +207,12 @@ fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
     Ok((name.into(), path.into()))
 }
 
-/// A backend that this build lacks is a refusal, not wrong usage, so it passes here.
 pub fn device_name(name: &str) -> rlx::Result<String> {
-    match name.parse::<Device>() {
-        Ok(_) | Err(rlx::Error::NotBuilt(_)) => Ok(name.into()),
-        Err(error) => Err(error),
-    }
+    name.parse::<Device>().map(|_| name.into())
 }
 
 /// The custom ops that a model may name.
-fn registry() -> Result<Registry> {
+pub fn registry() -> Result<Registry> {
     let mut registry = Registry::new();
     rlx_hash::register(&mut registry)?;
     Ok(registry)
@@ -213,7 +226,7 @@ impl Job {
             Placement::Device => rlx::Placement::Device,
         };
         let (device, threads, emitter) = (self.device.parse()?, self.threads, self.emitter);
-        Ok(Options {
+        self.workers.added_to(Options {
             device,
             placement,
             expected_runs: self.expected_runs,

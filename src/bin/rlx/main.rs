@@ -11,11 +11,14 @@ mod drawing;
 mod explain;
 mod hash;
 mod run;
+#[cfg(feature = "remote")]
+mod serve;
 #[cfg(feature = "sim")]
 mod sim;
 mod summary;
 mod timeline;
 mod warnings;
+mod workers;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -26,7 +29,6 @@ use clap::Parser;
 use rlx_ir::wording::printable;
 
 fn main() -> ExitCode {
-    warnings::print_on_standard_error();
     match execute(Command::parse()) {
         Ok(status) => status,
         Err(error) => {
@@ -40,13 +42,21 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Result<ExitCode> {
+    // A worker has a whole log.
+    if !matches!(command, Command::Serve(_)) {
+        warnings::print_on_standard_error();
+    }
     let report = match command {
         Command::Run(arguments) => run::run(&arguments)?,
         Command::Bench(arguments) => bench::bench(&arguments)?,
         Command::Explain(arguments) => explain::explain(&arguments)?,
         Command::Check(arguments) => check::check(&arguments)?,
-        Command::Devices(arguments) => devices::devices(&arguments),
+        Command::Devices(arguments) => devices::devices(&arguments)?,
         Command::Hash(arguments) => return hash::hash(&arguments),
+        #[cfg(feature = "remote")]
+        Command::Serve(arguments) => serve::serve(&arguments).map(|()| String::new())?,
+        #[cfg(not(feature = "remote"))]
+        Command::Serve(_) => Err(rlx::Error::NotBuilt("remote".into()))?,
     };
     print(report.as_bytes())?;
     Ok(ExitCode::SUCCESS)

@@ -99,6 +99,11 @@ int cuMemAlloc_v2(uint64_t* pointer, size_t bytes) {
     return allocate(context(), bytes, false, pointer);
 }
 
+int cuMemGetInfo_v2(size_t* free, size_t* total) {
+    DRIVER_CALL;
+    return memory_info(context(), free, total);
+}
+
 int cuMemFree_v2(uint64_t pointer) {
     DRIVER_CALL;
     return release(context(), pointer, false);

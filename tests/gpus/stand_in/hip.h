@@ -82,6 +82,11 @@ int hipMalloc(uint64_t* pointer, size_t bytes) {
     return allocate(hip_device, bytes, false, pointer);
 }
 
+int hipMemGetInfo(size_t* free, size_t* total) {
+    DRIVER_CALL;
+    return memory_info(hip_device, free, total);
+}
+
 int hipFree(uint64_t pointer) {
     DRIVER_CALL;
     return release(hip_device, pointer, false);

@@ -118,6 +118,14 @@ inline bool is_allocated(uintptr_t start, size_t bytes, const Device* device, bo
 
 inline void wait_for_device(const Device* device);
 
+inline Status memory_info(const Device* device, size_t* free, size_t* total) {
+    *free = *total = 64 * LARGEST_ALLOCATION;
+    for (const auto& [start, allocation] : allocations) {
+        if (allocation.device == device && !allocation.pinned) *free -= allocation.bytes;
+    }
+    return SUCCESS;
+}
+
 // New memory is full of NaNs.
 inline Status allocate(const Device* device, size_t bytes, bool pinned, uint64_t* pointer,
                        bool mapped = false) {

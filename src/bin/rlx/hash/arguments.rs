@@ -10,6 +10,7 @@ use rlx::{Emitter, Options};
 use rlx_hash::{Algorithm, Function};
 
 use crate::arguments::{device_name, positive, size};
+use crate::workers::Workers;
 
 /// A digest is held whole, so this bounds the command's memory.
 const LONGEST_DIGEST: i64 = 1 << 24;
@@ -56,6 +57,8 @@ pub struct Arguments {
     #[arg(long, requires = "batched")]
     emitter: Option<Emitter>,
     #[command(flatten)]
+    workers: Workers,
+    #[command(flatten)]
     pub checks: Checks,
 }
 
@@ -94,6 +97,8 @@ impl Arguments {
         let Arguments { threads, emitter, .. } = *self;
         // A device that is named hashes every batch that it can, however small.
         let placement = rlx::Placement::Host;
-        Ok(Options { device, placement, threads, emitter, ..Options::from_environment() })
+        let options =
+            Options { device, placement, threads, emitter, ..Options::from_environment() };
+        self.workers.added_to(options)
     }
 }
