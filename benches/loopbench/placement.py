@@ -12,12 +12,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import workloads
 from case import Case
 from to_onnx import export
+
+# On a real clock, one plan's median can differ by 2 times from one process to the next.
+ROUNDS = 3
 
 
 def draw_sizes(make: Callable[..., Case], rng: np.random.Generator, work: float) -> dict[str, int]:
@@ -33,14 +37,16 @@ def draw_sizes(make: Callable[..., Case], rng: np.random.Generator, work: float)
 
 
 def time_placements(rlx: str, arguments: list[str]) -> dict[str, dict]:
-    """The report of `rlx bench` for each placement that the device can take."""
-    reports = {}
-    for placement in ["device", "host", "auto"]:
+    """The best report of `rlx bench` for each placement that the device can take."""
+    reports: dict[str, dict] = {}
+    is_simulated = "sim" in arguments
+    for placement in ["device", "host", "auto"] * (1 if is_simulated else ROUNDS):
         command = [rlx, "bench", *arguments, "--placement", placement, "--json"]
-        command += ["--runs", "1"] if "sim" in arguments else []
+        command += ["--runs", "1"] if is_simulated else []
         done = subprocess.run(command, check=False, capture_output=True, text=True)
         if done.returncode == 0:
-            reports[placement] = json.loads(done.stdout)
+            report = json.loads(done.stdout)
+            reports[placement] = min(reports.get(placement, report), report, key=itemgetter("median_ms"))
         elif placement != "device" or "cannot run on" not in done.stderr:
             sys.exit(done.stderr)
     return reports
