@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use numpy::PyArrayDescr;
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyReferenceError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyTuple, PyWeakrefReference};
 use rlx::custom::{
     Attribute, AttributeKind, Attributes, Backward, Call, CustomOp, Failure, Signature,
 };
@@ -14,10 +14,36 @@ use rlx::{Builder, Op, Tensor, TensorType, Value};
 
 use crate::arrays::{dtype, to_numpy, to_tensor};
 use crate::error::{carry, raise};
+use crate::running::callbacks::call_back;
 
 /// An attribute's name and type, and its default if it has one.
 type Declared = (String, AttributeKind, Option<Attribute>);
 
+/// A method of an op. The garbage collector cannot look into a graph, so a strong reference there
+/// would keep the op's module alive, with its open files unflushed, even at exit.
+struct Method {
+    op: Py<PyWeakrefReference>,
+    name: &'static str,
+}
+
+impl Method {
+    fn new(op: &Bound<'_, PyAny>, name: &'static str) -> PyResult<Method> {
+        Ok(Method { op: PyWeakrefReference::new(op)?.unbind(), name })
+    }
+
+    fn call_back<T>(
+        &self,
+        work: impl FnOnce(&Bound<'_, PyAny>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        call_back(|py| {
+            let gone = || PyReferenceError::new_err("the garbage collector has freed this op");
+            let op = self.op.bind(py).upgrade().ok_or_else(gone);
+            work(&op.and_then(|op| op.getattr(self.name)).map_err(carry)?)
+        })
+    }
+}
+
+/// The caller keeps `op` alive for as long as it uses the result.
 pub fn define(op: &Bound<'_, PyAny>) -> PyResult<CustomOp> {
     if !op.is_instance(&op.py().import("rlx.custom")?.getattr("CustomOp")?)? {
         return Err(PyTypeError::new_err(format!("expected an rlx.CustomOp, found {op:?}")));
@@ -25,11 +51,11 @@ pub fn define(op: &Bound<'_, PyAny>) -> PyResult<CustomOp> {
     let name: String = op.getattr("name")?.extract()?;
     let declared = op.call_method0("_declared")?.try_iter()?.map(|entry| declaration(&entry?));
     let declared = declared.collect::<PyResult<Vec<_>>>()?;
-    let shapes = op.getattr("_result_types")?.unbind();
+    let shapes = Method::new(op, "_result_types")?;
     let forward = CustomOp::new(&name, move |operands, attributes| {
-        Python::attach(|py| result_types(shapes.bind(py), operands, attributes).map_err(carry))
+        shapes.call_back(|rule| result_types(rule, operands, attributes).map_err(carry))
     });
-    let forward = with_function(forward, &declared, op.getattr("_results")?.unbind());
+    let forward = with_function(forward, &declared, Method::new(op, "_results")?);
     if op.getattr("gradient")?.is_none() {
         return Ok(forward);
     }
@@ -39,7 +65,7 @@ pub fn define(op: &Bound<'_, PyAny>) -> PyResult<CustomOp> {
         Ok(operands.filter(|ty| ty.dtype.is_float()).cloned().collect())
     });
     let backward = backward.attribute(OPERANDS, AttributeKind::Int);
-    let backward = Arc::new(with_function(backward, &declared, op.getattr("_gradients")?.unbind()));
+    let backward = Arc::new(with_function(backward, &declared, Method::new(op, "_gradients")?));
     Ok(forward.gradient(move |builder, given| differentiate(builder, given, &backward)))
 }
 
@@ -59,12 +85,12 @@ fn declaration(entry: &Bound<'_, PyAny>) -> PyResult<Declared> {
     Ok((name, kind, default.transpose()?))
 }
 
-fn with_function(op: CustomOp, declared: &[Declared], function: Py<PyAny>) -> CustomOp {
+fn with_function(op: CustomOp, declared: &[Declared], method: Method) -> CustomOp {
     let op = declared.iter().fold(op, |op, (name, kind, default)| match default {
         Some(default) => op.attribute_or(name, default.clone()),
         None => op.attribute(name, *kind),
     });
-    op.function(move |call| Python::attach(|py| run(function.bind(py), call)))
+    op.function(move |call| method.call_back(|function| run(function, call)))
 }
 
 fn to_dict<'py>(py: Python<'py>, attributes: &Attributes) -> PyResult<Bound<'py, PyDict>> {

@@ -20,6 +20,7 @@ use pyo3::prelude::*;
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     error::quieten_panics();
+    running::callbacks::register(module.py())?;
     running::gate::register(module.py())?;
     graph::register(module)?;
     xla::register(module)?;

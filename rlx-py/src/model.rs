@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyTuple};
+use pyo3::pyclass::{PyTraverseError, PyVisit};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyMemoryView, PyString, PyTuple};
 use rlx::{Declaration, Explanation, Extent, ModelFile, Name};
 
 use crate::arguments::{Arguments, Parameters};
@@ -13,7 +14,7 @@ use crate::arrays::{self, Array, Arrays, DeviceArray, POOL, Results, dtype};
 use crate::device::{OnDevice, Opened};
 use crate::error::{ModelError, guarded};
 use crate::options;
-use crate::running::{Pace, detached, interruptible};
+use crate::running::{Pace, detached};
 use crate::stream::Stream;
 
 /// A model on a device, from `rlx.load`. Any number of threads may call it at once.
@@ -23,13 +24,15 @@ pub struct Model {
     parameters: Parameters,
     /// The keys of its results, in order.
     keys: Vec<(Name, Py<PyString>)>,
+    /// The custom ops, if any. Its graphs refer to them only weakly.
+    ops: Option<Py<PyAny>>,
     origin: Origin,
     pace: Pace,
 }
 
 /// How a pickle makes the model again.
 enum Origin {
-    Loaded { path: Option<PathBuf>, options: Option<Py<PyDict>> },
+    Loaded { path: Option<PathBuf>, options: Py<PyDict> },
     Derived { parent: Py<Model>, method: &'static str, arguments: Vec<Vec<String>> },
 }
 
@@ -38,17 +41,12 @@ enum Origin {
 #[pyo3(signature = (source, /, **options))]
 pub fn load(source: &Bound<'_, PyAny>, options: Option<&Bound<'_, PyDict>>) -> PyResult<Model> {
     let py = source.py();
-    // An iterator of ops or folders would be spent before it is pickled.
-    let keywords = options.map(PyDictMethods::copy).transpose()?;
-    if let Some(keywords) = &keywords
-        && let Some(ops) = keywords.get_item("ops")?.filter(|ops| !ops.is_none())
-    {
-        keywords.set_item("ops", py.get_type::<PyTuple>().call1((ops,))?)?;
-    }
-    let parsed = options::parse(py, keywords.as_ref())?;
+    let keywords = options::keep(py, options)?;
+    let parsed = options::parse(py, Some(&keywords))?;
     let (file, path) = read(source, &parsed)?;
-    let origin = Origin::Loaded { path, options: keywords.map(Bound::unbind) };
-    Ok(Model::new(py, file, &Opened::new(py, &parsed)?, origin))
+    let ops = keywords.get_item("ops")?.map(Bound::unbind);
+    let origin = Origin::Loaded { path, options: keywords.unbind() };
+    Ok(Model::new(py, file, &Opened::new(py, &parsed)?, origin, ops))
 }
 
 /// What a model would run for these inputs. The device need not be present.
@@ -63,7 +61,8 @@ pub fn explain(
     options: Option<&Bound<'_, PyDict>>,
 ) -> PyResult<String> {
     let (py, grad) = (source.py(), grad.map_or(Vec::new(), Names::into_vec));
-    let options = options::parse(py, options)?;
+    let keywords = options::keep(py, options)?;
+    let options = options::parse(py, Some(&keywords))?;
     let file = read(source, &options)?.0;
     let file = detached(py, || file.with_gradients(&borrowed(&grad)))?;
     let arguments = Parameters::new(py, &file).bind(&PyTuple::empty(py), inputs, None)?;
@@ -75,8 +74,10 @@ fn read(
     options: &rlx::Options,
 ) -> PyResult<(ModelFile, Option<PathBuf>)> {
     let (py, registry) = (source.py(), &options.registry);
-    if let Ok(bytes) = source.cast::<PyBytes>() {
-        let bytes = bytes.as_bytes();
+    if PyMemoryView::from(source).is_ok() {
+        // This copies only what could change meanwhile.
+        let bytes = py.get_type::<PyBytes>().call1((source,))?;
+        let bytes = bytes.cast::<PyBytes>()?.as_bytes();
         return Ok((detached(py, || ModelFile::from_bytes(bytes, registry))?, None));
     }
     let path: PathBuf = source.extract().map_err(|_| {
@@ -107,21 +108,24 @@ fn describe(
     })
 }
 
-/// One name, or several.
-#[derive(FromPyObject)]
-pub enum Names {
-    #[pyo3(annotation = "str")]
-    One(String),
-    #[pyo3(annotation = "Sequence[str]")]
-    Several(Vec<String>),
+/// One name, or any iterable of several.
+pub struct Names(Vec<String>);
+
+impl FromPyObject<'_, '_> for Names {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Names> {
+        if object.is_instance_of::<PyString>() {
+            return Ok(Names(vec![object.extract()?]));
+        }
+        let names = object.try_iter()?.map(|name| name?.extract::<String>());
+        names.collect::<PyResult<_>>().map(Names)
+    }
 }
 
 impl Names {
     pub fn into_vec(self) -> Vec<String> {
-        match self {
-            Names::One(name) => vec![name],
-            Names::Several(names) => names,
-        }
+        self.0
     }
 }
 
@@ -130,16 +134,28 @@ fn borrowed(names: &[String]) -> Vec<&str> {
 }
 
 impl Model {
-    fn new(py: Python<'_>, file: ModelFile, opened: &Arc<Opened>, origin: Origin) -> Model {
+    fn new(
+        py: Python<'_>,
+        file: ModelFile,
+        opened: &Arc<Opened>,
+        origin: Origin,
+        ops: Option<Py<PyAny>>,
+    ) -> Model {
         let key =
             |output: Declaration| (output.name.clone(), PyString::new(py, &output.name).unbind());
         Model {
             parameters: Parameters::new(py, &file),
             keys: file.outputs().into_iter().map(key).collect(),
             model: OnDevice::new(rlx::Model::on(file, opened.compiler.clone()), opened),
+            pace: Pace::new(opened.device(), ops.is_some()),
+            ops,
             origin,
-            pace: Pace::default(),
         }
+    }
+
+    /// For whatever runs its graphs, and may outlive it.
+    pub fn share_ops(&self, py: Python<'_>) -> Option<Py<PyAny>> {
+        self.ops.as_ref().map(|ops| ops.clone_ref(py))
     }
 
     /// Another model on the same device, which `method` makes of these arguments.
@@ -154,7 +170,7 @@ impl Model {
             (model.get()?.file(), Vec::from_iter(arguments.iter().map(|a| borrowed(a))));
         let file = detached(py, || change(file.clone(), &names))?;
         let origin = Origin::Derived { parent: slf.clone().unbind(), method, arguments };
-        Ok(Model::new(py, file, &model.opened, origin))
+        Ok(Model::new(py, file, &model.opened, origin, slf.get().share_ops(py)))
     }
 
     fn call<'py>(
@@ -232,8 +248,7 @@ impl Model {
     #[pyo3(signature = (array, /))]
     fn upload(&self, array: &Bound<'_, PyAny>) -> PyResult<DeviceArray> {
         let (compiler, tensor) = (self.model.get()?.compiler(), arrays::to_tensor(array)?);
-        let uploaded =
-            interruptible(array.py(), |_| Results::OnDevice.fetch(compiler.upload(&tensor)?))?;
+        let uploaded = detached(array.py(), || Results::OnDevice.fetch(compiler.upload(&tensor)?))?;
         Ok(DeviceArray::new(uploaded, &self.model.opened))
     }
 
@@ -318,7 +333,7 @@ impl Model {
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (Py<PyAny>,))> {
         let (path, options) = match &self.origin {
-            Origin::Loaded { path, options } => (path, options.as_ref().map(|dict| dict.bind(py))),
+            Origin::Loaded { path, options } => (path, Some(options.bind(py))),
             Origin::Derived { parent, method, arguments } => {
                 let mut all = vec![PyString::new(py, method).into_any()];
                 for names in arguments {
@@ -343,6 +358,14 @@ impl Model {
     fn __deepcopy__<'py>(slf: Bound<'py, Model>, memo: &Bound<'py, PyAny>) -> Bound<'py, Model> {
         let _ = memo;
         slf
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.ops)?;
+        match &self.origin {
+            Origin::Loaded { options, .. } => visit.call(options),
+            Origin::Derived { parent, .. } => visit.call(parent),
+        }
     }
 
     fn __repr__(&self) -> String {

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyTuple};
 use rlx::remote::{Setup, Workers};
 use rlx::{Device, Options, Placement};
 
@@ -28,6 +28,23 @@ const NAMES: [&str; 13] = [
     "tls_ca",
     "insecure",
 ];
+
+/// A copy of these keywords, in which `ops` is a tuple that is not empty, if it is there at all. That
+/// keeps the ops alive, as an iterator would not.
+pub fn keep<'py>(
+    py: Python<'py>,
+    keywords: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let kept = keywords.map_or_else(|| Ok(PyDict::new(py)), PyDictMethods::copy)?;
+    let ops = kept.call_method1("pop", ("ops", py.None()))?;
+    if !ops.is_none() {
+        let ops = py.get_type::<PyTuple>().call1((ops,))?;
+        if ops.is_truthy()? {
+            kept.set_item("ops", ops)?;
+        }
+    }
+    Ok(kept)
+}
 
 /// The options that these keywords give. One that is `None` keeps its default.
 pub fn parse(py: Python<'_>, keywords: Option<&Bound<'_, PyDict>>) -> PyResult<Options> {
@@ -92,9 +109,11 @@ fn set(
             options.emitter = Some(emitter.map_err(|e| PyValueError::new_err(e.to_string()))?);
         }
         ("library_path", Some(value)) => {
-            let folders = value.extract::<Vec<PathBuf>>()?.into_iter().map(std::path::absolute);
+            let one = value.extract::<PathBuf>().map(|folder| vec![folder]);
+            let folders = one.or_else(|_| value.extract())?.into_iter().map(std::path::absolute);
             options.library_path.splice(..0, folders.collect::<Result<Vec<_>, _>>()?);
         }
+        ("kernel_cache", Some(value)) if matches!(value.extract(), Ok(true)) => {}
         ("kernel_cache", Some(value)) => {
             options.kernel_cache = value.is_truthy()?.then(|| value.extract()).transpose()?;
         }

@@ -42,7 +42,8 @@ impl Program {
     pub fn compile(py: Python<'_>, graph: &rlx::Graph, opened: &Arc<Opened>) -> PyResult<Program> {
         let program = detached(py, || opened.compiler.compile(graph))?;
         opened.warn(py)?;
-        Ok(Program { program: OnDevice::new(Arc::new(program), opened), pace: Pace::default() })
+        let pace = Pace::new(opened.device(), false);
+        Ok(Program { program: OnDevice::new(Arc::new(program), opened), pace })
     }
 
     /// The outputs for one object for each input. Elements are converted as a model's are.

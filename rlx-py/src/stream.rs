@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::pyclass::{PyTraverseError, PyVisit};
 use pyo3::types::{PyDict, PyMapping, PyString, PyTuple};
 use rlx::{ByteInput, Name, State, StreamOptions, Tensor};
 
@@ -24,6 +25,8 @@ pub struct Stream {
     parameters: Parameters,
     /// The keys of a step's results, in order.
     keys: Vec<Py<PyString>>,
+    /// Its model's custom ops, if any.
+    ops: Option<Py<PyAny>>,
 }
 
 /// Stands for one submitted step, until `wait` or `poll` has given its results.
@@ -51,6 +54,7 @@ impl Stream {
         model: &Model,
         keywords: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Stream> {
+        let ops = model.share_ops(py);
         let (opened, model) = (&model.model.opened, model.model.get()?);
         let (parameters, mut options) =
             (Parameters::new(py, model.file()), StreamOptions::default());
@@ -66,6 +70,7 @@ impl Stream {
             keys: stream.outputs().iter().map(|name| PyString::new(py, name).unbind()).collect(),
             parameters: parameters.with_positional(py, &stream.inputs()),
             stream: OnDevice::new(Mutex::new(Some(stream)), opened),
+            ops,
         })
     }
 
@@ -105,6 +110,10 @@ impl Stream {
 
 #[pymethods]
 impl Stream {
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.ops)
+    }
+
     /// Takes one step, and gives its results by name. Inputs come by name, by position, or in one dict.
     #[pyo3(signature = (*args, **kwargs))]
     fn step<'py>(

@@ -111,6 +111,8 @@ def test_numbers_are_converted_if_that_keeps_their_meaning(dtype, given):
         ("float32", [0, 1e300], r"f32 can hold, found 1e300 at \[1\]"),
         ("int32", [0, 2**31], r"i32 can hold, found 2147483648 at \[1\]"),
         ("int32", [0.5, 0], "i32 can hold"),
+        ("int64", [0.5, 0], "i64 can hold"),
+        ("uint64", [2**63, -1], "u64 can hold"),
         ("float32", [1j, 0], "complex128"),
         ("float32", ["a", "b"], "U1"),
         ("float32", None, "object"),
@@ -128,6 +130,13 @@ def test_numbers_are_converted_if_that_keeps_their_meaning(dtype, given):
 def test_other_values_are_refused(dtype, given, message):
     with pytest.raises(rlx.InputError, match=f'input "x": .*{message}'):
         rlx.load(models.identity(dtype, [2]))(x=given)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "given"), [("uint64", [2**63 + 1, 1]), ("uint64", (2**64 - 1, 0)), ("int64", [2**53 + 1, 1.0])]
+)
+def test_a_list_of_large_integers_is_not_rounded(dtype, given):
+    assert rlx.load(models.identity(dtype, [2]))(given)["x"].tolist() == list(given)
 
 
 def test_large_arrays_are_not_copied():
@@ -235,6 +244,12 @@ def test_results_may_stay_on_the_device(device):
         assert_array_equal(taker.on_device(y)["y"], 2 * expected)
 
 
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_a_scalar_on_a_device_is_a_number(device):
+    y = rlx.load(models.double([]), device=device).on_device(1.25)["y"]
+    assert (float(y), int(y)) == (2.5, 2)
+
+
 def test_a_device_array_on_the_cpu_shares_its_memory_unless_a_copy_is_asked_for():
     y = rlx.load(models.double([2])).on_device([1, 2])["y"]
     shared = [np.from_dlpack(y), np.from_dlpack(OldCapsule(y)), np.asarray(y)]
@@ -266,6 +281,12 @@ def test_jax_arrays_go_in_and_out():
     for dtype in (jnp.float32, jnp.bfloat16):
         y = rlx.load(models.double([3], dtype)).on_device(jnp.arange(3, dtype=dtype))["y"]
         assert_array_equal(jnp.from_dlpack(y), jnp.array([0, 2, 4], dtype), strict=True)
+
+
+def test_a_tracer_is_refused():
+    jax = pytest.importorskip("jax")
+    with pytest.raises(rlx.InputError, match="traced array"):
+        jax.jit(lambda x: rlx.load(models.double([]))(x))(1.0)
 
 
 def test_a_jax_array_over_several_devices_is_gathered(python):

@@ -1,6 +1,9 @@
 """Custom ops that are written in Python."""
 
+import gc
 import pickle
+import time
+import weakref
 
 import models
 import numpy as np
@@ -121,3 +124,80 @@ def test_a_missing_gradient_and_a_wrong_definition_are_refused():
         rlx.CustomOp("test.Bad", np.square, attributes={"a": None})
     with pytest.raises(TypeError, match="functions"):
         rlx.CustomOp("test.Bad", 3)
+
+
+@pytest.mark.parametrize("types", [(2,), (2, "float32"), None, ((2,), "single-ish")])
+def test_a_wrong_shape_rule_names_the_op(types):
+    with pytest.raises(rlx.ModelError, match=r"test.Bad.*\(shape, dtype\)"):
+        summed(rlx.CustomOp("test.Bad", np.square, shapes=lambda x: types))([1, 2])
+
+
+def test_a_slow_call_after_short_ones_runs_its_op_once():
+    seen = []
+
+    def function(x):
+        seen.append(x[0])
+        time.sleep(float(x[0]))
+        return x
+
+    model = summed(rlx.CustomOp("test.Slow", function, gradient=lambda xs, ys, dys: dys[0])).grad("x")
+    for seconds in [0] * 10 + [0.5]:
+        model([seconds])
+    assert seen == [0] * 10 + [0.5]
+
+
+ECHO = models.text("input x: f32[]", 'y = custom "test.Echo"(x)', "output y")
+
+
+def test_an_op_lives_as_long_as_whatever_runs_it():
+    def ops():
+        yield rlx.CustomOp("test.Echo", lambda x: x, gradient=lambda xs, ys, dys: dys[0])
+
+    gradient, stream = rlx.load(ECHO, ops=ops()).grad("x"), rlx.load(ECHO, ops=ops()).stream(stateless=True)
+    gc.collect()
+    assert (gradient(3), stream.step(3)) == ({"y": 3, "grad_x": 1}, {"y": 3})
+    assert "test.Echo" in rlx.explain(ECHO, ops=ops())
+
+
+def test_an_op_that_refers_to_its_model_is_collected():
+    class Owner:
+        def __init__(self):
+            self.model = rlx.load(ECHO, ops=[rlx.CustomOp("test.Echo", self.echo)])
+            self.others = self.model.grad("x"), self.model.stream(stateless=True)
+            self.model(1)
+
+        def echo(self, x):
+            return x
+
+    owner = weakref.ref(Owner())
+    gc.collect()
+    assert owner() is None
+
+
+def test_a_script_with_an_op_has_its_files_flushed(python, tmp_path):
+    script = f"""
+        import rlx
+        model = rlx.load({ECHO}, ops=[rlx.CustomOp("test.Echo", lambda x: x)])
+        log = open("log", "w")
+        log.write(str(model(1)["y"]))
+    """
+    python(script)
+    assert (tmp_path / "log").read_text() == "1.0"
+
+
+def test_the_interpreter_exits_while_other_threads_are_in_an_op(python):
+    script = f"""
+        import atexit, threading, time
+        atexit.register(lambda: print(model(2)["y"]))
+        import rlx
+        model = rlx.load({ECHO}, ops=[rlx.CustomOp("test.Echo", lambda x: time.sleep(0.001) or x)])
+
+        def spin():
+            while True:
+                model(1)
+
+        for _ in range(3):
+            threading.Thread(target=spin, daemon=True).start()
+        time.sleep(0.2)
+    """
+    assert python(script) == "2.0\n"

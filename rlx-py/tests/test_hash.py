@@ -40,3 +40,11 @@ def test_wrong_arguments_are_refused():
             Hasher("sha3-256")(messages)
     with pytest.raises(TypeError, match="uint8"):
         Hasher("sha3-256")(np.zeros((2, 3), np.int32))
+
+
+def test_the_addresses_in_an_array_of_objects_are_not_hashed():
+    hasher, messages = Hasher("sha3-256"), np.array([[b"a", b"bc"]], object)
+    assert bytes(hasher(messages[0])[1]) == reference("sha3-256", None, b"bc")
+    for use in (hasher, hasher.digest):
+        with pytest.raises(TypeError, match="Python objects"):
+            use(messages)

@@ -81,6 +81,10 @@ def test_a_gradient_outlives_the_file(tmp_path):
     assert model.grad("cell.wh")(models.rnn_inputs(2))["grad_cell.wh"].shape == (4, 4)
 
 
+def test_the_names_of_a_gradient_may_be_any_iterable(rnn):
+    assert list(rnn.grad(rnn.weights()).outputs)[2:] == ["grad_cell.wx", "grad_cell.wh"]
+
+
 @pytest.mark.parametrize(("names", "message"), [("nope", "no input or weight"), ([], "expected an input")])
 def test_a_gradient_needs_known_names(rnn, names, message):
     with pytest.raises(rlx.ModelError, match=message):
@@ -149,6 +153,11 @@ def test_options_reach_the_compiler():
     assert "host ops 0" in rlx.load(source, device="sim", placement="device", threads=None).explain(inputs)
     with pytest.raises(rlx.OutOfMemoryError, match="budget of 16 bytes"):
         rlx.load(source, memory_budget="16B").grad("cell.wh")(inputs)
+
+
+@pytest.mark.parametrize("kind", [bytearray, memoryview])
+def test_a_source_may_be_any_buffer_and_a_library_path_one_folder(kind, tmp_path):
+    assert rlx.load(kind(models.double([])), library_path=tmp_path, kernel_cache=True)(2) == {"y": 4}
 
 
 def test_files_that_cannot_be_used_are_named(tmp_path):

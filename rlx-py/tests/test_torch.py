@@ -95,3 +95,37 @@ def test_an_input_that_was_written_after_the_call_is_noticed(model):
     x += 1
     with pytest.raises(RuntimeError, match="inplace"):
         loss.backward()
+
+
+def test_a_second_derivative_is_refused_and_never_taken_for_zero(model):
+    module, (x, h) = rlx.torch.Module(model), inputs()
+    loss, _ = module(x, h)
+    (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+    with pytest.raises(rlx.ModelError, match="second derivative"):
+        (loss + slope.square().sum()).backward()
+    with pytest.raises(rlx.ModelError, match="second derivative"):
+        torch.autograd.functional.hessian(lambda h: module(x, h)[0], h)
+
+
+def test_torch_func_differentiates_a_module(model):
+    module, (x, h) = rlx.torch.Module(model), inputs()
+    weights = dict(module.named_parameters())
+    found = torch.func.grad(lambda given: torch.func.functional_call(module, given, (x, h))[0])(weights)
+    loss = models.rnn_states(x, h, *weights.values(), library=torch).sum()
+    torch.testing.assert_close(tuple(found.values()), torch.autograd.grad(loss, [*weights.values()]))
+
+
+def test_running_statistics_are_not_trained():
+    plain = torch.nn.BatchNorm1d(3).eval()
+    plain.running_var.fill_(0.01)
+    weights = {name: w.numpy() for name, w in plain.state_dict().items() if w.ndim}
+    node = models.helper.make_node("BatchNormalization", ["x", *weights], ["y"])
+    source = models.onnx_model([node], {"x": [2, 3]}, {"y": None}, weights).SerializeToString()
+    module, x = rlx.torch.Module(rlx.load(source)), torch.arange(6.0).reshape(2, 3)
+    for each in (plain, module):
+        optimizer = torch.optim.Adam(each.parameters(), lr=0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            (-each(x).mean()).backward()
+            optimizer.step()
+    torch.testing.assert_close(module(x), plain(x))

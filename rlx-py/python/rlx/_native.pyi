@@ -10,15 +10,17 @@ from rlx.records import Options, Port
 
 __version__: str
 
-def load(source: str | os.PathLike[str] | bytes, /, **options: Unpack[Options]) -> Model:
+_Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+def load(source: _Source, /, **options: Unpack[Options]) -> Model:
     """Reads an `.onnx` or `.rlx` file, or the bytes of one, and opens the device that will run it."""
 
 def explain(
-    source: str | os.PathLike[str] | bytes,
+    source: _Source,
     inputs: dict[str, Any] | None = None,
     /,
     *,
-    grad: str | Sequence[str] | None = None,
+    grad: str | Iterable[str] | None = None,
     graph: bool = False,
     kernels: bool = False,
     **options: Unpack[Options],
@@ -61,7 +63,7 @@ class Model:
         """
     def upload(self, array: Any, /) -> DeviceArray:
         """A copy of an array on the model's device, for an input that serves many calls."""
-    def grad(self, names: str | Sequence[str], /) -> Model:
+    def grad(self, names: str | Iterable[str], /) -> Model:
         """A model that also gives `grad_NAME`, the gradient of the first output, for each name."""
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What a call with these inputs would run."""
@@ -148,6 +150,8 @@ class DeviceArray:
     def __dlpack_device__(self) -> tuple[int, int]: ...
     def __len__(self) -> int: ...
     def __bool__(self) -> bool: ...
+    def __float__(self) -> float: ...
+    def __int__(self) -> int: ...
 
 @final
 class Compiler:

@@ -1,5 +1,6 @@
 """Ops that are written as Python functions."""
 
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rlx.errors import ModelError
 from rlx.records import TensorType
 
 _KINDS: dict[object, str] = {int: "int", float: "float", str: "str", list[int]: "ints", list[float]: "floats"}
@@ -59,7 +61,14 @@ class CustomOp:
             return operands[:1]
         types = self.shapes(*map(TensorType._make, operands), **attributes)
         is_one = isinstance(types, tuple) and len(types) == 2 and not isinstance(types[1], tuple)
-        return [(shape, np.dtype(dtype)) for shape, dtype in ([types] if is_one else types)]
+        try:
+            pairs = [types] if is_one else types
+            return [(tuple(map(operator.index, shape)), np.dtype(dtype)) for shape, dtype in pairs]
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f'custom op "{self.name}": expected `(shape, dtype)` or a list of those from `shapes`, '
+                f"found {types!r}"
+            ) from error
 
     def _results(self, operands: list[NDArray[Any]], attributes: dict[str, Any]) -> tuple[Any, ...]:
         return _several(self.function(*operands, **attributes))
@@ -72,7 +81,7 @@ class CustomOp:
         operands, results, cotangents = arrays[:count], arrays[count:middle], arrays[middle:]
         given = _several(self.gradient(tuple(operands), tuple(results), tuple(cotangents), **attributes))
         if len(given) != count:
-            raise ValueError(f'custom op "{self.name}": expected {count} gradients, found {len(given)}')
+            raise ModelError(f'custom op "{self.name}": expected {count} gradients, found {len(given)}')
         return [
             np.zeros_like(operand) if gradient is None else gradient
             for operand, gradient in zip(operands, given, strict=True)

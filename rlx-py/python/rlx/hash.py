@@ -71,6 +71,9 @@ def _bytes_of(message: Any) -> memoryview:
     if isinstance(message, str):
         raise TypeError("expected bytes, found a str\n  help: encode it first")
     view = memoryview(message)
+    # The buffer of such an array holds addresses.
+    if isinstance(message, np.ndarray | np.generic) and message.dtype.hasobject:
+        raise TypeError("expected bytes, found an array of Python objects")
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 

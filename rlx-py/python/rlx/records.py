@@ -19,8 +19,8 @@ class Options(TypedDict, total=False):
     memory_budget: int | str | None
     expected_runs: int | None
     emitter: str | None
-    library_path: Sequence[str | os.PathLike[str]] | None
-    kernel_cache: str | os.PathLike[str] | Literal[False] | None
+    library_path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+    kernel_cache: str | os.PathLike[str] | bool | None
     ops: "Iterable[CustomOp] | None"
     workers: str | Sequence[str] | None
     token_file: str | os.PathLike[str] | None

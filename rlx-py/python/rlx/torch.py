@@ -9,19 +9,24 @@ import torch
 from rlx._native import Model
 from rlx.errors import InputError, ModelError
 
+# PyTorch's names for what a normalisation measures. A variance that is trained can turn negative.
+_STATISTICS = ("running_mean", "running_var")
+
 
 class Module(torch.nn.Module):
     """Runs a model on tensors, and differentiates any of its outputs for its inputs and its weights.
 
     The weights that `parameters` names become parameters, under their names in the model: by default
-    all float tensors that have an axis. The others stay constants, which compile to faster code.
+    all float tensors that have an axis, but for running statistics. The others stay constants, which
+    compile to faster code.
     """
 
     def __init__(self, model: Model, parameters: Iterable[str] | None = None) -> None:
         super().__init__()
         weights = {name: torch.from_dlpack(array) for name, array in model._weights()}
         if parameters is None:
-            parameters = [name for name, w in weights.items() if w.is_floating_point() and w.ndim > 0]
+            floats = [name for name, w in weights.items() if w.is_floating_point() and w.ndim > 0]
+            parameters = [name for name in floats if not name.endswith(_STATISTICS)]
         names = [parameters] if isinstance(parameters, str) else list(parameters)
         self._rlx = _Programs(model, names)
         self._rlx_paths: list[str] = []
@@ -71,6 +76,7 @@ class _Programs:
         self.model, self.weights = model, weights
         self.forward = model._with_weights(weights)
         self.required = [name for name, port in model.inputs.items() if not port.has_default]
+        self.outputs = tuple(model.outputs)
         self._backward: dict[tuple[tuple[str, ...], tuple[str, ...]], Model] = {}
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -90,39 +96,57 @@ class _Programs:
         return self._backward[inputs, outputs]
 
 
-def _run(model: Model, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+def _run(model: Model, names: tuple[str, ...], values: tuple[Any, ...]) -> tuple[torch.Tensor, ...]:
     """The outputs, on a GPU if some input is there."""
+    inputs = dict(zip(names, values, strict=True))
     tensors = {name: x.detach() for name, x in inputs.items() if isinstance(x, torch.Tensor)}
     device = next((x.device for x in tensors.values() if not x.is_cpu), "cpu")
-    outputs = model.on_device({**inputs, **tensors})
-    return {name: torch.from_dlpack(array).to(device) for name, array in outputs.items()}
+    return tuple(torch.from_dlpack(y).to(device) for y in model.on_device(inputs | tensors).values())
 
 
 class _Run(torch.autograd.Function):
     """Saves only the inputs. The backward pass is one program, which computes again what it needs."""
 
     @staticmethod
-    def forward(ctx: Any, programs: _Programs, names: tuple[str, ...], *values: Any) -> Any:
-        inputs = dict(zip(names, values, strict=True))
-        outputs = _run(programs.forward, inputs)
-        ctx.programs, ctx.names, ctx.outputs = programs, names, tuple(outputs)
-        ctx.tensors = [name for name, x in inputs.items() if isinstance(x, torch.Tensor)]
-        ctx.save_for_backward(*(inputs.pop(name) for name in ctx.tensors))
-        # PyTorch notices a later write to a tensor, but not to anything else.
-        ctx.others = copy.deepcopy(inputs) if any(ctx.needs_input_grad) else {}
-        ctx.mark_non_differentiable(*(y for y in outputs.values() if not y.is_floating_point()))
-        ctx.set_materialize_grads(False)
-        return tuple(outputs.values())
+    def forward(programs: _Programs, names: tuple[str, ...], *values: Any) -> Any:
+        return _run(programs.forward, names, values)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.programs, ctx.names, *values = inputs
+        named = dict(zip(ctx.names, values, strict=True))
+        ctx.tensors = [name for name, x in named.items() if isinstance(x, torch.Tensor)]
+        ctx.save_for_backward(*map(named.pop, ctx.tensors))
+        # PyTorch notices a later write to a tensor, but not to anything else.
+        ctx.others = copy.deepcopy(named) if any(ctx.needs_input_grad) else {}
+        ctx.mark_non_differentiable(*(y for y in output if not y.is_floating_point()))
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
         saved = dict(zip(ctx.tensors, ctx.saved_tensors, strict=True))
         wanted = tuple(name for name, needs in zip(ctx.names, ctx.needs_input_grad[2:], strict=True) if needs)
-        seeds = {name: c for name, c in zip(ctx.outputs, cotangents, strict=True) if c is not None}
+        seeds = {name: c for name, c in zip(ctx.programs.outputs, cotangents, strict=True) if c is not None}
         if not seeds:
             return (None,) * (2 + len(ctx.names))
         inputs = ctx.others | saved | {f"cotangent_{name}": c for name, c in seeds.items()}
-        results = _run(ctx.programs.backward(wanted, tuple(seeds)), inputs)
-        gradients = {name: results[f"grad_{name}"].to(saved[name]) for name in wanted}
+        model = ctx.programs.backward(wanted, tuple(seeds))
+        results = _RunBackward.apply(model, tuple(inputs), *inputs.values())
+        gradients = {name: result.to(saved[name]) for name, result in zip(wanted, results, strict=True)}
         return None, None, *map(gradients.get, ctx.names)
+
+
+class _RunBackward(torch.autograd.Function):
+    """Refuses a second derivative. `once_differentiable` takes it for zero if the cotangents are constant."""
+
+    @staticmethod
+    def forward(model: Model, names: tuple[str, ...], *values: Any) -> Any:
+        return _run(model, names, values)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
+        raise ModelError("an rlx.torch.Module can be differentiated once, and this needs a second derivative")

@@ -186,6 +186,14 @@ impl DeviceArray {
         DeviceArray::numpy(slf)?.is_truthy()
     }
 
+    fn __float__(slf: &Bound<'_, Self>) -> PyResult<f64> {
+        DeviceArray::numpy(slf)?.extract()
+    }
+
+    fn __int__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        DeviceArray::numpy(slf)?.call_method0("__int__")
+    }
+
     /// A pickle has no device, so it holds a NumPy array.
     fn __reduce__<'py>(
         slf: &Bound<'py, Self>,

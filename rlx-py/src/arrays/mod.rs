@@ -12,7 +12,7 @@ use pyo3::exceptions::{PyBufferError, PyOverflowError, PyTypeError, PyValueError
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyFloat, PyInt, PyList, PyMemoryView};
+use pyo3::types::{PyFloat, PyInt, PyList, PyMemoryView, PyTuple};
 use rlx::{DType, Tensor, TensorType};
 
 use crate::device::Opened;
@@ -73,7 +73,7 @@ impl Array {
         let buffer = (!is_plain && !is_subclass).then(|| PyMemoryView::from(object).ok());
         let source = match &buffer {
             Some(Some(buffer)) => buffer.as_any(),
-            Some(None) if object.hasattr(intern!(py, "__dlpack__"))? => {
+            Some(None) if object.hasattr(intern!(py, "__dlpack_device__"))? => {
                 // The library may have a way to the host for what it cannot share, as JAX has.
                 return dlpack::import(object, opened).or_else(|refusal| {
                     let has_way = refusal.is_instance_of::<PyBufferError>(py)
@@ -130,10 +130,28 @@ pub fn input(
 ) -> PyResult<Array> {
     let py = object.py();
     let converted = Array::read(object, opened).and_then(|array| match dtype {
+        Some(dtype @ (DType::I64 | DType::U64)) if array.ty().dtype == DType::F64 => {
+            exact_integers(object, dtype).unwrap_or(array).convert(py, dtype)
+        }
         Some(dtype) => array.convert(py, dtype),
         None => Ok(array),
     });
     converted.map_err(|error| about_input(py, name, error))
+}
+
+/// NumPy reads a list such as `[2**63 + 1, 1]` as floats, which round. This reads it as `dtype`,
+/// unless that would change a number by more than the floats do.
+fn exact_integers(object: &Bound<'_, PyAny>, dtype: DType) -> Option<Array> {
+    let py = object.py();
+    let read = || {
+        let numpy = py.import("numpy")?;
+        let exact = numpy.call_method1("array", (object, dtype::to_numpy(py, dtype)?))?;
+        let is_same = numpy.call_method1("array_equal", (&exact, object))?.is_truthy()?;
+        is_same.then(|| through_numpy(&exact)).transpose()
+    };
+    let is_nested = object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>();
+    // What cannot be read so is refused as floats, by its position.
+    is_nested.then(read)?.ok()?
 }
 
 /// Names the input in a refusal. What has no bearing on it, such as an interrupt, stays as it is.

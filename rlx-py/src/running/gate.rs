@@ -64,7 +64,12 @@ pub fn register(py: Python<'_>) -> PyResult<()> {
 fn before_fork(py: Python<'_>) -> PyResult<()> {
     FORKS.fetch_add(1, SeqCst);
     IS_FORKING.set(true);
-    while CALLS.load(SeqCst) > 0 && !IS_WITHIN.get() {
+    wait_until(py, || CALLS.load(SeqCst) == 0 || IS_WITHIN.get())
+}
+
+/// Lets other threads and signals' handlers run meanwhile.
+pub(super) fn wait_until(py: Python<'_>, is_done: impl Fn() -> bool) -> PyResult<()> {
+    while !is_done() {
         py.detach(|| std::thread::sleep(NAP));
         py.check_signals()?;
     }
@@ -83,4 +88,5 @@ fn in_child() {
     IS_FORKING.set(false);
     FORKS.store(0, SeqCst);
     CALLS.store(0, SeqCst);
+    super::callbacks::forget_others();
 }

@@ -3,7 +3,9 @@
 //! Python runs a signal's handler only on its main thread, and only between calls. So that thread
 //! hands long work to another, and waits. That costs too much for a short call, which it runs itself
 //! under a [watchdog]: one that turns out to be long is cancelled, and starts again the slow way.
+//! That is done only where nobody could see the first start: see [`Pace::new`].
 
+pub mod callbacks;
 pub mod gate;
 mod watchdog;
 
@@ -14,7 +16,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use rlx::Cancel;
+use rlx::{Cancel, Device};
 
 use crate::error::{guarded, raise};
 
@@ -40,12 +42,12 @@ pub fn detached<T: Send>(
 }
 
 /// As [`detached`]. If a signal's handler raises meanwhile, the token fires, and that is the outcome.
-/// On the main thread this costs the start of another.
-pub fn interruptible<T: Send>(
+/// Only the main thread comes here, and pays for the start of another.
+fn interruptible<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(&Cancel) -> rlx::Result<T> + Send,
 ) -> PyResult<T> {
-    if !is_main_thread(py)? {
+    if callbacks::is_exiting() {
         return detached(py, || work(Cancel::NEVER));
     }
     let (pass, cancel) = (gate::enter(py), &Cancel::new());
@@ -70,20 +72,22 @@ pub fn interruptible<T: Send>(
 
 /// What is known of how long the calls of one model or program take.
 pub struct Pace {
+    may_restart: bool,
     /// The short calls to come before the main thread runs one itself. The first may compile.
     distrust: AtomicU32,
     /// What the next restart adds to that.
     penalty: AtomicU32,
 }
 
-impl Default for Pace {
-    fn default() -> Pace {
-        Pace { distrust: AtomicU32::new(1), penalty: AtomicU32::new(1) }
-    }
-}
-
 impl Pace {
-    /// As [`interruptible`], at almost no cost for short calls. `work` may be started twice.
+    /// A call is never started twice if it may call Python, which has effects and cannot be cancelled,
+    /// or if it is a request to a worker.
+    pub fn new(device: Device, calls_python: bool) -> Pace {
+        let may_restart = !calls_python && device != Device::Remote;
+        Pace { may_restart, distrust: AtomicU32::new(1), penalty: AtomicU32::new(1) }
+    }
+
+    /// As `interruptible`, at almost no cost for short calls. `work` may be started twice.
     pub fn run<T: Send>(
         &self,
         py: Python<'_>,
@@ -92,7 +96,8 @@ impl Pace {
         if !is_main_thread(py)? {
             return detached(py, || work(Cancel::NEVER));
         }
-        let watch = (self.distrust.load(Relaxed) == 0).then(watchdog::watch).flatten();
+        let is_trusted = self.may_restart && self.distrust.load(Relaxed) == 0;
+        let watch = is_trusted.then(watchdog::watch).flatten();
         let is_watched = watch.is_some();
         if let Some(watch) = watch {
             let attempt = || match work(&watch.cancel) {
