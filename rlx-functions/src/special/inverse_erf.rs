@@ -1,10 +1,13 @@
 //! The inverse of `erf`, with the polynomials of Giles, "Approximating the erfinv function" (2011).
 //!
-//! XLA has the same ones, so normal random numbers differ from JAX's by rounding alone.
+//! XLA has the same ones, and takes its logarithms from Moshier's Cephes library. With the same
+//! roundings in the same places, normal random numbers in f32 have the bits that JAX gives on a CPU.
 
-use rlx_ir::{Builder, Result, Value};
+use std::f64::consts::SQRT_2;
 
-use crate::formula::of_floats;
+use rlx_ir::{Builder, DType, Result, Value};
+
+use crate::formula::{Term, of_floats};
 
 /// `erf_inv(x) / x` while `w = -log(1 - x^2)` is below `end`. The first piece is a polynomial in
 /// `w - middle`, and the others in `sqrt(w) - middle`.
@@ -59,15 +62,61 @@ const DOUBLE: &[Piece] = &[
     ] },
 ];
 
+/// The numerator and denominator of `(log1p(x) - x + x^2 / 2) / x^3`, for `|x| < sqrt(2) - 1`.
+#[rustfmt::skip]
+const LOG1P_RATIO: [&[f64]; 2] = [
+    &[20.039553499201283, 57.11296359058554, 60.94966798098779, 29.911919328553072,
+      6.578732594206104, 0.49854102823193375, 4.52700008624452e-05],
+    &[60.11866049760384, 216.42788614495947, 309.09872225312057, 221.76239823732857,
+      83.04756596796722, 15.062909083469192, 1.0],
+];
+
+/// The same function as a polynomial that is good for f32, in groups of three terms.
+const LOG1P_SERIES: [[f64; 3]; 3] = [
+    [0.3333333, -0.24999994, 0.20000714],
+    [-0.16668057, 0.14249323, -0.12420141],
+    [0.116769984, -0.1151461, 0.070376836],
+];
+
+/// `log(2)` as a short number, whose multiples are exact, and the rest.
+const LN_2_PARTS: [f64; 2] = [0.693359375, -0.00021219444];
+
 /// The `y` with `erf(y) = x`.
 pub fn erf_inv(b: &mut Builder, x: Value) -> Result<Value> {
     of_floats(b, [x], |[x]| {
-        let (w, pieces) = (-(-x * x).log1p(), x.by_precision(SINGLE, DOUBLE));
+        let (w, pieces) = (-log_of_complement(x * x), x.by_precision(SINGLE, DOUBLE));
         let central = (w - pieces[0].middle).polynomial(pieces[0].coefficients);
         let ratio = pieces.windows(2).fold(central, |ratio, pair| {
             let outer = (w.max(1.0).sqrt() - pair[1].middle).polynomial(pair[1].coefficients);
             ratio.unless(w.ge(pair[0].end), outer)
         });
-        ratio.unless(x.abs().eq(1.0), f64::INFINITY) * x
+        ratio.unless(x.abs().eq(1.0), f64::INFINITY).unless(x.abs().gt(1.0), f64::NAN) * x
     })
+}
+
+/// `log(1 - x)`, for `x` from 0 to 1.
+///
+/// Here and below, `abs` changes no value. It has a product rounded where XLA rounds it, by keeping
+/// it from being fused with the sum that follows.
+fn log_of_complement(x: Term<'_>) -> Term<'_> {
+    let (excess, square) = (-x, x * x);
+    let [numerator, denominator] = LOG1P_RATIO.map(|part| excess.polynomial(part));
+    let near_one = excess + (square * -0.5 - (x * square * (numerator / denominator)).abs());
+    let rest = 1.0 - x.abs();
+    let logarithm = if x.dtype() == DType::F64 { rest.log() } else { log_below_one(rest) };
+    logarithm.unless(x.lt(SQRT_2 - 1.0), near_one)
+}
+
+/// The logarithm of a normal f32 that is at most 1.
+fn log_below_one(x: Term<'_>) -> Term<'_> {
+    let (bias, fraction_bits) = (127_u64, u64::from(f32::MANTISSA_DIGITS - 1));
+    // `x / 2^exponent` is from `sqrt(1/2)` up to `sqrt(2)`.
+    let least = u64::from(std::f32::consts::FRAC_1_SQRT_2.to_bits());
+    let exponent = (x.bitcast(DType::I32) - least) >> fraction_bits;
+    let excess = x * ((-exponent + bias) << fraction_bits).bitcast(DType::F32) - 1.0;
+    let (exponent, square) = (exponent.to(DType::F32), excess * excess);
+    let (cube, [low, middle, high]) =
+        (square * excess, LOG1P_SERIES.map(|c| excess.polynomial(&c)));
+    let small = ((high * cube + middle) * cube + low) * cube + (exponent * LN_2_PARTS[1]).abs();
+    excess - square * 0.5 + small + exponent * LN_2_PARTS[0]
 }

@@ -64,6 +64,7 @@ pub fn lgamma(b: &mut Builder, x: Value) -> Result<Value> {
         let (size, positive) = (x.abs(), lgamma_of_positive(x.abs()));
         let sine = ((x - x.round()) * PI).sin().abs();
         let reflected = (PI / sine).log() - size.log() - positive;
+        let reflected = reflected.unless(sine.eq(0.0), f64::INFINITY);
         positive.unless(x.lt(0.0), reflected).unless(x.is_infinite(), f64::INFINITY)
     })
 }

@@ -190,16 +190,9 @@ def test_special_functions_are_accurate(dtype, tolerance):
 def test_special_functions_at_their_poles():
     order, x = np.meshgrid([0.0, 1.0, 2.0, 3.0, 0.5, -1.0], [0.0, -1.0, -1.5, 0.5, 40.0, np.nan])
     check(each("polygamma zeta"), order, x)
+    check(each("lgamma erf_inv"), np.array([-3e38, -2, -1, 0, 1, 1.5, np.inf, np.nan], np.float32))
 
 
 def test_functions_that_jax_writes_with_loops():
     a, x = np.abs(normal(9, dtype=np.float64)) * 3, np.linspace(0.05, 0.95, 9)
     check(lambda a, x: (lax.igamma(a, x), lax.igammac(a, 9 * x), lax.betainc(a, a + 1, x)), a, x)
-
-
-def test_normal_numbers_differ_from_jaxs_by_rounding_alone():
-    def draw(key):
-        return jax.random.normal(key, (100_000,), np.float32)
-
-    ours, theirs = rlx.jax.jit(draw)(jax.random.key(0)), jax.jit(draw)(jax.random.key(0))
-    compare(ours, theirs, floor=0)

@@ -1,5 +1,7 @@
 """JAX's random numbers, bit for bit."""
 
+import platform
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -58,6 +60,20 @@ def test_keys_as_arguments_constants_and_carries():
         np.int32(-1),
         exact=True,
     )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="XLA's roundings were matched on x86-64")
+def test_normal_numbers_in_float32():
+    def draws(key):
+        steps = jax.lax.scan(lambda _, key: (None, random.normal(key, (3,))), None, random.split(key, 999))
+        return random.normal(key, (200_000,)), random.normal(key, (999,), jnp.bfloat16), steps
+
+    check(draws, random.key(0), exact=True)
+
+
+def test_normal_numbers_in_float64_agree_but_for_rounding():
+    with jax.enable_x64():
+        check(lambda key: random.normal(key, (100_000,)), random.key(0), floor=0)
 
 
 def test_distributions_that_use_math_functions_agree_but_for_rounding():
