@@ -38,7 +38,7 @@ def test_random_gathers_and_scatters(seed):
     def gathers(x, starts):
         return [
             lax.gather(x, starts, lax.GatherDimensionNumbers(*numbers), sizes, mode=mode, fill_value=-7)
-            for mode in ("clip", "fill")
+            for mode in ("clip", "fill", "promise_in_bounds")
         ]
 
     def scatters(x, starts, updates, count=3):
@@ -104,3 +104,8 @@ def test_gradients_of_scatters_that_combine():
         return x.at[i].max(updates), x.at[i].min(updates), x.at[i[1:]].mul(updates[1:], unique_indices=True)
 
     check_gradient(combined, np.float32([1, 2, 0]), np.float32([1, 1, 0]), np.int32([0, 0, 2]))
+
+
+def test_an_index_out_of_range_is_clamped_and_passes_no_gradient():
+    check_gradient(lambda table, rows: table[rows], normal(3, 2), np.array([0, 3, -1, -9, 2]))
+    check_gradient(lambda table, rows: table[rows], normal(300), np.array([0, 127, 255], np.uint8))

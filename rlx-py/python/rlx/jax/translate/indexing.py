@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 
 from rlx._native import Value
@@ -45,7 +46,23 @@ def gather(site: Site, x: Value, starts: Value, *, dimension_numbers: lax.Gather
         aval = jax.typeof(fill_value) if is_key else jax.core.ShapedArray((), physical(result)[0])
         fill = constant(site.b, 0 if fill_value is None else fill_value, aval)
     axes = _axes(site, dimension_numbers, result.ndim)
-    return site.b.gather((x, starts), axes, [*slice_sizes, *site.key_shape], fill)
+    blocks = site.b.gather((x, starts), axes, [*slice_sizes, *site.key_shape], fill)
+    if mode == lax.GatherScatterMode.PROMISE_IN_BOUNDS and site.varied[0]:
+        # This is `x[i]`. JAX clamps an index that is out of range, but gives what it read no gradient.
+        fits = _fits(site, starts, dimension_numbers, slice_sizes)
+        return site.b.select_n(fits, [site.b.apply("stop_gradient", [blocks]), blocks])
+    return blocks
+
+
+def _fits(site: Site, starts: Value, numbers: lax.GatherDimensionNumbers, sizes: Sequence[int]) -> Value:
+    """For each element of a gather's result, whether its block lies within the operand."""
+    b, shape, index = site.b, site.aval(0).shape, site.aval(1)
+    room = [min(shape[axis] - sizes[axis], np.iinfo(index.dtype).max) for axis in numbers.start_index_map]
+    aval = jax.core.ShapedArray((len(room),), index.dtype)
+    first, last = (constant(b, ends, aval) for ends in ([0] * len(room), room))
+    within = b.apply("and", [b.apply("ge", [starts, first]), b.apply("le", [starts, last])])
+    counting = [axis for axis in range(len(site.shape)) if axis not in numbers.offset_dims]
+    return b.broadcast(b.reduce("and", within, [index.ndim - 1]), site.shape, counting)
 
 
 @rule("scatter", "scatter-add", "scatter-sub")
