@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Effects, jaxpr_as_fun, unmapped_aval
+from jax.interpreters.ad import zeros_like_aval
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from rlx import _native
@@ -50,6 +51,11 @@ class Function(ABC):
         """Whether its graph has a gradient of RLX's, which going through its jaxpr would lose."""
         return isinstance(self, Pullback | Gradient | Mapped) or (
             isinstance(self, Selected) and self.base.has_own_gradient)
+
+    @property
+    def source(self) -> ClosedJaxpr:
+        """The jaxpr of the function that it is derived from in the end."""
+        return self.jaxpr
 
     @cached_property
     def jaxpr(self) -> ClosedJaxpr:
@@ -100,6 +106,10 @@ class Derived(Function):
     base: Function
 
     @property
+    def source(self) -> ClosedJaxpr:
+        return self.base.source
+
+    @property
     def in_avals(self) -> list[Aval]:
         return self.base.in_avals
 
@@ -138,7 +148,7 @@ class Tangent(Derived):
     wrt: Positions
 
     @cached_property
-    def _forward_mode(self) -> tuple[ClosedJaxpr, list[bool]]:
+    def forward_mode(self) -> tuple[ClosedJaxpr, list[bool]]:
         varies = [position in self.wrt for position in range(len(self.base.in_avals))]
         return jvp_jaxpr(self.base.jaxpr, varies, instantiate=False)
 
@@ -146,10 +156,17 @@ class Tangent(Derived):
     def of(self) -> Positions:
         """The outputs whose tangents may be other than zero."""
         avals = self.base.out_avals
-        return tuple(output for output in where(self._forward_mode[1]) if is_float(avals[output]))
+        return tuple(output for output in where(self.forward_mode[1]) if is_float(avals[output]))
+
+    @property
+    def primal(self) -> Function:
+        """What gives the outputs that go with these tangents."""
+        if self.base.has_own_gradient or not translate.has_custom_derivative(self.base.jaxpr):
+            return self.base
+        return Primal(self.base, self)
 
     def _trace(self) -> ClosedJaxpr:
-        both, varies = self._forward_mode
+        both, varies = self.forward_mode
         places = {output: len(varies) + place for place, output in enumerate(where(varies))}
         return _with_outputs(both, [places[output] for output in self.of])
 
@@ -160,6 +177,23 @@ class Tangent(Derived):
     @property
     def out_avals(self) -> list[Aval]:
         return _tangents(self.base.out_avals, self.of)
+
+
+@dataclass(frozen=True, repr=False)
+class Primal(Derived):
+    """`base` as it runs while `tangent` is taken: custom derivative rules give the values too."""
+
+    tangent: Tangent
+
+    def _trace(self) -> ClosedJaxpr:
+        outputs = _with_outputs(self.tangent.forward_mode[0], range(len(self.out_avals)))
+        unread = outputs.in_avals[len(self.in_avals):]
+        values = jax.make_jaxpr(lambda *x: jaxpr_as_fun(outputs)(*x, *map(zeros_like_aval, unread)))
+        return values(*self.in_avals)
+
+    @property
+    def out_avals(self) -> list[Aval]:
+        return self.base.out_avals
 
 
 @dataclass(frozen=True, repr=False)

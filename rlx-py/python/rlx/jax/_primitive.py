@@ -28,7 +28,7 @@ from rlx.jax._functions import (
 )
 from rlx.jax._private import NamedAxisEffect, batch_jaxpr, partial_eval_jaxpr_nounits
 from rlx.jax._xla import Options
-from rlx.jax.translate import UnsupportedError
+from rlx.jax.translate import UnsupportedError, maps_example_by_example
 
 # How many functions that were called outside `jax.jit` keep their programs.
 EAGER_FUNCTIONS = 64
@@ -69,7 +69,7 @@ def _forward_mode(primals: Sequence[Any], tangents: Sequence[Any], *, function: 
     pairs = zip(tangents, function.in_avals, strict=True)
     linear = Tangent(function, where([type(t) is not ad.Zero and is_float(aval) for t, aval in pairs]))
     zeros = [ad.Zero(aval.to_tangent_aval()) for aval in function.out_avals]
-    outputs = call(function, options, primals)
+    outputs = call(linear.primal, options, primals)
     return outputs, put(zeros, linear.of, call(linear, options, [*primals, *pick(tangents, linear.wrt)]))
 
 
@@ -118,7 +118,7 @@ def _batch(axis: Any, operands: Sequence[Any], axes: Sequence[int | None], *, fu
     operands = [x if at is None else jnp.moveaxis(x, at, 0) for x, at in zip(operands, axes, strict=True)]
     if not any(is_batched) and not function.effects:
         gains_axis = [False] * len(function.out_avals)
-    elif function.has_own_gradient and not function.effects:
+    elif function.has_own_gradient and not function.effects and maps_example_by_example(function.source):
         function = Mapped(function, where(is_batched), axis.size)
         gains_axis = [True] * len(function.out_avals)
     else:

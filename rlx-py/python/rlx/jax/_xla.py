@@ -18,7 +18,7 @@ from jax.interpreters import mlir
 
 from rlx import _native
 from rlx.jax import translate
-from rlx.jax._functions import Aval, Function, Positions, Pullback, Selected, pick
+from rlx.jax._functions import Aval, Function, Positions, Primal, Pullback, Selected, pick
 from rlx.jax.translate.arrays import DTYPES
 
 # The compiler's options as JSON, or nothing for its defaults.
@@ -54,7 +54,8 @@ def lower(ctx: mlir.LoweringRuleContext, *operands: ir.Value, function: Function
         return _lower_after(earlier, ctx, operands, whole, outputs)
     operation = _custom_call(ctx, function.graph(), options, operands, ctx.avals_in, ctx.avals_out)
     if not options:
-        _calls(ctx, whole).append(Call(ir.InsertionPoint.current.block, operation, outputs))
+        called = whole.base if isinstance(whole, Primal) else whole
+        _calls(ctx, called).append(Call(ir.InsertionPoint.current.block, operation, outputs))
     # JAX holds on to what it is given, so the call itself stays out of its reach, and can be replaced.
     return [stablehlo.reshape(result.type, result) for result in operation.results]
 

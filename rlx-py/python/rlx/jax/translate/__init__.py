@@ -12,10 +12,12 @@ from rlx._native import Graph
 
 from . import control, elementwise, indexing, layout, linalg, random, reductions  # noqa: F401
 from .arrays import is_float, physical
+from .contents import has_custom_derivative, maps_example_by_example
 from .sources import UnsupportedError
 from .walk import Translation
 
-__all__ = ["UnsupportedError", "physical", "to_graph", "value_and_grad_graph", "vjp_graph"]
+__all__ = ["UnsupportedError", "has_custom_derivative", "maps_example_by_example", "physical", "to_graph",
+           "value_and_grad_graph", "vjp_graph"]
 
 
 def to_graph(closed: ClosedJaxpr) -> Graph:
