@@ -253,3 +253,9 @@ def test_disable_jit_runs_the_python_function():
     fast = rlx.jax.jit(lambda x: "positive" if x > 0 else "negative")
     with jax.disable_jit():
         assert [fast(1.0), fast(-1.0)] == ["positive", "negative"]
+
+
+def test_keys_of_the_same_shape_from_different_generators_are_kept_apart():
+    split = rlx.jax.jit(jax.random.split)
+    for key in (jax.random.key(1, impl="rbg"), jax.random.key(1, impl="unsafe_rbg")):
+        assert_agree(split(key), jax.random.split(key))

@@ -1,5 +1,6 @@
 """`rlx.jax.scan` gives what `lax.scan` gives, under every transformation."""
 
+import weakref
 from functools import partial
 
 import jax
@@ -155,6 +156,61 @@ def test_custom_rules_in_the_body():
     check(lambda scan: jax.jit(for_all(partial(total, scan))), W, H, XS)
     with pytest.raises(TypeError, match="forward mode cannot go through a `custom_vjp`"):
         jax.jvp(partial(total, rlx.jax.scan), (W, H, XS), (W, H, XS))
+
+
+@pytest.mark.parametrize("kind", ["jvp", "vjp"])
+def test_a_custom_rule_gives_the_value_that_goes_with_a_derivative(kind):
+    same = {"jvp": jax.custom_jvp, "vjp": jax.custom_vjp}[kind](lambda x: x)
+    if kind == "jvp":
+        same.defjvp(lambda x, dx: (jnp.sin(x[0]), dx[0] * x[0]))
+    else:
+        same.defvjp(lambda x: (jnp.sin(x), x), lambda x, dy: (dy * x,))
+
+    def program(scan):
+        def f(h):
+            return scan(lambda h, x: (same(h + x), None), h, XS)[0].sum() ** 2
+
+        return lambda h: (jax.value_and_grad(f)(h), jax.jit(jax.value_and_grad(f))(h), jax.hessian(f)(h))
+
+    check(program, H)
+
+
+@jax.custom_batching.custom_vmap
+def centred_in_a_batch(x):
+    return x
+
+
+centred_in_a_batch.def_vmap(lambda size, batched, x: (x - x.mean(0), True))
+
+
+@pytest.mark.parametrize("noise", [
+    lambda seed: jax.random.uniform(jax.random.key(seed, impl="rbg")),
+    lambda seed: centred_in_a_batch(seed * 0.5),
+], ids=["rbg", "custom_vmap"])
+def test_a_batch_of_gradients_follows_jaxs_own_batching_rules(noise):
+    def program(scan):
+        def f(h, seed):
+            return scan(lambda h, x: (h * noise(seed) + x, None), h, XS)[0].sum()
+
+        return jax.jit(jax.vmap(jax.value_and_grad(f), (None, 0)))
+
+    check(program, H, np.arange(4))
+
+
+def test_with_no_jit_a_body_is_traced_once_and_what_it_closes_over_is_read_each_time():
+    weights, traces = np.ones(3, np.float32), []
+
+    def step(h, x):
+        traces.append(h)
+        return h * weights + x, None
+
+    for _ in range(3):
+        assert_agree(rlx.jax.scan(step, H, XS), lax.scan(step, H, XS))
+        weights += 1
+    assert len(traces) == 1
+    body = weakref.ref(step)
+    del step
+    assert body() is None
 
 
 def test_a_scan_of_values_and_tangents_inside_a_users_own_rule():

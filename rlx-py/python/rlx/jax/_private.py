@@ -1,5 +1,6 @@
 """What is needed of JAX beyond its public API, in the one place to look when JAX changes."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jax._src.interpreters.ad import jvp_jaxpr
 from jax._src.interpreters.batching import batch_jaxpr
 from jax._src.interpreters.partial_eval import convert_constvars_jaxpr, partial_eval_jaxpr_nounits
 from jax._src.random.prng import PRNGKeyArray
+from jax._src.util import weakref_lru_cache
 from jaxlib._jax import batched_device_put
 
 __all__ = [
@@ -16,14 +18,21 @@ __all__ = [
     "batch_jaxpr",
     "batched_device_put",
     "convert_constvars_jaxpr",
+    "describe",
     "disable_jit",
     "jvp_jaxpr",
     "key_data",
     "partial_eval_jaxpr_nounits",
     "physical_aval",
     "trace_context",
+    "weakref_lru_cache",
     "wrap_key_data",
 ]
+
+
+def describe(leaf: Any) -> Hashable:
+    """Tells leaves apart as their abstract values do. A key's would take longer to make than a call."""
+    return (leaf._impl, leaf._base_array.aval) if type(leaf) is PRNGKeyArray else jax.typeof(leaf)
 
 
 def key_data(key: Any) -> jax.Array:
