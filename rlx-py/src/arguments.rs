@@ -47,6 +47,11 @@ impl Parameters {
         Parameters { positional: names.iter().map(key).collect(), ..self }
     }
 
+    /// The names of those that are taken by position.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &Py<PyString>> {
+        self.positional.iter().map(|(_, key)| key)
+    }
+
     pub fn dtype(&self, name: &str) -> Option<DType> {
         self.dtypes.get(name).copied()
     }

@@ -49,7 +49,7 @@ pub fn raise(error: impl Into<rlx::Error>) -> PyErr {
         }
         Error::Runtime(Runtime::InvalidPlan(_)) => InternalError::new_err(message),
         Error::Runtime(Runtime::RingFull { .. }) => RingFullError::new_err(message),
-        Error::Runtime(Runtime::DeviceLost { .. } | Runtime::TimedOut { .. }) => {
+        Error::Runtime(error) if may_tell_of_loss(&error) => {
             LOSSES.fetch_add(1, Ordering::Relaxed);
             DeviceError::new_err(message)
         }
@@ -57,6 +57,18 @@ pub fn raise(error: impl Into<rlx::Error>) -> PyErr {
             DeviceError::new_err(message)
         }
         _ => ModelError::new_err(message),
+    }
+}
+
+fn may_tell_of_loss(error: &rlx::runtime::Error) -> bool {
+    use rlx::runtime::Error::{DeviceLost, Late, SharedState, StreamFailed, TimedOut};
+    match error {
+        DeviceLost { .. } | TimedOut { .. } => true,
+        // A resident kernel that is late may have been given up on.
+        Late { device, .. } => device != "cpu",
+        StreamFailed { cause, .. } => may_tell_of_loss(cause),
+        SharedState(cause) => may_tell_of_loss(cause),
+        _ => false,
     }
 }
 

@@ -9,8 +9,10 @@ use pyo3::prelude::*;
 use pyo3::pyclass::{PyTraverseError, PyVisit};
 use pyo3::types::{PyDict, PyMapping, PyString, PyTuple};
 use rlx::{ByteInput, Name, State, StreamOptions, Tensor};
+use smallvec::SmallVec;
 
 use crate::arguments::{Arguments, Parameters};
+use crate::arrays::host::{copy_to_numpy, viewing};
 use crate::arrays::{self, Arrays, to_numpy};
 use crate::device::OnDevice;
 use crate::error::{guarded, raise};
@@ -20,7 +22,7 @@ use crate::running::detached;
 /// A model and its state on a device, from `Model.stream`. Threads that share one take turns.
 #[pyclass(frozen, weakref, module = "rlx")]
 pub struct Stream {
-    /// There is none once it is closed. It is locked only without the GIL.
+    /// There is none once it is closed. Nobody waits for its lock with the GIL.
     stream: OnDevice<Mutex<Option<rlx::Stream>>>,
     parameters: Parameters,
     /// The keys of a step's results, in order.
@@ -98,6 +100,32 @@ impl Stream {
         self.with(args.py(), |stream| work(stream, &inputs))
     }
 
+    /// Takes a step that is [brief](rlx::Stream::step_if_brief), on arrays that need no conversion, and
+    /// keeps the GIL meanwhile. Any other is left to the general way, which also words the refusals.
+    fn step_if_brief<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Option<Bound<'py, PyDict>>> {
+        let (py, keys) = (args.py(), self.parameters.keys());
+        if args.len() > keys.len() {
+            return Ok(None);
+        }
+        let keys = keys.take(args.len()).map(|key| key.bind(py).clone().into_any());
+        let mut named: SmallVec<[_; 4]> = keys.zip(args).collect();
+        named.extend(kwargs.into_iter().flatten());
+        // Before the lock is taken, since this may collect garbage, and so run any Python.
+        let dict = PyDict::new(py);
+        let Ok(mut open) = self.stream.get()?.try_lock() else { return Ok(None) };
+        let Some(stream) = open.as_mut() else { return Ok(None) };
+        let outcome = viewing(&named, |inputs| stream.step_if_brief(inputs));
+        let Some(results) = outcome.unwrap_or(Ok(None)).map_err(raise)? else { return Ok(None) };
+        for (key, tensor) in self.keys.iter().zip(results) {
+            dict.set_item(key, copy_to_numpy(py, tensor)?)?;
+        }
+        Ok(Some(dict))
+    }
+
     /// Each array gets a copy, since the stream still has these tensors.
     fn results<'py>(&self, py: Python<'py>, tensors: Vec<Tensor>) -> PyResult<Bound<'py, PyDict>> {
         let dict = PyDict::new(py);
@@ -121,6 +149,9 @@ impl Stream {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyDict>> {
+        if let Some(results) = guarded(|| self.step_if_brief(args, kwargs))? {
+            return Ok(results);
+        }
         let results = self.with_inputs(args, kwargs, |s, inputs| Ok(s.step(inputs)?.to_vec()))?;
         self.results(args.py(), results)
     }
@@ -169,6 +200,11 @@ impl Stream {
     fn poll<'py>(&self, py: Python<'py>, ticket: &Ticket) -> PyResult<Option<Bound<'py, PyDict>>> {
         let results = self.with(py, |stream| Ok(stream.poll(ticket.0)?.map(<[_]>::to_vec)))?;
         results.map(|results| self.results(py, results)).transpose()
+    }
+
+    /// The open tickets, the oldest first.
+    fn tickets(&self, py: Python<'_>) -> PyResult<Vec<Ticket>> {
+        self.with(py, |stream| Ok(stream.tickets().into_iter().map(Ticket).collect()))
     }
 
     /// A copy of the state after every step that has been submitted.
@@ -331,5 +367,8 @@ fn items<T>(
 
 fn seconds(value: &Bound<'_, PyAny>) -> PyResult<Duration> {
     let problem = |_| PyValueError::new_err(format!("expected a time in seconds, found {value}"));
-    Duration::try_from_secs_f64(value.extract()?).map_err(problem)
+    match value.extract()? {
+        f64::INFINITY => Ok(Duration::MAX),
+        seconds => Duration::try_from_secs_f64(seconds).map_err(problem),
+    }
 }

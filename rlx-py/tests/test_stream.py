@@ -1,6 +1,8 @@
 """Streams from Python. What they compute on each device is tested in Rust."""
 
 import itertools
+import os
+import signal
 import threading
 
 import models
@@ -106,12 +108,60 @@ def test_an_lstm_with_open_sizes_starts_from_zeros_or_from_what_is_given(layout)
         ys = np.stack([result["y"] for result in results], layout)
         np.testing.assert_allclose(ys, expected["y"], atol=1e-6)
         np.testing.assert_allclose(results[-1]["h"], expected["h"], atol=1e-6)
+    with pytest.raises(rlx.InputError, match="expected at least one step"):
+        stream.step(x=x.take([], layout))
+
+
+def test_an_array_gives_the_same_step_however_it_lies_in_memory():
+    stream, x = total(), np.array([1, 2], np.float32)
+    unaligned = np.frombuffer(b"." + x.tobytes(), np.float32, offset=1)
+    forms = [x, unaligned, x.astype(">f4"), x.repeat(2)[::2], x.astype(np.int32), x]
+    results = [stream.step(form)["y"] for form in forms] + [stream.step(x=form)["y"] for form in forms]
+    assert [y.tolist() for y in results] == [[-n, -2 * n] for n in range(1, 13)]
+    for args, kwargs in [([x], {"x": x}), ([x, x], {}), ([], {"z": x}), ([x[None]], {}), ([], {})]:
+        with pytest.raises(rlx.InputError):
+            stream.step(*args, **kwargs)
+    with pytest.raises(rlx.InputError, match="mask"):
+        stream.step(np.ma.array(x, mask=[0, 1]))
+    assert stream.state()["total"].tolist() == [12, 24]
+
+
+def test_tickets_that_were_dropped_can_be_found():
+    stream = total(depth=2, timeout=float("inf"))
+    stream.submit_batch([{"x": [1, 1]}] * 2)
+    with pytest.raises(rlx.RingFullError):
+        stream.step(x=np.ones(2, np.float32))
+    assert [stream.wait(ticket)["y"][0] for ticket in stream.tickets()] == [-1, -2]
+    assert stream.tickets() == []
+
+
+def test_a_new_stream_reopens_a_device_that_another_has_lost():
+    lost = total("sim", timeout=1e-9)
+    with pytest.raises(rlx.DeviceError, match="has not finished"):
+        lost.step(x=[1, 1])
+    assert total("sim").step(x=[1, 2])["y"].tolist() == [-1, -2]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_deadline_holds_in_the_child_of_a_fork():
+    stream = rlx.load(models.COUNT).stream(state={"n": "count"}, initial={"n": 2**62}, timeout=0.05)
+    if (child := os.fork()) == 0:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(30)
+            stream.step()
+        except rlx.DeviceError as error:
+            os._exit("within 50ms" not in str(error))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_threads_take_turns():
     stream = total()
     threads = [
-        threading.Thread(target=lambda: [stream.step(x=[1, 2]) for _ in range(500)]) for _ in range(4)
+        threading.Thread(target=lambda x=x: [stream.step(x=x) for _ in range(500)])
+        for x in [[1, 2], np.array([1, 2], np.float32)] * 2
     ]
     for thread in threads:
         thread.start()

@@ -40,6 +40,8 @@ pub(super) struct Kind {
     /// The values that shaped the graph, by their position among the fed inputs, and in the state.
     pub pinned: Vec<(usize, Tensor)>,
     pub pinned_state: Vec<(usize, Tensor)>,
+    /// Whether [`Stream::step_if_brief`](super::Stream::step_if_brief) takes it.
+    pub is_brief: bool,
     pub last_used: u64,
 }
 

@@ -103,7 +103,9 @@ impl Stream {
         if !is_named {
             self.take_state_of(start)?;
         }
-        self.stepper.add(Step { program, may_not_end: may_not_end(&graph) })?;
+        let step = Step { program, may_not_end: may_not_end(&graph) };
+        let is_brief = step.is_brief() && self.recipe.roles.shared.is_empty();
+        self.stepper.add(step)?;
 
         let bytes = &self.recipe.roles.bytes;
         let given = fed[bytes.len()..].iter().map(|(name, tensor)| {
@@ -114,9 +116,10 @@ impl Stream {
             let tensors = tensors.iter().enumerate().filter(|(_, (name, _))| pinned.contains(name));
             tensors.map(|(position, (_, tensor))| (position, tensor.clone())).collect()
         };
-        let (pinned, pinned_state) = (pinned_of(&fed), pinned_of(&state));
+        let (pinned, pinned_state): (_, Vec<_>) = (pinned_of(&fed), pinned_of(&state));
         self.kinds.push(Kind {
             given: given.collect(),
+            is_brief: is_brief && bytes.is_empty() && pinned_state.is_empty(),
             pinned,
             pinned_state,
             last_used: self.calls,

@@ -135,6 +135,20 @@ impl Stream {
         self.take_step(inputs)
     }
 
+    /// As [`step_views`](Stream::step_views), if that will take a few microseconds at most: it compiles
+    /// nothing, waits for no device or other stream, and calls no custom op. Otherwise it does nothing.
+    ///
+    /// It is for a caller that would have to let go of a lock for a longer step, as Python does.
+    pub fn step_if_brief(&mut self, inputs: &[(&str, View<'_>)]) -> Result<Option<&[Tensor]>> {
+        let suits = |(_, kind): &(usize, &mut Kind)| kind.is_brief && kind.suits(inputs, &[]);
+        let Some((chosen, kind)) = self.kinds.iter_mut().enumerate().find(suits) else {
+            return Ok(None);
+        };
+        self.calls += 1;
+        kind.last_used = self.calls;
+        Ok(Some(self.stepper.step(chosen, &|_, position| kind.feed(inputs, &[], position))?))
+    }
+
     /// Starts a step. Its inputs have been copied when this returns, and on the CPU it has also run.
     ///
     /// It is refused with [`RingFull`](crate::runtime::Error::RingFull) if too many tickets are open.
@@ -167,6 +181,11 @@ impl Stream {
     /// As [`wait`](Stream::wait), but gives nothing if the step has not finished.
     pub fn poll(&mut self, ticket: Ticket) -> Result<Option<&[Tensor]>> {
         Ok(self.stepper.poll(ticket)?)
+    }
+
+    /// The open tickets, the oldest first. One that its holder has lost is still among them.
+    pub fn tickets(&self) -> Vec<Ticket> {
+        self.stepper.tickets()
     }
 
     /// The state after every step that has been submitted, which this waits for.

@@ -75,6 +75,11 @@ impl Recipe {
                 Err(_) => {}
             }
         }
+        let empty = fed.iter().find(|(_, tensor)| tensor.ty().elements() == 0);
+        if let (Some((name, tensor)), Some((Miss::NoScan, _))) = (empty, &best) {
+            let problem = format!("expected at least one step, found {}", tensor.ty());
+            return Err(refusal(name, problem));
+        }
         Err(match (best, whole) {
             (Some((Miss::Import | Miss::NoScan, _)) | None, Some(error)) => error,
             (Some((_, error)), _) => error,

@@ -8,12 +8,17 @@ use rlx::{Compiler, Deadlines, Device, Error, Options, Placement, State, StreamO
 
 use crate::{Test, assert_refused, carrying, graph, h, mixer, tests, x, y};
 
-pub const ON_CPU: &[Test] = tests![a_step_that_does_not_end_is_ended];
+pub const ON_CPU: &[Test] = tests![
+    a_step_that_does_not_end_is_ended,
+    a_long_counted_loop_is_ended,
+    only_a_brief_step_is_taken_as_one
+];
 
 pub const ON_SIM: &[Test] = tests![
     a_lost_device_fails_the_open_tickets_and_the_state_resumes_elsewhere,
     no_fault_at_any_call_gives_a_wrong_result,
     a_host_op_that_does_not_end_fails_the_stream,
+    a_long_counted_loop_is_ended,
     a_slow_device_misses_the_deadline,
     a_reader_is_told_of_a_failure_or_of_another_device,
     dropping_a_stream_frees_the_device,
@@ -64,6 +69,37 @@ fn a_step_that_does_not_end_is_ended(compiler: &Compiler) {
     stream.reset().unwrap();
     stream.step(&[("x", &four)]).unwrap();
     assert_eq!(stream.state().unwrap().get("h"), Some(&four));
+}
+
+/// Each step would take many seconds, on the host.
+fn grinder(compiler: &Compiler) -> rlx::Stream {
+    let text = "rlx 1
+        input h: f32[]
+        next = scan(; h;) length=2000000000 {
+          input h: f32[]
+          next = sin(h)
+          yield next
+        }
+        output next";
+    let options = Options { placement: Placement::Host, ..compiler.options().clone() };
+    let deadlines = Deadlines { ticket: Duration::from_millis(50), ..Deadlines::default() };
+    let choices = StreamOptions { deadlines, ..carrying(&[("h", "next")]) };
+    Compiler::new(&options).unwrap().stream(&graph(text), &choices).unwrap()
+}
+
+fn a_long_counted_loop_is_ended(compiler: &Compiler) {
+    assert_refused(grinder(compiler).step(&[]), "expected a step to finish within 50ms");
+}
+
+fn only_a_brief_step_is_taken_as_one(compiler: &Compiler) {
+    let (mut stream, first) = (mixer(compiler, StreamOptions::default()), x(0));
+    let (inputs, odd) = ([("x", (&first).into())], Tensor::scalar(1u32));
+    assert_eq!(stream.step_if_brief(&[("x", (&odd).into())]).unwrap(), None);
+    assert_eq!(stream.step_if_brief(&inputs).unwrap().unwrap(), y(0));
+    assert_eq!(grinder(compiler).step_if_brief(&[]).unwrap(), None);
+    assert_eq!(counter(compiler).step_if_brief(&[("x", (&odd).into())]).unwrap(), None);
+    let sim = Compiler::new(&Options { device: Device::Sim, ..Options::default() }).unwrap();
+    assert_eq!(mixer(&sim, StreamOptions::default()).step_if_brief(&inputs).unwrap(), None);
 }
 
 fn a_host_op_that_does_not_end_fails_the_stream(compiler: &Compiler) {

@@ -265,6 +265,11 @@ __device__ inline void lead(const Step& step, Crew crew, Header* header, u32 slo
             if (is_keeper()) {
                 post_to_host(&header->taken, u32(ticket + 1));
             }
+            // It hands the first thread's acquire on to those that read the plain bytes. HIP's
+            // `__syncthreads_or` is not sure to order more than shared memory.
+            if (REQUEST_IS_LARGE) {
+                __syncthreads();
+            }
             if (is_first) {
                 step.load_states();
             }

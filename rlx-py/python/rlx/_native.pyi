@@ -96,6 +96,8 @@ class Stream:
         """Waits for a step, gives its results, and closes its ticket."""
     def poll(self, ticket: Ticket, /) -> dict[str, NDArray[Any]] | None:
         """As `wait`, but gives `None` if the step has not finished."""
+    def tickets(self) -> list[Ticket]:
+        """The open tickets, the oldest first."""
     def state(self) -> dict[str, NDArray[Any]]:
         """A copy of the state after every step that has been submitted."""
     def save(self, path: str | os.PathLike[str], /) -> None:

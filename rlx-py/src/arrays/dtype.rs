@@ -7,7 +7,7 @@ use pyo3::sync::PyOnceLock;
 use rlx::DType;
 
 /// NumPy numbers the types of other libraries from here.
-const FIRST_USER_TYPE: i32 = 256;
+pub const FIRST_USER_TYPE: i32 = 256;
 
 /// The type of these elements, in either byte order.
 pub fn from_numpy(descr: &Bound<'_, PyArrayDescr>) -> PyResult<DType> {

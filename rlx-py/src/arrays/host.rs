@@ -8,9 +8,11 @@ use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
-use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
-use rlx::{DType, Pool, Tensor, TensorType};
+use pyo3::types::PyString;
+use rlx::{DType, Pool, Tensor, TensorType, View};
+use smallvec::SmallVec;
 
 use super::dtype;
 use crate::error::raise;
@@ -115,6 +117,30 @@ pub fn to_numpy(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyUntypedA
     unsafe { view(owner.as_any(), memory.ty().dtype, &memory.ty().shape, None, memory.start) }
 }
 
+/// An array with a copy of a tensor. For a small one that costs less than [`to_numpy`].
+pub fn copy_to_numpy<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
+    let (descr, shape) = (dtype::to_numpy(py, tensor.dtype())?.clone(), tensor.shape());
+    // SAFETY: NumPy copies the extents and takes over the reference to the type, even if it fails. The
+    // new array is row-major and has the tensor's size, and nothing else has seen it.
+    unsafe {
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+            descr.into_dtype_ptr(),
+            shape.len() as i32,
+            shape.as_ptr().cast_mut().cast(),
+            ptr::null_mut(),
+            ptr::null_mut(),
+            0,
+            ptr::null_mut(),
+        );
+        let (array, bytes) = (Bound::from_owned_ptr_or_err(py, array)?, tensor.bytes());
+        let start = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_ptr().cast())).data;
+        start.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        Ok(array)
+    }
+}
+
 /// An array over memory that `owner` keeps. `strides` are in bytes, and by default row-major.
 ///
 /// # Safety
@@ -160,7 +186,7 @@ pub fn from_numpy(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
     let (py, descr) = (array.py(), array.dtype());
     let ty = TensorType::new(dtype::from_numpy(&descr)?, array.shape());
     let copy;
-    let array = match array.is_c_contiguous() && descr.is_native_byteorder() != Some(false) {
+    let array = match is_in_order(array, &descr) {
         true => array,
         false => {
             copy = to_numpy(py, POOL.tensor(ty.clone()).map_err(raise)?)?;
@@ -179,6 +205,34 @@ pub fn from_numpy(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
         let start = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data;
         borrow(ty, start.cast(), array.clone().unbind()).map_err(raise)
     }
+}
+
+/// Calls `read` on views of arrays, if each is a plain one of NumPy's that needs no copy.
+///
+/// `read` runs no Python, which could change an array's shape: being `Send`, it has no token.
+pub fn viewing<T>(
+    named: &[(Bound<'_, PyAny>, Bound<'_, PyAny>)],
+    read: impl FnOnce(&[(&str, View<'_>)]) -> T + Send,
+) -> Option<T> {
+    let mut views = SmallVec::<[_; 4]>::new();
+    for (name, object) in named {
+        let array = object.cast_exact::<PyUntypedArray>().ok()?;
+        let (descr, shape) = (array.dtype(), array.shape());
+        let is_plain = descr.num() < dtype::FIRST_USER_TYPE && is_in_order(array, &descr);
+        let dtype = is_plain.then(|| dtype::from_numpy(&descr).ok())??;
+        // SAFETY: the array is contiguous, and does not move or free its memory while it has a reference.
+        let bytes = unsafe {
+            let start = NonNull::new((*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data)?;
+            std::slice::from_raw_parts(start.as_ptr().cast(), array.len() * dtype.size())
+        };
+        let name = name.cast::<PyString>().ok()?.to_str().ok()?;
+        views.push((name, View::new(dtype, shape, bytes).ok()?));
+    }
+    Some(read(&views))
+}
+
+fn is_in_order(array: &Bound<'_, PyUntypedArray>, descr: &Bound<'_, PyArrayDescr>) -> bool {
+    array.is_c_contiguous() && descr.is_native_byteorder() != Some(false)
 }
 
 /// Frees the memory that waits for later outputs, and gives its size in bytes.

@@ -85,12 +85,13 @@ impl Engine {
 
     /// `results` become tensors for it to fill, so that even its first step allocates nothing.
     pub fn add(&mut self, step: Step, results: &mut Vec<Tensor>) -> Result<()> {
-        let Step { program, may_not_end } = step;
+        let may_be_late = step.may_take(self.settings.deadlines.ticket);
+        let program = step.program;
         self.settle()?;
         for source in &self.sources {
             check_device(&program, &lock(&source.states[0].1.engine))?;
         }
-        if may_not_end {
+        if may_be_late {
             self.watchdog.start(self.settings.deadlines.ticket)?;
         }
         if let (Some(memory), None) = (program.memory(), self.is_on_gpu) {
@@ -99,10 +100,10 @@ impl Engine {
         self.is_on_gpu = Some(program.memory().is_some());
         let outputs = &program.plan().outputs;
         provide(results, outputs[..outputs.len() - self.store.types.len()].iter().map(|s| &s.ty))?;
-        // Zeros might keep a loop going, or reach a user's function.
+        // A trial run has no watchdog, and zeros might upset a user's function.
         let is_function =
             |thunk: &Thunk| matches!(thunk, Thunk::HostOp(op) if has_custom_op(op.body()));
-        let is_harmless = !may_not_end && !program.plan().thunks.iter().any(is_function);
+        let is_harmless = !may_be_late && !program.plan().thunks.iter().any(is_function);
         self.kinds.push(Kind { means: Some(self.means(&program, is_harmless)?), program });
         self.make_active(self.kinds.len() - 1);
         Ok(())
@@ -170,6 +171,10 @@ impl Engine {
             }
         }
         Ok(true)
+    }
+
+    pub fn tickets(&self) -> Vec<Ticket> {
+        self.ring.tickets()
     }
 
     pub fn read_state(&mut self) -> Result<Vec<Tensor>> {

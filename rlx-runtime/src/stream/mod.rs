@@ -6,7 +6,7 @@
 //! | `engine` | Orders steps, reads of the state, and failures |
 //! | `direct`, `queued`, `resident` | Run steps: by a call, through a GPU's queue, or in a resident kernel |
 //! | `ports` | Where a step's tensors are on a GPU |
-//! | `watchdog` | Ends a step whose loop does not |
+//! | `step`, `watchdog` | How long a step may take, and ending one that is late |
 
 mod direct;
 mod engine;
@@ -14,6 +14,7 @@ pub(crate) mod ports;
 mod queued;
 mod resident;
 mod ring;
+mod step;
 mod store;
 mod watchdog;
 
@@ -28,6 +29,7 @@ use crate::{Program, Result, lock};
 use engine::Engine;
 use ring::Ring;
 pub use ring::Ticket;
+pub use step::Step;
 use store::Store;
 use watchdog::Watchdog;
 
@@ -62,15 +64,6 @@ pub struct Settings {
     pub idle: Duration,
     /// The number of the first ticket.
     pub first_ticket: u64,
-}
-
-/// One kind of step.
-pub struct Step {
-    /// It takes the fed inputs, the shared ones and the state, and gives the results and the next
-    /// state. Its plan has been through [`Plan::for_streaming`](crate::Plan::for_streaming).
-    pub program: Program,
-    /// Whether it has a loop that only its data can end.
-    pub may_not_end: bool,
 }
 
 /// The bytes of a fed input, by its step in the batch and its position. If they are fewer than the
@@ -163,6 +156,11 @@ impl Stepper {
     pub fn poll(&mut self, ticket: Ticket) -> Result<Option<&[Tensor]>> {
         let is_done = lock(&self.engine).collect(ticket, Patience::Poll, &mut self.results)?;
         Ok(is_done.then_some(&self.results))
+    }
+
+    /// The open tickets, the oldest first.
+    pub fn tickets(&self) -> Vec<Ticket> {
+        lock(&self.engine).tickets()
     }
 
     /// The state after every step that has been submitted.

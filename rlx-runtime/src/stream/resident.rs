@@ -17,6 +17,10 @@ const SPINNING: Duration = Duration::from_micros(50);
 const YIELDING: Duration = Duration::from_millis(20);
 const NAP: Duration = Duration::from_micros(100);
 
+/// The time between two looks at the kernel counts as at most this share of a deadline. One that has
+/// left is launched again only at a look, so it is not to blame for a caller that was away.
+const LEAST_LOOKS: u32 = 8;
+
 /// The fields are dropped in order, the mailbox before the arena that its kernel uses.
 pub(super) struct Resident {
     mailbox: Box<dyn Mailbox>,
@@ -37,9 +41,10 @@ pub(super) struct Resident {
 /// A time in which no step has been seen to finish.
 #[derive(Clone, Copy)]
 struct Stall {
-    since: Instant,
-    /// When the kernel was first seen offline, if it still is.
-    offline: Option<Instant>,
+    looked: Instant,
+    waited: Duration,
+    /// For how long the kernel has been seen offline, if it still is.
+    offline: Option<Duration>,
 }
 
 impl Resident {
@@ -98,9 +103,14 @@ impl Resident {
     /// Notes that no step has finished, and gives how long that has been so.
     fn stalled(&mut self, is_online: bool) -> Result<Duration> {
         let (now, Deadlines { online, ticket, .. }) = (Instant::now(), self.deadlines);
-        let stall = self.stall.get_or_insert(Stall { since: now, offline: None });
-        stall.offline = (!is_online).then(|| stall.offline.unwrap_or(now));
-        match (stall.offline.map(|since| now - since), now - stall.since) {
+        let new = Stall { looked: now, waited: Duration::ZERO, offline: None };
+        let stall = self.stall.get_or_insert(new);
+        let gap = now - std::mem::replace(&mut stall.looked, now);
+        let part = |limit: Duration| gap.min((limit / LEAST_LOOKS).max(NAP));
+        stall.waited += part(ticket);
+        let offline = stall.offline.map_or(Duration::ZERO, |time| time + part(online));
+        stall.offline = (!is_online).then_some(offline);
+        match (stall.offline, stall.waited) {
             (Some(offline), _) if offline > online => {
                 Err(self.late("the resident kernel to come online", online))
             }

@@ -67,6 +67,10 @@ impl Ring {
         first
     }
 
+    pub fn tickets(&self) -> Vec<Ticket> {
+        self.open.iter().map(|&(number, _)| Ticket { number, ..self.next }).collect()
+    }
+
     /// Counts a step that has needed no ticket.
     pub fn pass(&mut self) {
         self.next = self.next.after(1);

@@ -1,10 +1,10 @@
 //! Ends a step that is still running at its deadline. One thread serves all of a stream's steps.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::{Cancel, Error, Result, lock};
+use crate::{Cancel, Error, PerProcess, Result, lock};
 
 /// The thread sleeps for at least this long, however short the deadline.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
@@ -14,8 +14,13 @@ const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 pub(super) struct Watchdog(Option<Started>);
 
 struct Started {
-    watch: Arc<Mutex<Watch>>,
     limit: Duration,
+    /// The child of a fork starts its own.
+    patrol: PerProcess<OnceLock<Patrol>>,
+}
+
+struct Patrol {
+    watch: Arc<Mutex<Watch>>,
     /// Dropping it ends the thread.
     _alive: mpsc::Sender<()>,
 }
@@ -27,11 +32,15 @@ struct Watch {
     cancel: Cancel,
 }
 
-impl Watchdog {
-    pub fn start(&mut self, limit: Duration) -> Result<()> {
-        if self.0.is_some() {
-            return Ok(());
-        }
+impl Started {
+    fn patrol(&self) -> Result<&Patrol> {
+        let own = self.patrol.get_or(OnceLock::new);
+        own.get().map_or_else(|| Patrol::new(self.limit).map(|new| own.get_or_init(|| new)), Ok)
+    }
+}
+
+impl Patrol {
+    fn new(limit: Duration) -> Result<Patrol> {
         let (watch, (alive, dropped)) = (Arc::<Mutex<Watch>>::default(), mpsc::channel());
         let watched = watch.clone();
         // A step that starts during a sleep is due after it, so nothing has to wake the thread.
@@ -50,14 +59,21 @@ impl Watchdog {
             device: "cpu".to_owned(),
             problem: format!("cannot start the thread that watches a deadline: {cause}"),
         })?;
-        self.0 = Some(Started { watch, limit, _alive: alive });
-        Ok(())
+        Ok(Patrol { watch, _alive: alive })
+    }
+}
+
+impl Watchdog {
+    pub fn start(&mut self, limit: Duration) -> Result<()> {
+        let new = || Started { limit, patrol: PerProcess::new(OnceLock::new()) };
+        self.0.get_or_insert_with(new).patrol().map(drop)
     }
 
     /// Runs a step on this device with a token that fires at its deadline.
     #[inline]
     pub fn guard<T>(&self, device: &str, step: impl FnOnce(&Cancel) -> Result<T>) -> Result<T> {
-        let Some(Started { watch, limit, .. }) = &self.0 else { return step(Cancel::NEVER) };
+        let Some(started) = &self.0 else { return step(Cancel::NEVER) };
+        let watch = &started.patrol()?.watch;
         let cancel = {
             let mut watch = lock(watch);
             if watch.cancel.check().is_err() {
@@ -72,7 +88,7 @@ impl Watchdog {
             Error::Cancelled => Error::Late {
                 device: device.to_owned(),
                 expected: "a step to finish",
-                limit: *limit,
+                limit: started.limit,
                 progress: "it was still running, and has been ended".to_owned(),
             },
             other => other,
