@@ -15,11 +15,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import rlx.jax
-from jax import lax
+from jax import lax, random
 
-FLOATS = ["float32", "float64", "bfloat16"]
-NUMBERS = [*FLOATS, "int32", "int64", "uint8"]
+import rlx.jax
+
+WIDE = ["float32", "float64"]
+FLOATS = [*WIDE, "bfloat16"]
+INTEGERS = ["int32", "int64", "uint8"]
+NUMBERS = FLOATS + INTEGERS
 TOLERANCES = {"float32": 1e-4, "float64": 1e-11, "bfloat16": 5e-2}
 
 # A row takes `jnp` or `np`, two matrices of one shape, and a random index for each of their rows.
@@ -30,8 +33,8 @@ WITH_NUMPY: dict[str, tuple[Row, list[str]]] = {
     "add a column": (lambda xp, x, y, i: x + y[:, :1], NUMBERS),
     "multiply": (lambda xp, x, y, i: x * y, NUMBERS),
     "divide": (lambda xp, x, y, i: x / y, FLOATS),
-    "floor divide": (lambda xp, x, y, i: x // y, ["int32", "int64", "uint8"]),
-    "remainder by 7": (lambda xp, x, y, i: x % 7, ["float32", "int32", "int64", "uint8"]),
+    "floor divide": (lambda xp, x, y, i: x // y, INTEGERS),
+    "remainder by 7": (lambda xp, x, y, i: x % 7, ["float32", *INTEGERS]),
     "select": (lambda xp, x, y, i: xp.where(x > y, x, y + y), NUMBERS),
     "to float32": (lambda xp, x, y, i: x.astype("float32"), NUMBERS[1:]),
     "to int32": (lambda xp, x, y, i: x.astype("int32"), FLOATS),
@@ -52,44 +55,45 @@ WITH_NUMPY: dict[str, tuple[Row, list[str]]] = {
     "concatenate": (lambda xp, x, y, i: xp.concatenate([x, y], 1), NUMBERS),
     "gather rows": (lambda xp, x, y, i: x[i], NUMBERS),
     "gather columns": (lambda xp, x, y, i: x[:, i], NUMBERS),
-    "sum": (lambda xp, x, y, i: x.sum(dtype=x.dtype), NUMBERS[:2] + NUMBERS[3:]),
-    "sum rows": (lambda xp, x, y, i: x.sum(1, dtype=x.dtype), NUMBERS[:2] + NUMBERS[3:]),
-    "sum columns": (lambda xp, x, y, i: x.sum(0, dtype=x.dtype), NUMBERS[:2] + NUMBERS[3:]),
+    "sum": (lambda xp, x, y, i: x.sum(dtype=x.dtype), WIDE + INTEGERS),
+    "sum rows": (lambda xp, x, y, i: x.sum(1, dtype=x.dtype), WIDE + INTEGERS),
+    "sum columns": (lambda xp, x, y, i: x.sum(0, dtype=x.dtype), WIDE + INTEGERS),
     "max rows": (lambda xp, x, y, i: x.max(1), NUMBERS),
     "argmax rows": (lambda xp, x, y, i: x.argmax(1), NUMBERS),
     "argmax": (lambda xp, x, y, i: x.argmax(), NUMBERS),
-    "cumsum rows": (lambda xp, x, y, i: x.cumsum(1, dtype=x.dtype), NUMBERS[:2] + NUMBERS[3:5]),
-    "cumsum columns": (lambda xp, x, y, i: x.cumsum(0, dtype=x.dtype), NUMBERS[:2] + NUMBERS[3:5]),
+    "cumsum rows": (lambda xp, x, y, i: x.cumsum(1, dtype=x.dtype), [*WIDE, "int32", "int64"]),
+    "cumsum columns": (lambda xp, x, y, i: x.cumsum(0, dtype=x.dtype), [*WIDE, "int32", "int64"]),
     "cumsum": (lambda xp, x, y, i: x.cumsum(dtype=x.dtype), ["float64", "int32"]),
     "sort rows": (lambda xp, x, y, i: xp.sort(x, 1), ["float32", "float64", "int32"]),
     "sort": (lambda xp, x, y, i: xp.sort(x.ravel()), ["float32", "int64"]),
     "argsort rows": (lambda xp, x, y, i: xp.argsort(x, 1, stable=True), ["float32"]),
     "matrix by vector": (lambda xp, x, y, i: x @ y[0], [*FLOATS, "int32"]),
     "vector by matrix": (lambda xp, x, y, i: y[:, 0] @ x, [*FLOATS, "int32"]),
-    "matrix by matrix": (lambda xp, x, y, i: x @ y.reshape(y.shape[::-1]), FLOATS[:2]),
-    "matrix by transpose": (lambda xp, x, y, i: x @ y.T, FLOATS[:2]),
-    "small matrices": (lambda xp, x, y, i: x.reshape(-1, 3, 3) @ y.reshape(-1, 3, 3), FLOATS[:2]),
+    "matrix by matrix": (lambda xp, x, y, i: x @ y.reshape(y.shape[::-1]), WIDE),
+    "matrix by transpose": (lambda xp, x, y, i: x @ y.T, WIDE),
+    "small matrices": (lambda xp, x, y, i: x.reshape(-1, 3, 3) @ y.reshape(-1, 3, 3), WIDE),
 }
 
 JAX_ONLY: dict[str, tuple[Row, list[str]]] = {
     "erf": (lambda xp, x, y, i: lax.erf(x), FLOATS),
-    "lgamma": (lambda xp, x, y, i: lax.lgamma(x), FLOATS[:2]),
+    "lgamma": (lambda xp, x, y, i: lax.lgamma(x), WIDE),
     "softmax": (lambda xp, x, y, i: jax.nn.softmax(x), FLOATS),
     "scatter rows": (lambda xp, x, y, i: x.at[i].add(y), ["float32", "float64", "int32"]),
     "histogram": (lambda xp, x, y, i: jnp.bincount(x.ravel(), length=100), ["int32"]),
     "top 5": (lambda xp, x, y, i: lax.top_k(x, 5)[0], ["float32", "int32"]),
     "search sorted": (lambda xp, x, y, i: jnp.searchsorted(jnp.sort(y[0]), x), ["float32"]),
-    "max pool": (lambda xp, x, y, i: lax.reduce_window(x, -np.inf, lax.max, (3, 3), (2, 2), "SAME"), FLOATS[:2]),
-    "convolve": (lambda xp, x, y, i: jnp.convolve(x.ravel(), y[0, :31], "same"), FLOATS[:2]),
-    "convolve image": (lambda xp, x, y, i: jax.scipy.signal.convolve2d(x, y[:5, :5]), FLOATS[:2]),
-    "random uniform": (lambda xp, x, y, i: jax.random.uniform(jax.random.key(i[0]), x.shape, x.dtype), FLOATS),
-    "random normal": (lambda xp, x, y, i: jax.random.normal(jax.random.key(i[0]), x.shape, x.dtype), FLOATS[:2]),
+    "max pool": (lambda xp, x, y, i: lax.reduce_window(x, -np.inf, lax.max, (3, 3), (2, 2), "SAME"), WIDE),
+    "convolve": (lambda xp, x, y, i: jnp.convolve(x.ravel(), y[0, :31], "same"), WIDE),
+    "convolve image": (lambda xp, x, y, i: jax.scipy.signal.convolve2d(x, y[:5, :5]), WIDE),
+    "random uniform": (lambda xp, x, y, i: random.uniform(random.key(i[0]), x.shape, x.dtype), FLOATS),
+    "random normal": (lambda xp, x, y, i: random.normal(random.key(i[0]), x.shape, x.dtype), WIDE),
 }
 
 
 def operands(dtype: str, rows: int, columns: int) -> tuple[np.ndarray, ...]:
     rng = np.random.default_rng(0)
-    x, y = rng.uniform(*((0.5, 2) if dtype in FLOATS else (1, 100)), (2, rows, columns))
+    low, high = (0.5, 2.0) if dtype in FLOATS else (1.0, 100.0)
+    x, y = rng.uniform(low, high, (2, rows, columns))
     return x.astype(jnp.dtype(dtype)), y.astype(jnp.dtype(dtype)), rng.integers(0, min(rows, columns), rows)
 
 

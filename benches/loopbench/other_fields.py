@@ -59,7 +59,7 @@ def time_warping(d: Draw, scale: int) -> Loop:
                 here = x[0] + jnp.minimum(left, jnp.minimum(x[1], x[2]))
                 return here, here
 
-            _, cells = lax.scan(cell, jnp.float32(1e9), (costs, above[1:], above[:-1]))
+            _, cells = lax.scan(cell, 1e9, (costs, above[1:], above[:-1]))
             return jnp.concatenate([jnp.full(1, 1e9), cells]), None
 
         costs = ((a[:, None] - b) ** 2).sum(-1)

@@ -98,7 +98,9 @@ impl Trial<'_> {
 
     /// Those that were measured before, so that a graph keeps its plan, or else new ones.
     fn times(&self, entrants: &[Entrant]) -> Result<Vec<Duration>> {
-        let key = hash(Vec::from_iter(entrants.iter().map(|entrant| entrant.plan.to_string())));
+        // A plan's text leaves out what its loops compute.
+        let plans = Vec::from_iter(entrants.iter().map(|entrant| entrant.plan.to_string()));
+        let key = hash((format!("{:#}", self.graph), plans));
         let mut recent = self.gpu.trials.lock().unwrap_or_else(PoisonError::into_inner);
         let saved = self.gpu.saved(self.cpu, self.options);
         let remembered = recent.iter().find(|trial| trial.0 == key).map(|trial| trial.1.clone());

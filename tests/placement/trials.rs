@@ -45,12 +45,16 @@ fn auto_stays_near_the_best_through_the_sizes_at_which_the_sides_cross() {
 }
 
 #[test]
-fn a_trial_is_held_once() {
+fn a_trial_is_held_once_for_each_graph() {
     let (compiler, graph) = (Compiler::new(&options()).unwrap(), network(32, 40));
     assert!(has_trial(&compiler, &graph));
     let before = compiler.simulator().unwrap().snapshot();
     assert!(has_trial(&compiler, &graph));
     assert_eq!(compiler.simulator().unwrap().snapshot(), before);
+
+    let edited = graph.to_string().replace("tanh(", "logistic(").parse().unwrap();
+    assert!(has_trial(&compiler, &edited));
+    assert_ne!(compiler.simulator().unwrap().snapshot(), before);
 }
 
 #[test]
