@@ -123,3 +123,23 @@ second = jax.devices()[1]
 for function in [sums, rlx.jax.jit(sums)]:
     assert function(jax.device_put(xs, second)).devices() == {second}
 """, JAX_NUM_CPU_DEVICES="2")
+
+
+def test_the_gradient_of_what_devices_share_is_summed_across_them(python):
+    python("""
+import jax, jax.numpy as jnp, numpy as np, rlx.jax
+from jax.sharding import AxisType, PartitionSpec as P
+mesh, xs = jax.make_mesh((2,), ("i",), (AxisType.Auto,)), np.arange(12, dtype=np.float32).reshape(3, 4) / 9
+def slope(grad, scan, combine, share=lambda w: w):
+    def loss(w, xs):
+        return scan(lambda c, x: (combine(c, w) + x, None), xs[0], xs)[0].sum()
+    def each(w, xs):
+        return grad(loss)(share(w), xs) * jnp.ones(1)
+    return jax.jit(jax.shard_map(each, mesh=mesh, in_specs=(P(), P(None, "i")), out_specs=P("i")))
+for combine in [jnp.multiply, jnp.logaddexp]:
+    expected = slope(jax.grad, jax.lax.scan, combine)(0.5, xs)
+    for grad, scan in [(jax.grad, rlx.jax.scan), (rlx.jax.grad, jax.lax.scan)]:
+        np.testing.assert_allclose(slope(grad, scan, combine)(0.5, xs), expected, rtol=1e-5)
+apart = slope(jax.grad, rlx.jax.scan, jnp.multiply, lambda w: jax.lax.pcast(w, "i", to="varying"))
+assert "stablehlo.while" not in apart.lower(0.5, xs).as_text()
+""", JAX_NUM_CPU_DEVICES="2")

@@ -28,7 +28,7 @@ from rlx.jax._functions import (
 )
 from rlx.jax._private import NamedAxisEffect, batch_jaxpr, partial_eval_jaxpr_nounits
 from rlx.jax._xla import Options
-from rlx.jax.translate import UnsupportedError, maps_example_by_example
+from rlx.jax.translate import SharedGradientError, UnsupportedError, maps_example_by_example
 
 # How many functions that were called outside `jax.jit` keep their programs.
 EAGER_FUNCTIONS = 64
@@ -138,6 +138,14 @@ def _as_plain_jax(*operands: Any, function: Function, options: Options) -> Any:
     return jaxpr_as_fun(function.jaxpr)(*operands)
 
 
+def _lower_for_cpu(ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any) -> Any:
+    try:
+        return _xla.lower(ctx, *operands, **params)
+    except SharedGradientError:
+        # Only XLA reaches the other devices.
+        return mlir.lower_fun(_as_plain_jax)(ctx, *operands, **params)
+
+
 call_p.def_impl(_run)
 call_p.def_effectful_abstract_eval(_result_types)
 ad.primitive_jvps[call_p] = _forward_mode
@@ -145,6 +153,6 @@ ad.primitive_transposes[call_p] = _transpose
 batching.fancy_primitive_batchers[call_p] = _batch
 partial_eval.custom_partial_eval_rules[call_p] = _split_known
 partial_eval.dce_rules[call_p] = _drop_unused
-mlir.register_lowering(call_p, _xla.lower, platform="cpu", cacheable=False)
+mlir.register_lowering(call_p, _lower_for_cpu, platform="cpu", cacheable=False)
 # The handler takes host memory. Where JAX runs on a GPU or a TPU, the loop stays there with it.
 mlir.register_lowering(call_p, mlir.lower_fun(_as_plain_jax))

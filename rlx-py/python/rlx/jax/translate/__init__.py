@@ -11,13 +11,13 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from rlx._native import Graph
 
 from . import control, elementwise, indexing, layout, linalg, random, reductions  # noqa: F401
-from .arrays import is_float, physical
+from .arrays import is_float
 from .contents import has_custom_derivative, maps_example_by_example
-from .sources import UnsupportedError
+from .sources import SharedGradientError, UnsupportedError
 from .walk import Translation
 
-__all__ = ["UnsupportedError", "has_custom_derivative", "maps_example_by_example", "physical", "to_graph",
-           "value_and_grad_graph", "vjp_graph"]
+__all__ = ["SharedGradientError", "UnsupportedError", "has_custom_derivative", "maps_example_by_example",
+           "to_graph", "value_and_grad_graph", "vjp_graph"]
 
 
 def to_graph(closed: ClosedJaxpr) -> Graph:

@@ -8,7 +8,7 @@ from jax.extend.core import ClosedJaxpr
 from rlx._native import Builder, Graph, Value
 
 from .arrays import tensor_type
-from .sources import UnsupportedError
+from .sources import SharedGradientError, UnsupportedError
 from .walk import Site, rule
 
 Platforms = Sequence[Sequence[str] | None]
@@ -78,7 +78,14 @@ def stop_gradient(site: Site, x: Value) -> Value:
     return site.b.apply("stop_gradient", [x]) if site.varied[0] else x
 
 
-@rule("copy", "device_put", "name", "stage", "sharding_constraint", "layout_constraint", "reshard", "pvary",
+@rule("pvary")
+def share_across_devices(site: Site, *operands: Value, **_: Any) -> Sequence[Value]:
+    if any(site.varied):
+        raise SharedGradientError
+    return operands
+
+
+@rule("copy", "device_put", "name", "stage", "sharding_constraint", "layout_constraint", "reshard",
       "optimization_barrier", "random_wrap", "random_unwrap", "random_clone")
 def identity(site: Site, *operands: Value, **_: Any) -> Sequence[Value]:
     return operands

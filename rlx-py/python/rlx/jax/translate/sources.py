@@ -74,3 +74,10 @@ class UnsupportedError(NotImplementedError):
             if source := linecache.getline(file, number).strip():
                 parts.append(f"    {source}")
         return "\n".join(parts + [f"  help: {self.help}"] * bool(self.help))
+
+
+class SharedGradientError(UnsupportedError):
+    """Inside `shard_map`, the gradient of what devices share is a sum across them."""
+
+    def __init__(self) -> None:
+        super().__init__("a gradient that is summed across devices")

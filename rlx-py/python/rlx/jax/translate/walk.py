@@ -7,11 +7,12 @@ from typing import Any
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from rlx._native import Builder, Graph, Value
+from rlx.jax._private import NamedAxisEffect
 
 from . import tracing
 from .activity import Activity, Flags, callee, flags_of
 from .arrays import Aval, Shape, constant, is_float, physical, tensor_type
-from .sources import UnsupportedError, name_of
+from .sources import SharedGradientError, UnsupportedError, name_of
 
 Rule = Callable[..., Value | Sequence[Value]]
 """Takes a `Site`, the operands, and the equation's parameters by name."""
@@ -174,6 +175,8 @@ def _with_jax_derivative(site: Site, operands: list[Value]) -> list[Value]:
     """The equation's results, which carry JAX's derivative of it in place of RLX's."""
     b = site.b
     forward, backward = site.traced(site.varied, lambda: tracing.derivative(site.eqn, site.varied))
+    if any(isinstance(effect, NamedAxisEffect) for effect in backward.effects):
+        raise SharedGradientError
     pairs = list(zip(operands, site.varied, strict=True))
     computed = site.call(forward, [b.apply("stop_gradient", [x]) if varies else x for x, varies in pairs])
     results, residuals = computed[:len(site.eqn.outvars)], computed[len(site.eqn.outvars):]
