@@ -259,3 +259,12 @@ def test_keys_of_the_same_shape_from_different_generators_are_kept_apart():
     split = rlx.jax.jit(jax.random.split)
     for key in (jax.random.key(1, impl="rbg"), jax.random.key(1, impl="unsafe_rbg")):
         assert_agree(split(key), jax.random.split(key))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.vmap], ids=["plain", "vmap"])
+def test_an_array_that_is_closed_over_is_read_once(transform):
+    weights, x = np.ones(3, np.float32), draw(0, 2, 3)
+    scale = transform(rlx.jax.jit(lambda x: x * weights))
+    assert_agree(scale(x), x)
+    weights += 1
+    assert_agree(scale(x), x)

@@ -9,6 +9,7 @@ from types import MethodType
 from typing import Any, Self, overload
 
 import jax
+import numpy as np
 from jax.extend.core import ClosedJaxpr
 from jax.tree_util import PyTreeDef
 
@@ -129,7 +130,9 @@ class Jitted(_native.Dispatcher):
         """Makes the call a part of the program that JAX is transforming."""
         traced = refuse_effects(Traced(ClosedJaxpr(convert_constvars_jaxpr(closed.jaxpr), ())))
         (function, tree), options = self._derive(traced, tree, arguments), encode_options(self._options)
-        return _native.Route(lambda *x: call(function, options, [*closed.consts, *x]), tree.unflatten)
+        # A later change to a NumPy array must not reach a function that is traced already.
+        consts = [x.copy() if isinstance(x, np.ndarray) else x for x in closed.consts]
+        return _native.Route(lambda *x: call(function, options, [*consts, *x]), tree.unflatten)
 
     def _separate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         positions = {position + len(args) if position < 0 else position for position in self._positions}
