@@ -10,7 +10,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// An entry in a list of workers is malformed.
-    #[error("worker {position}: expected host:port, found {found}")]
+    #[error(
+        "worker {position}: expected host:port, found {found}\n  \
+         help: a list of workers, as in RLX_WORKERS, is host:port,host:port with no comma at its end"
+    )]
     Address {
         /// Its place in the list, from 1.
         position: usize,

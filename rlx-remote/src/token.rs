@@ -12,9 +12,9 @@ use crate::{Error, Result};
 pub struct Token(HeaderValue);
 
 impl Token {
-    /// White space around it is dropped, since a file ends in a line feed.
+    /// White space around it is dropped, since a file ends in a line feed. So is a byte order mark.
     pub fn new(text: &str) -> Result<Token> {
-        let text = text.trim();
+        let text = text.trim_start_matches('\u{feff}').trim();
         if !(16..=1024).contains(&text.len()) || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::Token);
         }

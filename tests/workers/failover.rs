@@ -1,5 +1,7 @@
 //! Workers that die, freeze, fill up or stop, and what their clients do then.
 
+use std::io::{self, Read};
+use std::net::{TcpListener, TcpStream};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::thread;
@@ -79,6 +81,43 @@ fn with_all_down_auto_runs_here_and_remote_fails_after_one_probe() {
 }
 
 #[test]
+fn a_worker_that_freezes_in_a_call_is_given_up_long_before_its_deadline() {
+    let worker = Process::start("--deadline 1h");
+    let program = compile(&endless(), &remote(&[&worker.address])).unwrap();
+    thread::scope(|scope| {
+        let call = scope.spawn(|| program.run(&[Tensor::new([4], &[2f32; 4]).unwrap()]));
+        wait_until("it runs", || metric(&worker.address, "open_requests") == 1);
+        worker.signal("STOP");
+        let (start, error) = (Instant::now(), call.join().unwrap().unwrap_err().to_string());
+        assert!(error.contains("has not answered in 2s"), "{error}");
+        assert!(start.elapsed() < Duration::from_secs(25), "only HTTP/2's ping has noticed");
+    });
+}
+
+#[test]
+fn a_worker_behind_a_slow_link_is_not_taken_for_dead() {
+    let (worker, relay) = (Process::start(""), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (near, far) = (relay.local_addr().unwrap().to_string(), worker.address.clone());
+    thread::spawn(move || {
+        for mut client in relay.incoming().map(Result::unwrap) {
+            let mut server = TcpStream::connect(&far).unwrap();
+            let (mut to, mut from) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut from, &mut to));
+            // Whatever follows a tensor on its connection is late by 4 s.
+            thread::spawn(move || {
+                io::copy(&mut (&client).take(1 << 16), &mut server)?;
+                thread::sleep(Duration::from_secs(4));
+                io::copy(&mut client, &mut server)
+            });
+        }
+    });
+    let graph = "rlx 1\ninput x: i32[65536]\ny = reduce(x) op=sum axes=[0]\noutput y";
+    let program = compile(&graph.parse().unwrap(), &remote(&[&near])).unwrap();
+    let ones = Tensor::new([65536], &vec![1; 65536]).unwrap();
+    assert_eq!(program.run(&[ones]).unwrap(), scalar(65536));
+}
+
+#[test]
 fn an_error_in_the_graph_is_not_retried_and_costs_the_worker_nothing() {
     let gate = Gate::default();
     let workers = [(); 2].map(|()| InProcess::start(gate.options(), Limits::DEFAULT));
@@ -121,7 +160,7 @@ fn a_full_queue_refuses_while_its_runs_are_stuck_and_a_client_asks_again() {
 
 #[test]
 fn open_requests_are_finished_on_sigterm() {
-    let mut worker = Process::start("--deadline 3s");
+    let mut worker = Process::start("--deadline 5s");
     let program = compile(&endless(), &remote(&[&worker.address])).unwrap();
     thread::scope(|scope| {
         let call = scope.spawn(|| program.run(&[Tensor::new([4], &[2f32; 4]).unwrap()]));
@@ -129,10 +168,23 @@ fn open_requests_are_finished_on_sigterm() {
         worker.signal("TERM");
         // The answer comes from the worker, so the connection has stayed until the run's end.
         let error = call.join().unwrap().unwrap_err().to_string();
-        assert!(error.contains("the worker's deadline of 3s"), "{error}");
+        assert!(error.contains("the worker's deadline of 5s"), "{error}");
     });
     assert!(worker.wait().success());
     assert!(worker.log().contains("stopping open_requests=1"), "{}", worker.log());
+}
+
+#[test]
+fn a_second_signal_stops_a_worker_at_once() {
+    let mut worker = Process::start("--deadline 1h");
+    let program = compile(&endless(), &remote(&[&worker.address])).unwrap();
+    let call = thread::spawn(move || program.run(&[Tensor::new([4], &[2f32; 4]).unwrap()]));
+    wait_until("it runs", || metric(&worker.address, "open_requests") == 1);
+    worker.signal("INT");
+    wait_until("it is stopping", || worker.log().contains("stopping"));
+    worker.signal("INT");
+    assert_eq!(worker.wait().code(), Some(1));
+    assert!(call.join().unwrap().unwrap_err().is_of_device());
 }
 
 #[test]

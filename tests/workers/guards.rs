@@ -21,7 +21,7 @@ fn refusal(graph: &Graph, options: &Options) -> String {
 fn a_client_needs_the_token_and_has_to_trust_the_certificate() {
     let [own, other] =
         [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
-    let files = [own.cert.pem(), own.signing_key.serialize_pem(), format!("{TOKEN}\n")];
+    let files = [own.cert.pem(), own.signing_key.serialize_pem(), format!("\u{feff}{TOKEN}\r\n")];
     let files = files.map(|contents| file("", &contents));
     let [chain, key, token] = files.each_ref().map(|file| file.path().display());
     let worker = Process::start(&format!(
@@ -41,13 +41,18 @@ fn a_client_needs_the_token_and_has_to_trust_the_certificate() {
         ),
         (client(None, Some(own.cert.pem())), "the token is missing or wrong"),
         (client(Some(TOKEN), Some(other.cert.pem())), "invalid peer certificate"),
-        (client(Some(TOKEN), None), "no worker can take the call"),
+        (client(Some(TOKEN), None), "if it uses TLS"),
     ] {
         let error = refusal(&adding(1), &options);
         assert!(error.contains(problem), "{error}");
         said += &format!("{error} {options:?}");
         serves(&client(Some(TOKEN), Some(own.cert.pem())));
     }
+    let (plain, trusted) = (Process::start(""), Some(own.cert.pem().into()));
+    let workers = Workers::new(&plain.address, Access { trusted, ..Access::default() }).unwrap();
+    let error = refusal(&adding(1), &Options { workers, ..remote(&[]) });
+    assert!(error.contains("does not seem to use TLS"), "{error}");
+
     let model = file(".rlx", HEAVY);
     let mut command = rlx(&format!("run {} --device remote", model.path().display()));
     command.env("RLX_WORKERS", &worker.address).env("RLX_WORKER_TOKEN", TOKEN);

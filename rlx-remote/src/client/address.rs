@@ -8,13 +8,14 @@ use std::time::Duration;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
 use super::Access;
-use super::health::PROBE;
+use super::health::{PROBE, SILENCE};
 use crate::error::root_cause;
 use crate::protocol::{FRAME_BYTES, WINDOW_BYTES};
 use crate::{Error, Result};
 
-/// A worker that is silent for so long during a call is pinged. It then has a probe's time to answer.
-const SILENCE: Duration = Duration::from_secs(1);
+/// The time for an HTTP/2 ping, which finds a dead connection to a worker that is well. It waits behind
+/// up to a window of data, and this lets that pass at just over 1 Mbit/s.
+const PING: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Address {
@@ -85,7 +86,7 @@ impl Address {
             .max_frame_size(FRAME_BYTES)
             .http2_max_local_error_reset_streams(None)
             .http2_keep_alive_interval(SILENCE)
-            .keep_alive_timeout(PROBE);
+            .keep_alive_timeout(PING);
         let Some(pem) = &access.trusted else { return Ok(endpoint) };
         if !String::from_utf8_lossy(pem).contains("-----BEGIN CERTIFICATE-----") {
             return Err(Error::Tls("expected certificates to trust as PEM, found none".into()));

@@ -128,7 +128,12 @@ impl Shared {
                 setbacks.iter_mut().for_each(|it| _ = it.take_if(|it| *it == Setback::Busy));
                 continue;
             };
-            let setback = match self.on_worker(pool, &claim, request).await {
+            let outcome = tokio::select! {
+                biased;
+                outcome = self.on_worker(pool, &claim, request) => outcome,
+                setback = pool.watch(claim.position) => Err(setback),
+            };
+            let setback = match outcome {
                 Ok(response) => return Ok(response),
                 Err(setback) => setback,
             };

@@ -7,7 +7,7 @@ use prost::Message;
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
-use tonic::{Code, Status};
+use tonic::{Code, ConnectError, Status};
 use tonic_prost::ProstCodec;
 use tower::util::MapRequest;
 
@@ -15,6 +15,9 @@ use crate::Token;
 use crate::error::root_cause;
 use crate::protocol::SERVICE;
 use crate::protocol::splice::Splice;
+
+/// How a problem starts if the worker had accepted the connection.
+const BROKEN: &str = "the connection has broken";
 
 /// It connects when it is first used, and again after the worker has closed it.
 #[derive(Clone)]
@@ -78,7 +81,11 @@ impl Connection {
 impl From<Status> for Setback {
     fn from(status: Status) -> Setback {
         if let Some(cause) = std::error::Error::source(&status) {
-            return Setback::Failed(root_cause(cause));
+            let mut causes = std::iter::successors(Some(cause), |cause| cause.source());
+            return Setback::Failed(match causes.any(|cause| cause.is::<ConnectError>()) {
+                true => root_cause(cause),
+                false => format!("{BROKEN}: {}", root_cause(cause)),
+            });
         }
         let message = status.message().to_owned();
         match status.code() {
@@ -104,4 +111,18 @@ impl Setback {
             | Setback::Failed(problem) => problem,
         }
     }
+}
+
+/// Why a probe has failed, with the likely mistake in the setup of TLS, which rustls does not name.
+pub(super) fn with_tls_hint(problem: &str, has_tls: bool) -> String {
+    let hint = if !has_tls && problem.starts_with(BROKEN) {
+        "if it uses TLS, name its certificate in RLX_WORKER_CA"
+    } else if problem.contains("InvalidContentType") {
+        "it does not seem to use TLS"
+    } else if problem.contains("CaUsedAsEndEntity") {
+        "make its certificate with basicConstraints=CA:FALSE"
+    } else {
+        return problem.into();
+    };
+    format!("{problem} ({hint})")
 }

@@ -9,6 +9,8 @@ use crate::Standing;
 const FRESH: Duration = Duration::from_secs(5);
 /// How long a probe may take.
 pub(super) const PROBE: Duration = Duration::from_secs(2);
+/// How often a worker is asked for a sign of life during a call. It has a probe's time to give one.
+pub(super) const SILENCE: Duration = Duration::from_secs(1);
 /// How long a worker that has failed is left alone.
 const REST: Duration = Duration::from_secs(30);
 

@@ -8,8 +8,8 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tonic::transport::Endpoint;
 
-use super::connection::{Connection, Setback};
-use super::health::{self, Health, PROBE, State};
+use super::connection::{Connection, Setback, with_tls_hint};
+use super::health::{self, Health, PROBE, SILENCE, State};
 use super::{Link, Patience, Report};
 use crate::protocol::messages::{Answer, Empty, Padded};
 use crate::protocol::{SMALL_MESSAGE_BYTES, standing};
@@ -34,6 +34,8 @@ pub(super) struct Worker {
     pub address: String,
     endpoint: Endpoint,
     connection: Mutex<Option<Connection>>,
+    /// For signs of life, which on a slow link must not wait behind a call's bytes.
+    side_connection: Mutex<Option<Connection>>,
     /// Held while a graph is sent, so that threads which share one send it once.
     pub uploading: tokio::sync::Mutex<()>,
     link: tokio::sync::Mutex<Option<(Instant, Link)>>,
@@ -49,8 +51,8 @@ pub(super) struct Claim<'a> {
 impl Pool {
     pub fn new(endpoints: impl Iterator<Item = (String, Endpoint)>, token: Option<Token>) -> Pool {
         let workers = Vec::from_iter(endpoints.map(|(address, endpoint)| {
-            let (connection, uploading, link) = Default::default();
-            Worker { address, endpoint, connection, uploading, link }
+            let (connection, side_connection, uploading, link) = Default::default();
+            Worker { address, endpoint, connection, side_connection, uploading, link }
         }));
         let health = Mutex::new(vec![Health::default(); workers.len()]);
         Pool { workers, health, probed: Notify::new(), token }
@@ -58,9 +60,29 @@ impl Pool {
 
     pub fn connection(&self, position: usize) -> Connection {
         let worker = &self.workers[position];
-        let connect =
-            || Connection { channel: worker.endpoint.connect_lazy(), token: self.token.clone() };
-        lock(&worker.connection).get_or_insert_with(connect).clone()
+        self.connected(&worker.endpoint, &worker.connection)
+    }
+
+    fn connected(&self, endpoint: &Endpoint, kept: &Mutex<Option<Connection>>) -> Connection {
+        let connect = || Connection { channel: endpoint.connect_lazy(), token: self.token.clone() };
+        lock(kept).get_or_insert_with(connect).clone()
+    }
+
+    /// Runs beside a call, and ends only if the worker is frozen or out of reach. One that refuses the
+    /// connection may be finishing its calls, and the call itself finds out if it has died.
+    pub async fn watch(&self, position: usize) -> Setback {
+        let worker = &self.workers[position];
+        loop {
+            tokio::time::sleep(SILENCE).await;
+            let side = self.connected(&worker.endpoint, &worker.side_connection);
+            let (start, answer) =
+                (Instant::now(), side.ask::<Answer>("ServerLive", Empty {}, SMALL_MESSAGE_BYTES));
+            match timeout(PROBE, Box::pin(answer)).await {
+                Ok(Ok((_, headers))) => self.hear(position, &headers),
+                _ if start.elapsed() < PROBE => {}
+                _ => return Setback::Failed(unanswered()),
+            }
+        }
     }
 
     /// The best of these workers, unless all of them are down.
@@ -122,8 +144,11 @@ impl Pool {
         let connection = self.connection(position);
         let answer = connection.ask("ServerReady", Empty {}, SMALL_MESSAGE_BYTES);
         let standing = match timeout(PROBE, answer).await {
-            Err(_) => Err(format!("it has not answered in {PROBE:?}")),
-            Ok(Err(setback)) => Err(setback.problem().into()),
+            Err(_) => Err(unanswered()),
+            Ok(Err(setback)) => {
+                let has_tls = self.workers[position].endpoint.uri().scheme_str() == Some("https");
+                Err(with_tls_hint(setback.problem(), has_tls))
+            }
             Ok(Ok((Answer { yes: false }, _))) => Err("it is not ready".into()),
             Ok(Ok((_, headers))) => {
                 Standing::read(&headers).ok_or("it is not an RLX worker".into())
@@ -144,6 +169,7 @@ impl Pool {
         let worker = &self.workers[position];
         tracing::debug!(worker = worker.address, problem, "a worker is down");
         *lock(&worker.connection) = None;
+        *lock(&worker.side_connection) = None;
         lock(&self.health)[position].state = State::Down { since: Instant::now(), problem };
     }
 
@@ -201,6 +227,10 @@ impl Pool {
         }
         known.map(|(_, link)| link)
     }
+}
+
+fn unanswered() -> String {
+    format!("it has not answered in {PROBE:?}")
 }
 
 async fn measure(connection: &Connection) -> Result<Link, Setback> {

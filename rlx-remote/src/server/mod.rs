@@ -194,21 +194,37 @@ impl Server {
     }
 
     /// Serves until the process gets SIGTERM or Ctrl-C. `listening` is called once that is safe.
+    /// A second signal gives up the open requests, with an error.
     pub fn serve(self, listening: impl FnOnce()) -> Result<()> {
-        let signals = {
+        let mut next_signal = {
             let _within = self.runtime.enter();
             signals().map_err(|cause| Error::Serving(format!("cannot watch signals: {cause}")))?
         };
         listening();
-        self.serve_until(signals)
+        let (stop, stopped) = oneshot::channel::<()>();
+        let twice = async {
+            next_signal().await;
+            drop(stop);
+            next_signal().await;
+        };
+        self.run(async { _ = stopped.await }, twice)
     }
 
     /// Serves until `stop` is ready, and then finishes the open requests. A lost device stops it too,
     /// with an error, since only a new process can be relied on to open that again.
     pub fn serve_until(self, stop: impl Future<Output = ()>) -> Result<()> {
+        self.run(stop, std::future::pending())
+    }
+
+    fn run(self, stop: impl Future<Output = ()>, abort: impl Future<Output = ()>) -> Result<()> {
         let Server { worker, transport, incoming, runtime, .. } = self;
         runtime.spawn(watch_memory(worker.clone()));
-        let outcome = runtime.block_on(serve(worker, transport, incoming, stop));
+        let outcome = runtime.block_on(async {
+            tokio::select! {
+                outcome = serve(worker, transport, incoming, stop) => outcome,
+                () = abort => Err(Error::Serving("stopped at once by a second signal".into())),
+            }
+        });
         // A compile that has missed its deadline is not waited for.
         runtime.shutdown_background();
         outcome
@@ -292,12 +308,13 @@ async fn watch_memory(worker: Arc<Worker>) {
     }
 }
 
+/// Gives what waits for the next one.
 #[cfg(unix)]
-fn signals() -> io::Result<impl Future<Output = ()>> {
+fn signals() -> io::Result<impl AsyncFnMut()> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
+    Ok(async move || {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
@@ -306,8 +323,8 @@ fn signals() -> io::Result<impl Future<Output = ()>> {
 }
 
 #[cfg(not(unix))]
-fn signals() -> io::Result<impl Future<Output = ()>> {
-    Ok(async { _ = tokio::signal::ctrl_c().await })
+fn signals() -> io::Result<impl AsyncFnMut()> {
+    Ok(async || _ = tokio::signal::ctrl_c().await)
 }
 
 #[cfg(test)]
