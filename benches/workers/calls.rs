@@ -14,8 +14,6 @@ use crate::{Result, Server, quantile, verdict};
 const MOST_ADDED: f64 = 1.5;
 /// The share of the echo's rate at which a large tensor has to move.
 const LEAST_RATE: f64 = 0.7;
-/// A tensor is large if it is past gRPC's usual limit. One between tiny and large has no target.
-const LARGE_BYTES: usize = 4 << 20;
 
 /// The contenders take turns, so that a change in the machine's speed hits all alike.
 const ROUNDS: usize = 8;
@@ -59,9 +57,8 @@ pub fn measure() -> Result<bool> {
             print!("{rate:.2} GB/s, {:.0}% of the echo's rate", 100.0 * share);
             share >= LEAST_RATE
         };
-        let has_target = !(1 << 10..=LARGE_BYTES).contains(&bytes);
-        println!(": {}", if has_target { verdict(is_met) } else { "no target" });
-        are_all_met &= is_met || !has_target;
+        println!(": {}", verdict(is_met));
+        are_all_met &= is_met;
     }
     Ok(are_all_met)
 }

@@ -59,6 +59,23 @@ fn large_tensors_cross_beside_small_and_empty_ones() {
 }
 
 #[test]
+fn calls_at_one_time_do_not_see_each_others_outputs() {
+    const LENGTH: usize = 1 << 17;
+    let graph = format!("rlx 1\ninput x: i32[{LENGTH}]\ny = neg(x)\noutput y, x").parse().unwrap();
+    let filled = |n: i32| Tensor::new([LENGTH], &vec![n; LENGTH]).unwrap();
+    for device in ["cpu", "sim"] {
+        let worker = Process::start(&format!("--device {device}"));
+        let call = |client: i32| {
+            let program = compile(&graph, &remote(&[&worker.address])).unwrap();
+            for n in client * 10..client * 10 + 10 {
+                assert!(program.run(&[filled(n)]).unwrap() == [filled(-n), filled(n)], "call {n}");
+            }
+        };
+        thread::scope(|scope| (0..4).for_each(|client| _ = scope.spawn(move || call(client))));
+    }
+}
+
+#[test]
 fn a_graph_is_sent_and_compiled_once_for_all_clients() {
     let worker = Process::start("");
     for _client in 0..2 {
@@ -102,7 +119,8 @@ fn the_cache_is_bounded_in_bytes_too() {
         let y = b.add(x, weights).unwrap();
         compile(&b.finish([("y", y)]).unwrap(), &remote(&[&worker.address]))
     };
-    [400, 401, 402].into_iter().for_each(|size| drop(with_weights(size).unwrap()));
+    // Each holds its weights, and as much again for its outputs.
+    [200, 201, 202].into_iter().for_each(|size| drop(with_weights(size).unwrap()));
     let error = with_weights(1025).unwrap_err().to_string();
     assert!(error.contains("--cache-bytes"), "{error}");
     assert_eq!(metric(&worker.address, "cached_graphs"), 2);

@@ -27,6 +27,11 @@ const VERSION: &str = "1";
 /// A run of up to so many microseconds stays on the connection's thread, since handing it to another
 /// and back takes about as long.
 const SHORT_RUN: u32 = 50;
+/// It may take one more for so many bytes of inputs, which that thread has in its cache and took
+/// longer to receive. At 1 MiB, handing over adds a quarter to a call on loopback.
+const BYTES_PER_MICROSECOND: usize = 4 << 10;
+/// Inputs past this size are always handed over, so no run holds up a connection for over 2 ms.
+const SMALL_INPUTS: usize = 8 << 20;
 
 /// Ends a run whose request is dropped: at its deadline, or because the client has gone.
 struct CancelOnDrop(Cancel);
@@ -77,9 +82,11 @@ impl Worker {
         ticket: Arc<Ticket>,
     ) -> Result<InferResponse, Status> {
         let model = self.model(&request.model_name, &request.model_version)?;
-        let is_small = request.inputs.iter().all(|input| input.contents.is_none())
-            && request.raw_inputs.iter().map(|raw| raw.len()).sum::<usize>() < 1 << 16;
-        let is_short = model.is_steady && model.latest_run_micros() <= SHORT_RUN && is_small;
+        let bytes = request.raw_inputs.iter().map(|raw| raw.len()).sum::<usize>();
+        let is_short = model.is_steady
+            && bytes < SMALL_INPUTS
+            && model.latest_run_micros() <= SHORT_RUN + (bytes / BYTES_PER_MICROSECOND) as u32
+            && request.inputs.iter().all(|input| input.contents.is_none());
         // While nothing else runs, a short run cannot be made to wait for the device.
         let everything = self.limits.concurrency.get().try_into().unwrap_or(u32::MAX);
         if is_short && let Ok(_alone) = self.runners.try_acquire_many(everything) {
