@@ -83,7 +83,7 @@ pub fn prepare_loops(graph: &Graph, room: Room) -> Result<Graph> {
     }
     let graph = rewrite::everywhere(&graph, &mut loops::batch_small_products)?;
     let graph = optimize(&rewrite::everywhere(&graph, &mut loops::reduce_afterwards)?)?;
-    optimize(&rewrite::everywhere(&graph, &mut |site, out| {
-        loops::split_off_batches(site, room, out)
-    })?)
+    let graph =
+        rewrite::everywhere(&graph, &mut |site, out| loops::split_off_batches(site, room, out))?;
+    optimize(&rewrite::everywhere(&graph, &mut loops::add_in_place)?)
 }

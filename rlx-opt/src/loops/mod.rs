@@ -12,6 +12,7 @@ mod narrow;
 mod prune;
 mod prune_sweep;
 mod small_products;
+mod sparse_sums;
 mod split;
 mod sums;
 
@@ -27,5 +28,6 @@ pub use narrow::narrow_operands;
 pub(crate) use prune::prune;
 pub(crate) use prune_sweep::prune_sweep;
 pub(crate) use small_products::batch_small_products;
+pub(crate) use sparse_sums::add_in_place;
 pub(crate) use split::split_off_batches;
 pub(crate) use sums::reduce_afterwards;

@@ -110,33 +110,56 @@ pub(crate) fn reduce_afterwards(site: &Site<'_>, out: &mut Builder) -> Result<Op
     let Op::Scan(scan) = site.op else { return Ok(None) };
     let (body, sums) = (&*scan.body, sums(scan));
     let room = largest_recurrent_carry(scan, &sums);
-    let (detached, owners) = detach_terms(scan, |term| {
+    let is_reduced = |term| {
         let (inner, ops) = peel(body, term, is_sum);
         ops.iter().any(|node| is_sum(&node.op)) && body.ty(inner).elements() <= room
-    })?;
+    };
+    let add = |_: &Graph, term, copy: &Copier<'_>, total, out: &mut Builder| {
+        out.add(total, copy.get(term))
+    };
+    keep_own_totals(scan, site.operands, is_reduced, is_sum, add, out)
+}
+
+/// Gives new carries to the terms that pass a test, as they are after [`peel`] with `also`.
+///
+/// `add` takes a body, such a term in it, the copy of that body, and the total so far.
+pub(super) fn keep_own_totals(
+    scan: &Scan,
+    operands: &[Value],
+    test: impl Fn(Value) -> bool,
+    also: fn(&Op) -> bool,
+    add: impl Fn(&Graph, Value, &Copier<'_>, Value, &mut Builder) -> Result<Value>,
+    out: &mut Builder,
+) -> Result<Option<Vec<Value>>> {
+    let (detached, owners) = detach_terms(scan, test)?;
     if owners.is_empty() {
         return Ok(None);
     }
 
-    // Terms of one sum that are reduced alike share a total.
+    // Terms of one sum that are reduced alike share a total. Others do not: a carry that is updated
+    // twice in a step is copied.
     let body = &*detached.body;
     let mut outputs = detached.outputs(&body.output_values());
     let mut totals: Vec<Total<'_>> = Vec::new();
     for (term, owner) in
         outputs.per_step.split_off(outputs.per_step.len() - owners.len()).into_iter().zip(owners)
     {
-        let (inner, ops) = peel(body, term, is_sum);
+        let (inner, ops) = peel(body, term, also);
         let is_alike = |total: &&mut Total<'_>| {
             let same_ops =
                 total.ops.iter().map(|node| &node.op).eq(ops.iter().map(|node| &node.op));
-            total.owner == owner && same_ops && body.ty(total.terms[0]) == body.ty(inner)
+            let is_reduced = ops.iter().any(|node| is_sum(&node.op));
+            total.owner == owner
+                && is_reduced
+                && same_ops
+                && body.ty(total.terms[0]) == body.ty(inner)
         };
         match totals.iter_mut().find(is_alike) {
             Some(total) => total.terms.push(inner),
             None => totals.push(Total { owner, ops, terms: vec![inner] }),
         }
     }
-    let mut operands = scan.inputs(site.operands);
+    let mut operands = scan.inputs(operands);
     for total in &totals {
         operands.carries.push(out.full(body.ty(total.terms[0]).clone(), EMPTY_SUM)?);
     }
@@ -146,9 +169,8 @@ pub(crate) fn reduce_afterwards(site: &Site<'_>, out: &mut Builder) -> Result<Op
         copy.nodes(out, |_| true)?;
         let mut next = copy.all(&outputs.carries);
         for (total, &running) in totals.iter().zip(running) {
-            next.push(
-                total.terms.iter().try_fold(running, |sum, &term| out.add(sum, copy.get(term)))?,
-            );
+            let mut terms = total.terms.iter();
+            next.push(terms.try_fold(running, |sum, &term| add(body, term, &copy, sum, out))?);
         }
         Ok(ScanOutputs { carries: next, per_step: copy.all(&outputs.per_step) })
     };

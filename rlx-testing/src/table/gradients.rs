@@ -1,12 +1,12 @@
 //! The gradients of loops: those of other cases, and some of hundreds of steps.
 
 use rlx_ir::DType::*;
-use rlx_ir::{CompareOp, Direction, ReduceOp, Result, Value};
+use rlx_ir::{CompareOp, Direction, Op, ReduceOp, Result, Value};
 
 use super::Table;
 use super::draft::{Draft, Weights, mul_add, offset, scale, scale_add, step};
 
-const DIFFERENTIATED: [&str; 27] = [
+const DIFFERENTIATED: [&str; 28] = [
     "rnn_batch_1_with_inputs",
     "rnn_batch_19_with_constants",
     "gru_batch_1_with_inputs",
@@ -33,6 +33,7 @@ const DIFFERENTIATED: [&str; 27] = [
     "long_reversed_filter",
     "long_stencil",
     "long_nested_scans",
+    "lookups_in_a_table",
     "while_with_an_early_exit",
 ];
 
@@ -42,6 +43,7 @@ pub fn add_cases(table: &mut Table) {
     table.add("long_reversed_filter", long_reversed_filter);
     table.add("long_stencil", long_stencil);
     table.add("long_nested_scans", long_nested_scans);
+    table.add("lookups_in_a_table", lookups_in_a_table);
     table.add("while_with_an_early_exit", while_with_an_early_exit);
     for name in DIFFERENTIATED {
         let case = table.cases.iter().find(|case| case.name == name).expect("the case exists");
@@ -93,6 +95,24 @@ fn long_stencil(d: &mut Draft) -> Result<()> {
         step(&[mul_add(b, conductivity, difference, h[0])?], &[])
     })?;
     mean_square(d, results.carries[0])
+}
+
+/// Each step reads rows, columns and a block of one table. Some indices repeat, and some are out of range.
+fn lookups_in_a_table(d: &mut Draft) -> Result<()> {
+    let (start, table) = (d.floats(&[3, 18])?, d.floats(&[18, 18])?);
+    let (rows, corners) =
+        (d.uniform(I32, &[21, 3], -2.0, 20.0)?, d.uniform(I32, &[21], -2.0, 20.0)?);
+    let results = d.scan(&[start], &[rows, corners], |b, h, x| {
+        let columns = b.transpose(table, &[1, 0])?;
+        let row = b.apply(Op::Gather { batch: 0 }, &[table, x[0]])?;
+        let column = b.apply(Op::Gather { batch: 0 }, &[columns, x[0]])?;
+        let block = b.dynamic_slice(table, &[x[1], x[1]], &[3, 18])?;
+        let sum = mul_add(b, h[0], row, column)?;
+        let sum = b.add(sum, block)?;
+        let next = b.tanh(sum)?;
+        step(&[next], &[next])
+    })?;
+    mean_square(d, results.per_step[0])
 }
 
 fn long_nested_scans(d: &mut Draft) -> Result<()> {
