@@ -91,6 +91,8 @@ struct Demand {
     destinations: Vec<Place>,
     /// The lowest position in `entries` that runs before everything that reads those copies.
     deadline: usize,
+    /// The entry in which an update copies it, and the place of that copy.
+    updated: Option<(usize, Place)>,
 }
 
 impl Fuser<'_, '_> {

@@ -1,6 +1,7 @@
 //! Dynamic updates and scatters: a copy of the operand, and then a nest that writes where the data says.
 //!
 //! When the operand is a carry that nothing reads afterwards, the copy is onto itself and vanishes.
+//! So it is in a loop for an operand that another update has just made.
 
 use rlx_ir::{BinaryOp, DType, Node, Op};
 
@@ -12,6 +13,14 @@ use crate::nest::{Affine, TermKind};
 impl Fuser<'_, '_> {
     pub(super) fn update(&mut self, node: &Node) {
         let (x, updates) = (node.operands[0], node.operands[1]);
+        // Later entries run earlier, so nothing would see the next update overwrite this result.
+        let demand = &mut self.demands[node.results[0].index()];
+        if let Some((copy, place)) = demand.updated.take()
+            && demand.destinations.is_empty()
+            && demand.requests.iter().all(|request| request.entry >= copy)
+        {
+            demand.destinations.push(place);
+        }
         let home = self.result_place(node.results[0]);
         let mut writer = None;
         if self.graph.ty(updates).elements() > 0 {
@@ -20,6 +29,7 @@ impl Fuser<'_, '_> {
         let (entry, point) = self.new_nest(self.graph.shape(x), false);
         let element = self.request(entry, x, point.clone(), 0);
         self.draft_mut(entry).write(&home, &point, element, None);
+        self.demands[x.index()].updated = Some((entry, home.clone()));
         if let Some((entry, point)) = writer {
             self.write_updates(node, &home, entry, &point);
         }

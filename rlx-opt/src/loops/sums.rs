@@ -136,8 +136,7 @@ pub(super) fn keep_own_totals(
         return Ok(None);
     }
 
-    // Terms of one sum that are reduced alike share a total. Others do not: a carry that is updated
-    // twice in a step is copied.
+    // Terms of one sum that are reduced alike share a total.
     let body = &*detached.body;
     let mut outputs = detached.outputs(&body.output_values());
     let mut totals: Vec<Total<'_>> = Vec::new();
@@ -148,11 +147,7 @@ pub(super) fn keep_own_totals(
         let is_alike = |total: &&mut Total<'_>| {
             let same_ops =
                 total.ops.iter().map(|node| &node.op).eq(ops.iter().map(|node| &node.op));
-            let is_reduced = ops.iter().any(|node| is_sum(&node.op));
-            total.owner == owner
-                && is_reduced
-                && same_ops
-                && body.ty(total.terms[0]) == body.ty(inner)
+            total.owner == owner && same_ops && body.ty(total.terms[0]) == body.ty(inner)
         };
         match totals.iter_mut().find(is_alike) {
             Some(total) => total.terms.push(inner),

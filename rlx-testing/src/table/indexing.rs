@@ -3,7 +3,7 @@
 use rlx_ir::DType::{self, *};
 use rlx_ir::{Op, ReduceOp, Result, SliceRange, TensorType};
 
-use super::draft::Draft;
+use super::draft::{Draft, step};
 use super::{AWKWARD_SIZES, Table, any_type};
 use crate::sample;
 
@@ -12,6 +12,7 @@ pub fn add_cases(table: &mut Table) {
     table.add_for_types("indices_out_of_range", DType::is_integer, indices_out_of_range);
     table.add("gather_and_scatter_layouts", gather_and_scatter_layouts);
     table.add("updates_leave_their_operand_alone", updates_leave_their_operand_alone);
+    table.add("chains_of_updates", chains_of_updates);
     table.add("indexing_of_empty_tensors", empty_tensors);
     table.add("sorts", sorts);
     table.add_for_types("long_sorts", any_type, long_sorts);
@@ -92,6 +93,36 @@ fn updates_leave_their_operand_alone(d: &mut Draft) -> Result<()> {
     d.emit(|b| b.add(scattered, x))?;
     d.emit(|b| b.dynamic_update(input, overlapping, &[start]))?;
     d.outputs(&[input])
+}
+
+/// Each carry is updated three times in a step. Its middle value is read in another way each time.
+fn chains_of_updates(d: &mut Draft) -> Result<()> {
+    let starts = [d.floats(&[70])?, d.floats(&[70])?, d.floats(&[70])?, d.floats(&[70])?];
+    let places = [d.uniform(I32, &[9], 0.0, 8.0)?, d.uniform(I32, &[9], 0.0, 8.0)?];
+    let indices = d.uniform(I32, &[9, 3], 0.0, 12.0)?;
+    let results = d.scan(&starts, &[places[0], places[1], indices], |b, carries, x| {
+        let (mut next, mut seen) = (Vec::new(), Vec::new());
+        for (kind, &carry) in carries.iter().enumerate() {
+            let taken = b.dynamic_slice(carry, &[x[0]], &[3])?;
+            let first = b.dynamic_update(carry, taken, &[x[1]])?;
+            let add = Op::Scatter { batch: 0, combine: Some(ReduceOp::Sum) };
+            let middle = b.apply(add, &[first, taken, x[2]])?;
+            let part = match kind {
+                0 => b.slice_axis(middle, 0, 2..5)?,
+                _ => b.dynamic_slice(middle, &[x[1]], &[3])?,
+            };
+            let part = if kind == 0 { part } else { b.neg(part)? };
+            let last = b.dynamic_update(middle, part, &[x[0]])?;
+            match kind {
+                1 => seen.push(b.sub(last, middle)?),
+                2 => seen.push(b.dynamic_update(middle, taken, &[x[0]])?),
+                _ => {}
+            }
+            next.push(last);
+        }
+        step(&next, &seen)
+    })?;
+    d.outputs(&[results.carries, results.per_step].concat())
 }
 
 fn empty_tensors(d: &mut Draft) -> Result<()> {
