@@ -15,6 +15,9 @@ const LARGEST_BYTES: u64 = 48 << 20;
 /// The targets of the `rlx` package that it holds: the command, and the tests of every device.
 const PROGRAMS: [&str; 2] = ["rlx", "backends"];
 
+/// Workers are left out: the machine has no network, and they would not fit.
+const FEATURES: &str = "cli,cuda,onnx,rocm,sim,wgpu";
+
 pub fn build() -> Result<()> {
     let bundle = root().join("target/gpu-bundle");
     let programs = compile()?;
@@ -42,6 +45,7 @@ pub fn build() -> Result<()> {
 fn compile() -> Result<Vec<PathBuf>> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["build", "--locked", "--release", "--message-format=json-render-diagnostics"]);
+    cargo.args(["--no-default-features", "--features", FEATURES]);
     let messages =
         run(cargo.args(["--bin", PROGRAMS[0], "--test", PROGRAMS[1]]).current_dir(root()))?;
     let messages = messages.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
