@@ -18,6 +18,7 @@ use draft::{Draft, Request};
 use rlx_ir::{Graph, Node, Op, Result, Value};
 
 use crate::bands::Work;
+use crate::loops::PlacedNode;
 use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
 use crate::nest::{Affine, Term, TermId, TermKind};
@@ -177,7 +178,8 @@ impl Fuser<'_, '_> {
     fn control(&mut self, node: &Node) -> Result<()> {
         let results: Vec<Place> = node.results.iter().map(|&r| self.result_place(r)).collect();
         let operands: Vec<Place> = node.operands.iter().map(|&x| self.operand_place(x)).collect();
-        let steps = self.lowering.control(node, &operands, &results, self.scope)?;
+        let placed = PlacedNode { node, operands: &operands, results: &results };
+        let steps = self.lowering.control(placed, self.scope)?;
         self.entries.push(Entry::Done(steps));
         Ok(())
     }

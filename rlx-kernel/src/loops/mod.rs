@@ -30,6 +30,20 @@ const BARRIER_CYCLES: f64 = 2200.0;
 /// Calling a kernel.
 const LAUNCH_CYCLES: f64 = 60.0;
 
+/// A loop or a branch, with the places of its operands and results.
+#[derive(Clone, Copy)]
+pub(crate) struct PlacedNode<'a> {
+    pub node: &'a Node,
+    pub operands: &'a [Place],
+    pub results: &'a [Place],
+}
+
+impl<'a> PlacedNode<'a> {
+    fn as_scan(self, scan: &'a Scan) -> PlacedScan<'a> {
+        PlacedScan { name: &self.node.name, scan, operands: self.operands, results: self.results }
+    }
+}
+
 /// A scan, with the places of its operands and results.
 #[derive(Clone, Copy)]
 struct PlacedScan<'a> {
@@ -41,20 +55,15 @@ struct PlacedScan<'a> {
 
 impl Lowering<'_> {
     /// The steps of a node with nested graphs.
-    pub fn control(
-        &mut self,
-        node: &Node,
-        operands: &[Place],
-        results: &[Place],
-        scope: Scope,
-    ) -> Result<Vec<Step>> {
+    pub fn control(&mut self, placed: PlacedNode<'_>, scope: Scope) -> Result<Vec<Step>> {
         if let Machine::Gpu(_) = self.machine {
-            return self.control_on_gpu(node, operands, results, scope);
+            return self.control_on_gpu(placed, scope);
         }
+        let PlacedNode { node, operands, results } = placed;
         let constants = match &node.op {
             Op::Scan(scan) => scan.constants,
             Op::While(repeat) => repeat.constants,
-            _ => return self.branch(node, operands, results, scope),
+            _ => return self.branch(placed, scope),
         };
         let is_outermost = self.invariants.is_none();
         // A constant and a result may be parts of one concatenation, whose buffer then does change.
@@ -62,7 +71,7 @@ impl Lowering<'_> {
             |buffer: &BufferId| results.iter().all(|result| result.buffer != *buffer);
         let buffers = operands[..constants].iter().map(|place| place.buffer);
         self.invariants.get_or_insert_with(|| buffers.filter(is_unchanged).collect());
-        let forms = self.loop_forms(node, operands, results, scope)?;
+        let forms = self.loop_forms(placed, scope)?;
         if is_outermost {
             self.invariants = None;
         }
@@ -78,12 +87,10 @@ impl Lowering<'_> {
 
     fn loop_forms(
         &mut self,
-        node: &Node,
-        operands: &[Place],
-        results: &[Place],
+        placed: PlacedNode<'_>,
         scope: Scope,
     ) -> Result<Vec<(LoopForm, Vec<Step>)>> {
-        let mut forms = Vec::new();
+        let (node, mut forms) = (placed.node, Vec::new());
         let searches = height(&node.op) <= MAX_SEARCH_HEIGHT
             && size(&node.op) <= MAX_KERNEL_NODES
             && !self.calls_function(&node.op);
@@ -92,8 +99,7 @@ impl Lowering<'_> {
             && scope != Scope::Lane
             && !has_custom_op(&node.op)
         {
-            let (placed, lanes) =
-                (PlacedScan { name: &node.name, scan, operands, results }, Lanes::of(scan));
+            let (placed, lanes) = (placed.as_scan(scan), Lanes::of(scan));
             forms.extend(
                 self.in_vector_lanes(placed, &lanes, scope)?
                     .map(|step| (LoopForm::Lanes, vec![step])),
@@ -103,22 +109,19 @@ impl Lowering<'_> {
             );
         }
         if !scope.is_launches() {
-            forms.push((LoopForm::Serial, self.step_by_step(node, operands, results, scope)?));
+            forms.push((LoopForm::Serial, self.step_by_step(placed, scope)?));
             return Ok(forms);
         }
         if searches {
             let first = self.memory.count();
-            let body = self.step_by_step(node, operands, results, Scope::Kernel)?;
+            let body = self.step_by_step(placed, Scope::Kernel)?;
             let label = format!("{}, one kernel", title(node.op.name(), &node.name));
             let sweep = Sweep::pointwise(&[], cycles(&body));
             let region =
                 Region { label, sweep, body, last: None, private: first..self.memory.count() };
             forms.push((LoopForm::Serial, vec![Step::Region(Box::new(region))]));
         }
-        forms.push((
-            LoopForm::Shared,
-            self.step_by_step(node, operands, results, Scope::RepeatedLaunches)?,
-        ));
+        forms.push((LoopForm::Shared, self.step_by_step(placed, Scope::RepeatedLaunches)?));
         Ok(forms)
     }
 }

@@ -1,9 +1,9 @@
 //! A loop or branch as written: the steps of its body, inside the control flow that it names.
 
-use rlx_ir::{DType, Direction, Graph, Node, Op, Result, TensorType, While};
+use rlx_ir::{DType, Direction, Graph, Op, Result, TensorType, While};
 
-use super::PlacedScan;
 use super::carries::Carries;
+use super::{PlacedNode, PlacedScan};
 use crate::fuse::REGISTER_ELEMENTS;
 use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
@@ -17,16 +17,12 @@ const UNBOUNDED: usize = 1 << 62;
 impl Lowering<'_> {
     pub(super) fn step_by_step(
         &mut self,
-        node: &Node,
-        operands: &[Place],
-        results: &[Place],
+        placed: PlacedNode<'_>,
         scope: Scope,
     ) -> Result<Vec<Step>> {
-        match &node.op {
-            Op::Scan(scan) => {
-                self.scan_steps(PlacedScan { name: &node.name, scan, operands, results }, scope)
-            }
-            Op::While(repeat) => self.while_steps(node, repeat, operands, results, scope),
+        match &placed.node.op {
+            Op::Scan(scan) => self.scan_steps(placed.as_scan(scan), scope),
+            Op::While(repeat) => self.while_steps(placed, repeat, scope),
             other => unreachable!("{} is not a loop", other.name()),
         }
     }
@@ -73,12 +69,12 @@ impl Lowering<'_> {
 
     fn while_steps(
         &mut self,
-        node: &Node,
+        placed: PlacedNode<'_>,
         repeat: &While,
-        operands: &[Place],
-        results: &[Place],
+
         scope: Scope,
     ) -> Result<Vec<Step>> {
+        let PlacedNode { node, operands, results } = placed;
         let (operands, graph) = (repeat.inputs(operands), &*repeat.body);
         let counter = self.vars.fresh(UNBOUNDED);
         let now = repeat.inputs(&graph.input_values()).carries;
@@ -105,13 +101,8 @@ impl Lowering<'_> {
         Ok(all)
     }
 
-    pub(super) fn branch(
-        &mut self,
-        node: &Node,
-        operands: &[Place],
-        results: &[Place],
-        scope: Scope,
-    ) -> Result<Vec<Step>> {
+    pub(super) fn branch(&mut self, placed: PlacedNode<'_>, scope: Scope) -> Result<Vec<Step>> {
+        let PlacedNode { node, operands, results } = placed;
         let ty = TensorType::new(DType::Bool, []);
         let condition = self.memory.temporary(&ty);
         let mut steps = self.copy(&[(ty, operands[0].clone(), condition.clone())], scope)?;

@@ -3,11 +3,11 @@
 //!     scan(h; x[100000])   =>   repeat 6 { kernel: scan(state; x[16000]) }; kernel: scan(state; x[4000])
 //!     while(h)             =>   while (kernel: up to 16000 steps, and whether it took them all) {}
 
-use rlx_ir::{DType, Direction, Node, Result, Scan, TensorType, While};
+use rlx_ir::{DType, Direction, Result, Scan, TensorType, While};
 use rlx_opt::Lanes;
 
 use super::kernel::{Outline, Planned};
-use super::{PlacedScan, title};
+use super::{PlacedNode, PlacedScan, title};
 use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
 use crate::nest::Affine;
@@ -118,12 +118,12 @@ impl Lowering<'_> {
     /// The results hold the carries between launches, which is safe since there is one team.
     pub(super) fn while_kernels(
         &mut self,
-        node: &Node,
+        placed: PlacedNode<'_>,
         repeat: &While,
-        operands: &[Place],
-        results: &[Place],
+
         form: LoopForm,
     ) -> Result<Option<Vec<Step>>> {
+        let PlacedNode { node, operands, results } = placed;
         let operands = repeat.inputs(operands);
         let goes_on = self.memory.temporary(&TensorType::new(DType::Bool, []));
         let inputs = [&operands.constants, results].concat();
@@ -159,15 +159,16 @@ impl Lowering<'_> {
 
     pub(super) fn branch_kernel(
         &mut self,
-        node: &Node,
-        operands: &[Place],
-        results: &[Place],
+        placed: PlacedNode<'_>,
         form: LoopForm,
     ) -> Result<Option<Vec<Step>>> {
-        let outline =
-            Outline { title: title("if", &node.name), form, lanes: Vec::new(), while_steps: 0 };
-        let kernel =
-            self.one_kernel(outline, |own, scope| own.branch(node, operands, results, scope))?;
+        let outline = Outline {
+            title: title("if", &placed.node.name),
+            form,
+            lanes: Vec::new(),
+            while_steps: 0,
+        };
+        let kernel = self.one_kernel(outline, |own, scope| own.branch(placed, scope))?;
         Ok(kernel
             .filter(|kernel| self.excess(kernel) <= 1.0)
             .map(|kernel| vec![kernel.into_step()]))

@@ -15,10 +15,12 @@ mod windows;
 mod work;
 
 pub(crate) use kernel::Outline;
-use rlx_ir::{Graph, Node, Op, Result, Scan};
+use rlx_ir::{Graph, Op, Result, Scan};
 use rlx_opt::Lanes;
 
-use super::{MAX_KERNEL_NODES, MAX_SEARCH_HEIGHT, PlacedScan, has_custom_op, height, size, title};
+use super::{
+    MAX_KERNEL_NODES, MAX_SEARCH_HEIGHT, PlacedNode, PlacedScan, has_custom_op, height, size, title,
+};
 use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
 use crate::step::{Step, TYPICAL_STEPS};
@@ -39,16 +41,15 @@ struct Form {
 impl Lowering<'_> {
     pub(super) fn control_on_gpu(
         &mut self,
-        node: &Node,
-        operands: &[Place],
-        results: &[Place],
+        placed: PlacedNode<'_>,
         scope: Scope,
     ) -> Result<Vec<Step>> {
+        let PlacedNode { node, operands, results } = placed;
         let mut forms = Vec::new();
         if let Op::Scan(scan) = &node.op
             && scope.is_launches()
         {
-            let steps = self.in_chunks(PlacedScan { name: &node.name, scan, operands, results })?;
+            let steps = self.in_chunks(placed.as_scan(scan))?;
             forms.extend(steps.map(|steps| Form { form: LoopForm::Chunks, steps }));
         }
         let steps = if let Op::Scan(scan) = &node.op
@@ -56,10 +57,10 @@ impl Lowering<'_> {
         {
             self.in_place_of(&blocks, operands, results, scope)?
         } else if scope.is_launches() {
-            forms.extend(self.kernel_forms(node, operands, results)?);
-            self.as_written(node, operands, results, Scope::RepeatedLaunches)?
+            forms.extend(self.kernel_forms(placed)?);
+            self.as_written(placed, Scope::RepeatedLaunches)?
         } else {
-            self.as_written(node, operands, results, scope)?
+            self.as_written(placed, scope)?
         };
         forms.push(Form { form: LoopForm::Shared, steps });
 
@@ -76,16 +77,10 @@ impl Lowering<'_> {
         Ok(best.expect("a loop has a form that is always legal").steps)
     }
 
-    fn as_written(
-        &mut self,
-        node: &Node,
-        operands: &[Place],
-        results: &[Place],
-        scope: Scope,
-    ) -> Result<Vec<Step>> {
-        match node.op {
-            Op::If(_) => self.branch(node, operands, results, scope),
-            _ => self.step_by_step(node, operands, results, scope),
+    fn as_written(&mut self, placed: PlacedNode<'_>, scope: Scope) -> Result<Vec<Step>> {
+        match placed.node.op {
+            Op::If(_) => self.branch(placed, scope),
+            _ => self.step_by_step(placed, scope),
         }
     }
 
@@ -118,12 +113,8 @@ impl Lowering<'_> {
     }
 
     /// The legal forms in which a node is one kernel, or one kernel that is launched again and again.
-    fn kernel_forms(
-        &mut self,
-        node: &Node,
-        operands: &[Place],
-        results: &[Place],
-    ) -> Result<Vec<Form>> {
+    fn kernel_forms(&mut self, placed: PlacedNode<'_>) -> Result<Vec<Form>> {
+        let node = placed.node;
         let is_check_of_chunks = self.is_in_chunks && matches!(node.op, Op::If(_));
         if height(&node.op) > MAX_SEARCH_HEIGHT
             || size(&node.op) > MAX_KERNEL_NODES
@@ -144,10 +135,9 @@ impl Lowering<'_> {
         for form in kinds {
             let steps = match &node.op {
                 Op::Scan(Scan { length: 0, .. }) => None,
-                Op::Scan(scan) => self
-                    .scan_kernels(PlacedScan { name: &node.name, scan, operands, results }, form)?,
-                Op::While(repeat) => self.while_kernels(node, repeat, operands, results, form)?,
-                _ => self.branch_kernel(node, operands, results, form)?,
+                Op::Scan(scan) => self.scan_kernels(placed.as_scan(scan), form)?,
+                Op::While(repeat) => self.while_kernels(placed, repeat, form)?,
+                _ => self.branch_kernel(placed, form)?,
             };
             forms.extend(steps.map(|steps| Form { form, steps }));
         }
