@@ -1,10 +1,46 @@
-//! An ML compiler that is fast on loops.
+//! An ML compiler that is fast on loops: recurrent networks, state-space models, filters, ODE solvers.
 //!
-//! A [`Builder`] makes a [`Graph`], [`compile`] turns that into a [`Program`], and
-//! [`Program::run`] runs it. The README has a whole program that does so for a scan.
+//! A [`Builder`] makes a [`Graph`], [`compile`] turns that into a [`Program`] for one [`Device`], and
+//! [`Program::run`] runs it on [`Tensor`]s. This evaluates a polynomial in a loop, with its slope:
 //!
-//! [`Model`] runs an `.onnx` or `.rlx` file on named inputs. [`plan`] shows what a device would
-//! run, and [`devices`] what this machine has.
+//! ```
+//! use rlx::{Builder, DType, Options, ScanOutputs, Tensor, TensorType};
+//!
+//! # fn main() -> rlx::Result<()> {
+//! let mut b = Builder::new();
+//! let x = b.input("x", TensorType::new(DType::F32, []))?;
+//! let coefficients = b.constant(Tensor::new([3], &[1f32, 0.0, -2.0])?);
+//! let zero = b.scalar(DType::F32, 0.0);
+//! let horner = b.scan(&[zero], &[coefficients], |b, sum, coefficient| {
+//!     let raised = b.mul(sum[0], x)?;
+//!     Ok(ScanOutputs { carries: vec![b.add(raised, coefficient[0])?], per_step: vec![] })
+//! })?;
+//! let graph = rlx::value_and_grad(&b.finish([("y", horner.carries[0])])?, &["x"])?;
+//!
+//! let program = rlx::compile(&graph, &Options::default())?;
+//! let outputs = program.run(&[Tensor::scalar(3f32)])?;
+//! assert_eq!(outputs, [Tensor::scalar(7f32), Tensor::scalar(6f32)]);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Where to look
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Run an `.onnx` or `.rlx` file on named inputs | [`Model`], [`ModelFile`] |
+//! | Build a graph | [`Builder`], [`Op`], [`functions`] |
+//! | Write a loop or a branch | [`Builder::scan`], [`Builder::while_loop`], [`Builder::if_else`] |
+//! | Differentiate or batch a graph | [`grad`], [`value_and_grad`], [`vjp`], [`jvp`], [`vmap`] |
+//! | Choose a device, threads or a memory budget | [`Options`], [`devices`], [`Placement`] |
+//! | Compile many graphs for one device, and keep data there | [`Compiler`], [`DeviceArray`] |
+//! | Feed a model one step at a time | [`Stream`] |
+//! | Add an op of your own | [`custom`] |
+//! | Stop a run, or give it a deadline | [`Cancel`] |
+//! | See what would run, or find where it goes wrong | [`plan`], [`Compiler::check`], [`interpret`] |
+//!
+//! The manual is in the repository's `docs` folder. It begins with `docs/getting-started.md`, which
+//! also lists the Cargo features.
 
 mod auto;
 mod budget;
@@ -18,6 +54,8 @@ mod explanation;
 mod gpu;
 mod gradients;
 mod lengths;
+#[cfg(doctest)]
+mod manual;
 mod model;
 mod model_file;
 mod options;
@@ -68,15 +106,3 @@ pub use rlx_runtime::{Cancel, Counts, DeviceArray, Placement, Plan, Program, Reg
 pub use rlx_sim as sim;
 pub use signature::{Declaration, Extent, Signature};
 pub use stream::{ByteInput, Deadlines, SharedState, State, Stream, StreamOptions, Ticket, View};
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/streams.md")]
-struct StreamsPage;
-
-#[cfg(all(doctest, feature = "sim"))]
-#[doc = include_str!("../docs/simulator.md")]
-struct SimulatorPage;

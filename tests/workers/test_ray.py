@@ -74,6 +74,9 @@ def on_a_cluster():
     ]:
         with pytest.raises(ValueError, match=problem):
             rlx.ray.map_model(dataset, PRODUCT, **keywords)
+
+    page = (Path(__file__).parents[2] / "docs/workers.md").read_text()
+    exec(page.split("```python ray\n")[1].split("```")[0], {})
     ray.shutdown()
 
 

@@ -174,6 +174,6 @@ def test_a_clients_own_deadline_ends_its_run(serve, models):
 
 def test_the_example_in_the_manual(serve):
     page = (Path(__file__).parents[2] / "docs/workers.md").read_text()
-    example = page.split("```py\n")[1].split("```")[0]
+    example = page.split("```python triton\n")[1].split("```")[0]
     assert example.count("localhost:8001") == 1
     exec(example.replace("localhost:8001", serve()), {})
