@@ -66,6 +66,7 @@ def build() -> Path:
     shutil.copytree(ROOT / "rlx-py/python/rlx", package, ignore=shutil.ignore_patterns("*.so"))
     shutil.copy(library, package / "_native.abi3.so")
     sys.path.insert(0, str(package.parent))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.environ.get("PYTHONPATH")]))
     return library.parent
 
 
@@ -81,7 +82,7 @@ def run_trials(suite: str, patterns: list[str], settings: Settings, parent: Conn
     """Sends each row, and a string for each problem."""
     os.setpgrp()  # So that whatever it starts can be ended with it.
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What peers print is no part of the report.
-    sys.path += [str(ROOT / "benches/loopbench"), str(ROOT / "examples")]
+    sys.path.append(str(ROOT / "benches/loopbench"))
     try:
         trials = importlib.import_module(SUITES[suite]).trials(settings)
     except Exception as problem:

@@ -9,7 +9,8 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +19,7 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 Call = Callable[[], object]
-Interface = Literal["Rust", "command", "Python", "JAX", "JAX scan", "worker"]
+Interface = Literal["Rust", "command", "Python", "JAX", "JAX scan", "PyTorch"]
 
 # Longer than a tick of the scheduler, at which Linux counts the time of other threads.
 IDLE_SECONDS = 0.01
@@ -64,9 +65,21 @@ class Settings:
     def rlx(self) -> Path:
         return self.built / "rlx"
 
-    def in_rust(self, *arguments: object) -> Any:
-        """What the program in `benches/rust` reports."""
-        return json.loads(output_of(self.built / "rlx-timings", "--effort", self.effort, *arguments))
+    def in_rust(self, inputs: Arrays, *arguments: object) -> tuple[dict[str, float], Arrays]:
+        """The times and the outputs that the program in `benches/rust` gives."""
+        from safetensors.numpy import load_file, save_file
+
+        with scratch() as folder:
+            save_file(inputs, folder / "inputs.safetensors")
+            program = self.built / "rlx-timings"
+            times = json.loads(output_of(program, "--effort", self.effort, "--folder", folder, *arguments))
+            return times, load_file(folder / "outputs.safetensors")
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
 
 
 def median_ms(call: Call, seconds: float = 0.4) -> float:
@@ -148,8 +161,8 @@ def output_of(*command: object) -> str:
 
 def rlx_run(binary: Path | str, *arguments: object) -> Arrays:
     """The outputs of `rlx run`."""
-    with tempfile.TemporaryDirectory() as folder:
-        output_of(binary, "run", *arguments, "--output", outputs := Path(folder, "outputs.npz"))
+    with scratch() as folder:
+        output_of(binary, "run", *arguments, "--output", outputs := folder / "outputs.npz")
         with np.load(outputs) as arrays:
             return dict(arrays)
 

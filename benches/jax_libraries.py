@@ -1,85 +1,56 @@
-#!/usr/bin/env python3
-"""Times programs written with Flax, dynamax, NumPyro and Diffrax, under `jax.jit` and under RLX.
+"""Programs written with Flax, dynamax, NumPyro and Diffrax, under RLX and under `jax.jit`.
 
-Each first call is timed in a process of its own, since JAX keeps what it has traced.
+`rlx-py/tests/jax/requirements-libraries.txt` has those libraries.
 """
 
-import argparse
-import json
-import statistics
-import subprocess
-import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
 import jax_models
-import numpy as np
+from harness import Row, Settings, Trials, check, compare, once_ms
 
 import rlx.jax
+
+SECONDS, TOLERANCE = 0.2, 1e-3
 
 # Each row's program, and whether it is differentiated.
 ROWS: dict[str, tuple[Callable[[], jax_models.Program], bool]] = {
     "flax": (jax_models.flax_lstm, False),
     "dynamax": (jax_models.dynamax_kalman, False),
-    "dynamax-grad": (jax_models.dynamax_kalman, True),
+    "dynamax grad": (jax_models.dynamax_kalman, True),
     "numpyro": (jax_models.numpyro_volatility, False),
-    "numpyro-grad": (jax_models.numpyro_volatility, True),
+    "numpyro grad": (jax_models.numpyro_volatility, True),
     "diffrax": (jax_models.diffrax_predators, False),
 }
 
 
-def compiled(runtime: str, function: Callable[..., Any], gradient: bool) -> Callable[..., Any]:
-    if runtime == "jax":
-        return jax.jit(jax.value_and_grad(function) if gradient else function)
-    return rlx.jax.value_and_grad(function) if gradient else rlx.jax.jit(function)
+def first_call(call: Callable[[], Any]) -> tuple[float, dict[str, Any]]:
+    """With nothing traced before it, and the results by their paths."""
+    jax.clear_caches()
+    ms, results = once_ms(call)
+    return ms, {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(results)}
 
 
-def measure(row: str, runtime: str, seconds: float) -> dict[str, Any]:
-    make, gradient = ROWS[row]
+def measure(settings: Settings, name: str) -> Iterator[Row]:
+    make, grad = ROWS[name]
     function, arguments = make()
     arguments = jax.device_put(arguments)
-    # Neither side pays for starting XLA's compiler.
+    # Neither side pays for the library's imports, or for starting XLA's compiler.
+    jax.eval_shape(function, *arguments)
     jax.jit(lambda x: x + 1)(0.0).block_until_ready()
-    times: list[float] = []
-    call, end = compiled(runtime, function, gradient), float("inf")
-    while time.perf_counter() < end or len(times) < 6:
-        start = time.perf_counter()
-        results = jax.block_until_ready(call(*arguments))
-        times.append(time.perf_counter() - start)
-        end = min(end, time.perf_counter() + seconds)
-    return {"first_ms": 1e3 * times[0], "median_ms": 1e3 * statistics.median(times[1:]),
-            "results": [np.asarray(leaf, float).ravel().tolist() for leaf in jax.tree.leaves(results)]}
+
+    def waiting(compiled: Callable[..., Any]) -> Callable[[], Any]:
+        return lambda: jax.block_until_ready(compiled(*arguments))
+
+    ours = waiting(rlx.jax.value_and_grad(function) if grad else rlx.jax.jit(function))
+    theirs = waiting(jax.jit(jax.value_and_grad(function) if grad else function))
+    (our_ms, results), (their_ms, expected) = first_call(ours), first_call(theirs)
+    check(results, expected, TOLERANCE)
+    yield compare(name, "JAX", ours, {"jax": theirs}, SECONDS * settings.effort)
+    yield Row(name, "JAX", our_ms, {"jax": their_ms}, "first call")
 
 
-def in_new_process(row: str, runtime: str, seconds: float) -> dict[str, Any]:
-    command = [sys.executable, __file__, row, "--runtime", runtime, "--seconds", str(seconds)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default all")
-    parser.add_argument("--seconds", type=float, default=0.5, help="how long to run after the first call")
-    parser.add_argument("--runtime", choices=["jax", "rlx"], help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if unknown := set(options.rows) - set(ROWS):
-        parser.error(f"there is no row {unknown.pop()!r}")
-    if options.runtime:
-        print(json.dumps(measure(options.rows[0], options.runtime, options.seconds)))
-        return
-    print(f"{'':13} {'JAX ms':>9} {'RLX ms':>9} {'speed-up':>9} "
-          f"{'JAX first':>10} {'RLX first':>10} {'differs':>8}")
-    for row in options.rows or ROWS:
-        theirs, ours = (in_new_process(row, runtime, options.seconds) for runtime in ("jax", "rlx"))
-        # The worst error in any result, as a share of that result's largest element.
-        error = np.max([np.abs(np.subtract(x, y)).max() / (np.abs(y).max() or 1)
-                        for x, y in zip(ours["results"], theirs["results"], strict=True)])
-        print(f"{row:13} {theirs['median_ms']:9.3f} {ours['median_ms']:9.3f} "
-              f"{theirs['median_ms'] / ours['median_ms']:8.2f}x {theirs['first_ms']:10.0f} "
-              f"{ours['first_ms']:10.0f} {error:8.0e}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def trials(settings: Settings) -> Trials:
+    return {name: partial(measure, settings, name) for name in ROWS}

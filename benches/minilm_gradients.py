@@ -12,8 +12,9 @@ import tempfile
 import numpy as np
 import onnx
 import torch
+from harness import Arrays, check, rlx_run
 from onnx import helper, numpy_helper
-from real_models import CACHE, Arrays, check, minilm, rlx
+from real_models import CACHE, TOLERANCE, minilm
 from transformers import BertModel
 
 WEIGHTS = [
@@ -71,11 +72,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, f"{folder}/model.onnx")
         np.savez(f"{folder}/in.npz", allow_pickle=False, **inputs)
-        rlx(args.rlx, "run", f"{folder}/model.onnx", "--inputs", f"{folder}/in.npz", "--grad", names,
-            "--device", args.device, "--output", f"{folder}/out.npz")
-        results = dict(np.load(f"{folder}/out.npz"))
+        results = rlx_run(args.rlx, f"{folder}/model.onnx", "--inputs", f"{folder}/in.npz", "--grad", names,
+                          "--device", args.device)
     for name, want in expected.items():
-        print(f"{name:56} relative error {check(results, {name: want}):.0e}")
+        print(f"{name:56} relative error {check(results, {name: want}, TOLERANCE):.0e}")
     return 0
 
 

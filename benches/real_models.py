@@ -1,52 +1,43 @@
-#!/usr/bin/env python3
-"""Checks rlx's results on real pretrained models against ONNX Runtime's, and times both.
+"""Pretrained models through the command, beside ONNX Runtime on the CPU with its default settings.
 
-    pip install -r requirements.txt
-    pip install --no-deps silero-vad==6.3
-
-The first run downloads models from huggingface.co, and keeps them in ~/.cache/rlx-models.
-ONNX Runtime always runs on the CPU, with its default settings.
-
-Load time runs from the file's path to being ready to run. Memory is the peak resident set of a
-process that loads the model and runs it, less, for ONNX Runtime, what Python holds beforehand.
+Compiling runs from the file's path to being ready to run. Memory is the peak resident set of a process
+that loads the model and runs it, less, for ONNX Runtime, what Python holds beforehand.
 """
 
-import argparse
 import importlib.metadata
 import json
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime as ort
+from harness import Arrays, Row, Settings, Trials, check, median_ms, output_of, rlx_bench, rlx_run, scratch
 from huggingface_hub import hf_hub_download
+from in_ort import named_outputs, session
 
 CACHE = Path.home() / ".cache" / "rlx-models"
 TOLERANCE = 1e-3
 
-# Prints the milliseconds that loading takes, and the KiB that were resident before.
+# Prints the time that loading takes, and what was resident before.
 LOAD_IN_ORT = """
-import resource, sys, time, numpy, onnxruntime
+import json, resource, sys, time, numpy, onnxruntime
 onnxruntime.set_default_logger_severity(3)
 before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
 session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
-print(1e3 * (time.perf_counter() - start), before)
+print(json.dumps({"load_ms": 1e3 * (time.perf_counter() - start), "before_mib": before / 1024}))
 session.run(None, dict(numpy.load(sys.argv[2])))
 """
 
-# A child's peak counts its parent's, so a small process stands between. It prints the peak in KiB.
-PEAK_OF = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+# Adds the peak to a command's report. A child's peak counts its parent's, so this small process starts it.
+WITH_PEAK = """
+import json, resource, subprocess, sys
+report = json.loads(subprocess.check_output(sys.argv[1:]))
+print(json.dumps(report | {"peak_mib": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024}))
 """
 
-Arrays = dict[str, np.ndarray]
 Case = tuple[Path, Arrays]  # A model's file and its inputs.
 
 
@@ -59,25 +50,28 @@ def shipped(package: str, file: str) -> Path:
     return Path(str(importlib.metadata.distribution(package).locate_file(file)))
 
 
-def exported(name: str, load: Callable, inputs: Arrays, output: str, dynamo: bool = True,
-             **options: object) -> Case:
-    """Exports the torch module once, with fixed shapes. `dynamo` puts the weights in a second file."""
+def kept(name: str, export: Callable[[Path], object]) -> Path:
+    """The file that `export` writes, which it is asked for only once. It may write others beside it."""
     folder = CACHE / name
     if not folder.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as drafts:  # No half-written model is kept.
+            (draft := Path(drafts, name)).mkdir()
+            export(draft / "model.onnx")
+            draft.rename(folder)
+    return folder / "model.onnx"
+
+
+def exported(name: str, load: Callable, inputs: Arrays, output: str, dynamo: bool = True,
+             **options: object) -> Case:
+    """A torch module, with fixed shapes. `dynamo` puts the weights in a second file."""
+    def export(path: Path) -> None:
         import torch
 
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:  # No half-written model is kept.
-            (draft := Path(scratch) / name).mkdir()
-            torch.onnx.export(load().eval(), tuple(map(torch.from_numpy, inputs.values())),
-                              draft / "model.onnx", kwargs=options, input_names=list(inputs),
-                              output_names=[output], dynamo=dynamo, verbose=False)
-            draft.rename(folder)
-    return folder / "model.onnx", inputs
+        torch.onnx.export(load().eval(), tuple(map(torch.from_numpy, inputs.values())), path, kwargs=options,
+                          input_names=list(inputs), output_names=[output], dynamo=dynamo, verbose=False)
 
-
-def in_ort(model: Path) -> ort.InferenceSession:
-    return ort.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return kept(name, export), inputs
 
 
 def voice(rng: np.random.Generator, samples: int) -> np.ndarray:
@@ -107,7 +101,7 @@ def silero_vad(rng: np.random.Generator) -> Case:
     model = shipped("silero-vad", "silero_vad/data/silero_vad.onnx")
     *before, chunk = np.lib.stride_tricks.sliding_window_view(voice(rng, 2200), 64 + 512)[::512]
     inputs = {"state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000, np.int64)}
-    detector = in_ort(model)
+    detector = session(model)
     for earlier in before:
         _, inputs["state"] = detector.run(None, {"input": earlier[None], **inputs})
     return model, {"input": chunk[None].copy(), **inputs}
@@ -155,118 +149,29 @@ def whisper_encoder(rng: np.random.Generator) -> Case:
     return exported("whisper_encoder", load, inputs, "features", dynamo=False)
 
 
-def check(results: Arrays, expected: Arrays) -> float:
-    """Returns the worst relative error, in norm, or raises ValueError if any output is wrong."""
-    worst = 0.0
-    for name, want in expected.items():
-        if (got := results.get(name)) is None:
-            raise ValueError(f"no output {name!r}")
-        if got.shape != want.shape or got.dtype != want.dtype:
-            raise ValueError(f"{name!r} is {got.dtype} {got.shape}, not {want.dtype} {want.shape}")
-        if np.array_equal(got, want):
-            continue
-        if want.dtype.kind != "f":
-            raise ValueError(f"{name!r} is wrong in {np.sum(got != want)} of {want.size} places")
-        want = want.astype(np.float64)
-        error = float(np.linalg.norm(got - want) / np.linalg.norm(want))
-        if not error <= TOLERANCE:  # True of NaN too.
-            raise ValueError(f"{name!r} is wrong, relative error {error:.1e}")
-        worst = max(worst, error)
-    return worst
+MODELS = [minilm, silero_vad, resnet18, distilgpt2, piper, whisper_encoder]
 
 
-def time_ort(model: Path, inputs: Arrays, seconds: float = 1) -> tuple[Arrays, float]:
-    """Returns the outputs and the median milliseconds. No spinning thread outlives the call."""
-    runtime = in_ort(model)
-    expected = dict(zip((o.name for o in runtime.get_outputs()), runtime.run(None, inputs), strict=True))
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end or len(times) < 5:
-        start = time.perf_counter()
-        runtime.run(None, inputs)
-        times.append(time.perf_counter() - start)
-    return expected, 1e3 * statistics.median(times)
+def with_peak(*command: object) -> dict[str, Any]:
+    return json.loads(output_of(sys.executable, "-S", "-c", WITH_PEAK, *command))
 
 
-def rlx(binary: str, *arguments: str) -> str:
-    run = subprocess.run([binary, *arguments], check=False, capture_output=True, text=True,
-                         timeout=600)
-    if run.returncode:
-        verdict = "refused" if run.returncode == 1 else f"crashed, status {run.returncode}"
-        raise ValueError(f"{verdict}: {run.stderr}")
-    return run.stdout
+def measure(settings: Settings, make: Callable[[np.random.Generator], Case]) -> Iterator[Row]:
+    name, (model, inputs) = make.__name__, make(np.random.default_rng(settings.seed))
+    peer = session(model)
+    expected = named_outputs(peer, inputs)
+    peer_ms = median_ms(partial(peer.run, None, inputs), settings.effort)
+    del peer
+    with scratch() as folder:
+        np.savez(arrays := folder / "inputs.npz", allow_pickle=False, **inputs)
+        job = [model, "--inputs", arrays, *settings.options]
+        check(rlx_run(settings.rlx, *job), expected, TOLERANCE)
+        yield Row(name, "command", rlx_bench(settings.rlx, *job)["median_ms"], {"ort": peer_ms})
+        theirs = with_peak(sys.executable, "-c", LOAD_IN_ORT, model, arrays)
+        ours = with_peak(settings.rlx, "bench", *job, "--runs", 1, "--json")
+    yield Row(name, "command", ours["load_ms"] + ours["compile_ms"], {"ort": theirs["load_ms"]}, "compile")
+    yield Row(name, "command", ours["peak_mib"], {"ort": theirs["peak_mib"] - theirs["before_mib"]}, "memory")
 
 
-def time_rlx(binary: str, device: str, model: Path, inputs: Arrays, expected: Arrays) -> dict:
-    """Returns the report of `rlx bench`, with the error of what `rlx run` writes."""
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(f"{folder}/in.npz", allow_pickle=False, **inputs)
-        arguments = [str(model), "--inputs", f"{folder}/in.npz", "--device", device]
-        rlx(binary, "run", *arguments, "--output", f"{folder}/out.npz")
-        error = check(dict(np.load(f"{folder}/out.npz")), expected)
-        return {**json.loads(rlx(binary, "bench", *arguments, "--json")), "error": error}
-
-
-def with_peak(*command: str) -> tuple[str, float]:
-    """Returns what a command prints, and its peak resident set in MiB."""
-    run = subprocess.run([sys.executable, "-S", "-c", PEAK_OF, *command], check=True, capture_output=True,
-                         text=True, timeout=600)
-    printed, peak = run.stdout.rstrip().rsplit("\n", 1)
-    return printed, int(peak) / 1024
-
-
-def compare_loading(binary: str, device: str, model: Path, inputs: Arrays) -> str:
-    """Describes the load time and the peak memory of both runtimes."""
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(arrays := f"{folder}/in.npz", allow_pickle=False, **inputs)
-        printed, ort_peak = with_peak(sys.executable, "-c", LOAD_IN_ORT, str(model), arrays)
-        ort_ms, before = map(float, printed.split())
-        printed, peak = with_peak(binary, "bench", str(model), "--inputs", arrays, "--device", device,
-                                  "--runs", "1", "--json")
-    report = json.loads(printed)
-    ready_ms = report["load_ms"] + report["compile_ms"]
-    return (f"{'':16} loads in {ort_ms:6.0f} ms, {ort_peak - before / 1024:4.0f} MiB"
-            f" | ready in {ready_ms:5.0f} ms ({ready_ms / ort_ms:.2f} of that), {peak:4.0f} MiB")
-
-
-def main(models: list[Callable[[np.random.Generator], Case]]) -> int:
-    parser = argparse.ArgumentParser(description=__doc__,
-                                     formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rlx", help="the rlx binary; without it only ONNX Runtime is timed")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--only", help="model names, with commas")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--geomean", type=float, default=0, help="fail below this mean speed-up")
-    parser.add_argument("--floor", type=float, default=0, help="fail where any speed-up is below")
-    args = parser.parse_args()
-
-    known = {make.__name__: make for make in models}
-    names, ratios = args.only.split(",") if args.only else list(known), []
-    if set(names) - set(known):
-        parser.error(f"the models are {', '.join(known)}")
-    ort.set_default_logger_severity(3)
-    for name in names:
-        model, inputs = known[name](np.random.default_rng(args.seed))
-        expected, ort_ms = time_ort(model, inputs)
-        row = f"{name:16} ONNX Runtime {ort_ms:8.3f} ms"
-        if args.rlx:
-            try:
-                report = time_rlx(args.rlx, args.device, model, inputs, expected)
-                row += f" | rlx {report['median_ms']:8.3f} ms, {ort_ms / report['median_ms']:5.2f}x"
-                row += f", error {report['error']:.0e}\n"
-                row += compare_loading(args.rlx, args.device, model, inputs)
-                ratios.append(ort_ms / report["median_ms"])
-            except (OSError, KeyError, ValueError, subprocess.SubprocessError) as problem:
-                row += f" | FAILED: {str(problem).strip()[:200]}"
-        print(row, flush=True)
-
-    if not args.rlx:
-        return 0
-    mean, worst = (statistics.geometric_mean(ratios), min(ratios)) if ratios else (0, 0)
-    print(f"{len(ratios)} of {len(names)} right; "
-          f"speed-up over ONNX Runtime: geomean {mean:.2f}x, worst {worst:.2f}x")
-    return 0 if len(ratios) == len(names) and mean >= args.geomean and worst >= args.floor else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main([minilm, silero_vad, resnet18, distilgpt2, piper, whisper_encoder]))
+def trials(settings: Settings) -> Trials:
+    return {make.__name__: partial(measure, settings, make) for make in MODELS}

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from real_models import Arrays, check, rlx
+from harness import Arrays, check, rlx_run
 
 BATCH, FEATURES, HIDDEN = 3, 16, 32
 EXPORT_LENGTH, LENGTHS = 5, [1, 12, 100]
 OUTPUTS = ["y", "h", "c"]
+TOLERANCE = 1e-3
 
 
 def export(lstm: torch.nn.LSTM, model: Path) -> None:
@@ -33,11 +34,8 @@ def in_torch(lstm: torch.nn.LSTM, x: torch.Tensor) -> Arrays:
 
 
 def in_rlx(binary: str, device: str, model: Path, x: torch.Tensor) -> Arrays:
-    inputs, outputs = model.with_name("in.npz"), model.with_name(f"out_{len(x)}.npz")
-    np.savez(inputs, x=x.numpy())
-    rlx(binary, "run", str(model), "--inputs", str(inputs), "--device", device,
-        "--output", str(outputs))
-    return dict(np.load(outputs))
+    np.savez(inputs := model.with_name("in.npz"), x=x.numpy())
+    return rlx_run(binary, model, "--inputs", inputs, "--device", device)
 
 
 def main() -> int:
@@ -55,7 +53,7 @@ def main() -> int:
         for length in LENGTHS:
             x = torch.randn(length, BATCH, FEATURES)
             try:
-                error = check(in_rlx(args.rlx, args.device, model, x), in_torch(lstm, x))
+                error = check(in_rlx(args.rlx, args.device, model, x), in_torch(lstm, x), TOLERANCE)
                 print(f"length {length:4}: error {error:.0e}")
                 right += 1
             except (OSError, ValueError, subprocess.TimeoutExpired) as problem:

@@ -1,5 +1,6 @@
 """A loop workload, written once and run under JAX, NumPy or the ONNX tracer."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,11 @@ class Case:
     reverse: bool = False
     # "RNN", "GRU" or "LSTM" where the step equals that cell, so vendor kernels compete too.
     cell: str | None = None
+
+
+def usual_sizes(make: Callable[..., Case]) -> dict[str, int]:
+    """The defaults of a workload's parameters, which follow its seed."""
+    return {p.name: p.default for p in list(inspect.signature(make).parameters.values())[1:]}
 
 
 class Draw:

@@ -2,54 +2,34 @@
 """Checks rlx's results on the loop workloads, and times it beside the fastest peer."""
 
 import argparse
-import inspect
-import json
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import numpy as np
 import peers
 import workloads
-from case import Arrays, Case
+from case import Arrays, Case, usual_sizes
+from harness import check, error, median_ms, once_ms, rlx_bench, rlx_run, scratch
 from to_onnx import export
 
 TOLERANCE = {np.dtype(np.float32): 1e-3, np.dtype(np.float64): 1e-9}
 
 
-def error(results: dict, expected: Arrays) -> float:
-    """The worst relative error, in norm, of any result. NaN or a wrong shape is infinite."""
-    errors = []
-    for name, want in expected.items():
-        got = np.asarray(results[name].cpu() if hasattr(results[name], "cpu") else results[name])
-        if got.shape != want.shape or not np.isfinite(got).all():
-            return np.inf
-        errors.append(np.linalg.norm(got - want) / np.linalg.norm(want))
-    return float(max(errors))
+def tolerance(case: Case) -> float:
+    return TOLERANCE[next(iter(case.init.values())).dtype]
 
 
-def choose_sizes(make: Callable, args: argparse.Namespace) -> dict[str, int]:
+def choose_sizes(make: Callable, seed: int, resize: bool, fixed: Sequence[str] = ()) -> dict[str, int]:
     """The sizes that --resize and --set change, of those that this workload has."""
-    defaults = {p.name: p.default for p in list(inspect.signature(make).parameters.values())[1:]}
-    rng = np.random.default_rng([args.seed, *make.__name__.encode()])
-    drawn = {name: max(1, round(size * 2 ** rng.uniform(-2, 1))) for name, size in defaults.items()}
-    fixed = (setting.split("=") for setting in args.set)
-    return (drawn if args.resize else {}) | {name: int(n) for name, n in fixed if name in defaults}
-
-
-def median_ms(call: Callable, seconds: float = 0.4) -> float:
-    """Call it once before, to warm it up."""
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end or (len(times) < 3 and sum(times) < 2):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times)
+    usual, rng = usual_sizes(make), np.random.default_rng([seed, *make.__name__.encode()])
+    drawn = {name: max(1, round(size * 2 ** rng.uniform(-2, 1))) for name, size in usual.items()}
+    settings = (setting.split("=") for setting in fixed)
+    return (drawn if resize else {}) | {name: int(n) for name, n in settings if name in usual}
 
 
 def time_peers(case: Case, grad: bool, gpu: bool, expected: Arrays) -> tuple[dict, float]:
@@ -57,9 +37,7 @@ def time_peers(case: Case, grad: bool, gpu: bool, expected: Arrays) -> tuple[dic
     times, compile_ms = {}, np.nan
     for peer in peers.PEERS:
         for label, call in peer(case, grad, gpu):
-            start = time.perf_counter()
-            results = call()
-            first_ms = 1e3 * (time.perf_counter() - start)
+            first_ms, results = once_ms(call)
             # Peers get room for TF32, which some of them use by default.
             if error(results, expected) > 1e-2:
                 print(f"  {label} is left out: wrong result", file=sys.stderr)
@@ -70,30 +48,12 @@ def time_peers(case: Case, grad: bool, gpu: bool, expected: Arrays) -> tuple[dic
     return times, compile_ms
 
 
-def rlx(binary: str, *arguments: str) -> str:
-    return subprocess.run([binary, *arguments], check=True, capture_output=True, text=True).stdout
-
-
-def time_rlx(args: argparse.Namespace, case: Case, grad: bool, expected: Arrays) -> dict:
+def time_rlx(binary: Path | str, options: Sequence[str], case: Case, grad: bool, expected: Arrays) -> dict:
     """Returns the report of `rlx bench`, after checking what `rlx run` writes."""
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = [*export(case, grad, Path(folder)), "--device", args.device]
-        arguments += ["--placement", args.placement] if args.placement else []
-        rlx(args.rlx, "run", *arguments, "--output", f"{folder}/out.npz")
-        worst = error(dict(np.load(f"{folder}/out.npz")), expected)
-        if worst > TOLERANCE[next(iter(case.init.values())).dtype]:
-            raise ValueError(f"wrong result, relative error {worst:.1e}")
-        time.sleep(0.3)  # Lets the peers' spinning threads go to sleep.
-        return json.loads(rlx(args.rlx, "bench", *arguments, "--json"))
-
-
-def add_row_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--only", help="workload names, with commas")
-    add("--modes", default="forward,grad")
-    add("--seed", type=int, default=0)
-    add("--resize", action="store_true", help="redraw each size from the seed, at 1/4 to 2 times")
-    add("--set", action="append", default=[], metavar="SIZE=N", help="for example steps=50")
+    with scratch() as folder:
+        arguments = [*export(case, grad, folder), *options]
+        check(rlx_run(binary, *arguments), expected, tolerance(case))
+        return rlx_bench(binary, *arguments)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -104,7 +64,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--placement", help="passed on to rlx")
     add("--gpu-peers", action="store_true", help="run the peers on the GPU")
     add("--no-peers", action="store_true", help="check and time rlx alone")
-    add_row_arguments(parser)
+    add("--only", help="workload names, with commas")
+    add("--modes", default="forward,grad")
+    add("--seed", type=int, default=0)
+    add("--resize", action="store_true", help="redraw each size from the seed, at 1/4 to 2 times")
+    add("--set", action="append", default=[], metavar="SIZE=N", help="for example steps=50")
     add("--export", type=Path, help="only write models, inputs and expected results")
     add("--geomean", type=float, default=0, help="fail below this mean speed-up")
     add("--floor", type=float, default=0, help="fail where any speed-up is below this")
@@ -113,11 +77,12 @@ def parse_arguments() -> argparse.Namespace:
 
 def main(cases: list[Callable[..., Case]]) -> int:
     args = parse_arguments()
+    options = ["--device", args.device, *(["--placement", args.placement] if args.placement else [])]
     ratios, failed, rows = [], 0, 0
     for make in cases:
         if args.only and make.__name__ not in args.only.split(","):
             continue
-        sizes = choose_sizes(make, args)
+        sizes = choose_sizes(make, args.seed, args.resize, args.set)
         if sizes:
             print(make.__name__, sizes)
         for mode in args.modes.split(","):
@@ -135,15 +100,14 @@ def main(cases: list[Callable[..., Case]]) -> int:
             row = f"{make.__name__:12} {mode:8}"
             if args.rlx:
                 try:
-                    report = time_rlx(args, case, grad, expected)
+                    report = time_rlx(args.rlx, options, case, grad, expected)
                     row += f" rlx {report['median_ms']:8.3f} ms, compile {report['compile_ms']:4.0f}"
                     if times:
                         ratios.append(min(times.values()) / report["median_ms"])
                         row += f" (jax {jax_compile_ms:4.0f}), {ratios[-1]:5.2f}x |"
-                except (OSError, KeyError, ValueError, subprocess.CalledProcessError) as problem:
+                except (OSError, KeyError, ValueError, subprocess.TimeoutExpired) as problem:
                     failed += 1
-                    reason = getattr(problem, "stderr", "") or str(problem)
-                    row += f" FAILED: {reason.strip()[:200]} |"
+                    row += f" FAILED: {str(problem)[:200]} |"
             ranked = sorted(times.items(), key=lambda item: item[1])
             print(row, ", ".join(f"{label} {ms:.2f}" for label, ms in ranked), flush=True)
 

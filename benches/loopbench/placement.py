@@ -5,7 +5,6 @@ On `sim` the times are those of the virtual clock. Options that are not listed g
 """
 
 import argparse
-import inspect
 import json
 import math
 import subprocess
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import workloads
-from case import Case
+from case import Case, usual_sizes
 from to_onnx import export
 
 # On a real clock, one plan's median can differ by 2 times from one process to the next.
@@ -26,7 +25,7 @@ ROUNDS = 3
 
 def draw_sizes(make: Callable[..., Case], rng: np.random.Generator, work: float) -> dict[str, int]:
     """Sizes from 1 to many times the usual, whose product is from 16 up to `work`."""
-    usual = {p.name: p.default for p in list(inspect.signature(make).parameters.values())[1:]}
+    usual = usual_sizes(make)
     while True:
         most = {name: size if name == "steps" else max(16 * size, 4096) for name, size in usual.items()}
         sizes = {name: round(limit ** rng.uniform()) for name, limit in most.items()}

@@ -31,6 +31,7 @@ pub fn build() -> Result<()> {
         bytes += fs::metadata(stripped)?.len();
     }
     bytes += fs::copy(root().join("xtask/check_gpu.py"), bundle.join("check_gpu.py"))?;
+    bytes += fs::copy(root().join("benches/harness.py"), bundle.join("harness.py"))?;
     bytes += copy_scripts(&root().join("benches/loopbench"), &bundle.join("loopbench"))?;
     ensure!(
         bytes < LARGEST_BYTES,

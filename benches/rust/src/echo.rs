@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::process::Command;
 
+use anyhow::Result;
 use rlx_remote::protocol::messages::Padded;
 use rlx_remote::protocol::{FRAME_BYTES, WINDOW_BYTES};
 use tonic::body::Body;
@@ -12,7 +13,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use crate::{Result, Server};
+use crate::server::Server;
 
 /// `is_tuned` gives it a worker's windows and frames, in place of tonic's own.
 pub fn serve(is_tuned: bool) -> Result<()> {
@@ -42,9 +43,8 @@ pub struct Echo {
 
 impl Echo {
     pub fn start(is_tuned: bool) -> Result<Echo> {
-        let settings = if is_tuned { "tuned" } else { "plain" };
-        let server =
-            Server::start(Command::new(std::env::current_exe()?).args(["echo", settings]))?;
+        let mut command = Command::new(std::env::current_exe()?);
+        let server = Server::start(command.arg("echo").args(is_tuned.then_some("--tuned")))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let channel = runtime.block_on(connect(&server.address, is_tuned))?;
         Ok(Echo { runtime, channel, _server: server })

@@ -1,15 +1,18 @@
 //! Offers a worker ten times what it can serve, from 64 connections that do not wait for answers.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result, ensure};
 use rlx::runtime::ByteSize;
 use rlx_remote::protocol::messages::{InferRequest, InferResponse, TensorHeader};
 use tokio::task::JoinSet;
 use tonic::Code;
 use tonic::transport::Channel;
 
+use crate::clock::quantile;
 use crate::echo::{call, connect};
-use crate::{Result, Server, quantile, verdict};
+use crate::server::Server;
 
 const CLIENTS: usize = 64;
 const OVERLOAD: f64 = 10.0;
@@ -17,7 +20,7 @@ const OVERLOAD: f64 = 10.0;
 const HALF: Duration = Duration::from_secs(6);
 const MOST_GROWTH: f64 = 1.25;
 /// For 99 refusals in 100.
-const SLOWEST_REFUSAL: Duration = Duration::from_millis(50);
+const SLOWEST_REFUSAL_MS: f64 = 50.0;
 
 const ELEMENTS: usize = 1 << 16;
 const MODEL: &str = "rlx 1
@@ -29,21 +32,25 @@ y = scan(; x;) length=2000 {
 }
 output y";
 
+/// The milliseconds that each answer took.
 #[derive(Default)]
 struct Tally {
-    served: Vec<Duration>,
-    refused: Vec<Duration>,
+    served: Vec<f64>,
+    refused: Vec<f64>,
 }
 
-pub fn measure() -> Result<bool> {
+/// Fails if memory grows or refusals are slow. The worker is the `rlx` beside this program.
+pub fn measure() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let model = folder.path().join("model.rlx");
     std::fs::write(&model, MODEL)?;
-    let worker = Server::worker(&[&model.to_string_lossy()])?;
+    let mut command = Command::new(std::env::current_exe()?.with_file_name("rlx"));
+    command.args(["serve", "--listen", "127.0.0.1:0", "--log", "warn"]).arg(model);
+    let worker = Server::start(command.env_remove("RLX_WORKER_TOKEN"))?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(load(&worker))
 }
 
-async fn load(worker: &Server) -> Result<bool> {
+async fn load(worker: &Server) -> Result<()> {
     let mut channels = Vec::new();
     for _ in 0..CLIENTS {
         channels.push(connect(&worker.address, true).await?);
@@ -77,18 +84,18 @@ async fn load(worker: &Server) -> Result<bool> {
         let [median, slowest] = [0.5, 0.99].map(|share| quantile(&mut refused, share));
         peaks.push(peak(worker)?);
         println!(
-            "{count} offered in {HALF:?}: {} served in a median of {:.0?}; {} refused in a median \
-             of {median:.1?}, 99% within {slowest:.1?}; peak {}",
+            "{count} offered in {HALF:?}: {} served in a median of {:.0} ms; {} refused in a median \
+             of {median:.1} ms, 99% within {slowest:.1} ms; peak {}",
             served.len(),
             quantile(&mut served, 0.5),
             refused.len(),
             ByteSize(peaks[peaks.len() - 1])
         );
-        is_quick &= !refused.is_empty() && slowest <= SLOWEST_REFUSAL;
+        is_quick &= slowest <= SLOWEST_REFUSAL_MS;
     }
-    let is_bounded = peaks[1] as f64 <= peaks[0] as f64 * MOST_GROWTH;
-    println!("bounded memory: {}; quick refusals: {}", verdict(is_bounded), verdict(is_quick));
-    Ok(is_bounded && is_quick)
+    ensure!(peaks[1] as f64 <= peaks[0] as f64 * MOST_GROWTH, "the worker's memory still grows");
+    ensure!(is_quick, "refusals are missing, or take over {SLOWEST_REFUSAL_MS} ms");
+    Ok(())
 }
 
 /// Sends a request after each gap. Any answer but a result or a full queue is an error.
@@ -106,9 +113,10 @@ async fn offer(
         calls.spawn(async move { (call.await.map(|_: InferResponse| ()), sent.elapsed()) });
     }
     for (outcome, time) in calls.join_all().await {
+        let ms = 1e3 * time.as_secs_f64();
         match outcome {
-            Ok(()) => tally.served.push(time),
-            Err(status) if status.code() == Code::ResourceExhausted => tally.refused.push(time),
+            Ok(()) => tally.served.push(ms),
+            Err(status) if status.code() == Code::ResourceExhausted => tally.refused.push(ms),
             Err(status) => return Err(status.into()),
         }
     }
@@ -118,6 +126,6 @@ async fn offer(
 /// The most that the worker has had resident, as Linux counts it.
 fn peak(worker: &Server) -> Result<usize> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", worker.child.id()))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("no VmHWM")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
     Ok(line.trim().trim_end_matches(" kB").parse::<usize>()? << 10)
 }

@@ -1,0 +1,51 @@
+"""One call of `y = relu(2 * x + 0.5)` through each interface. Each gives a new output, and drops it."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from harness import Row, Settings, Trials, check, compare, medians, scratch
+from in_ort import save_rectifier, sessions
+
+import rlx
+import rlx.jax
+import rlx.torch
+
+SIZES = [4, 1 << 10, 1 << 16, 1 << 20, 1 << 24]
+SECONDS, TOLERANCE = 0.05, 1e-6
+
+
+def rectify(xp: Any, x: Any) -> Any:
+    return xp.maximum(2 * x + 0.5, 0)
+
+
+def measure(settings: Settings, name: str, size: int) -> Iterator[Row]:
+    x = np.random.default_rng(settings.seed).standard_normal(size, np.float32)
+    expected, seconds = {"y": rectify(np, x)}, SECONDS * settings.effort
+    with scratch() as folder:
+        path = save_rectifier(folder, size)
+        model, peers = rlx.load(path), sessions(path)
+        in_rust, outputs = settings.in_rust({"x": x}, "call", path)
+    jitted, in_xla = rlx.jax.jit(partial(rectify, jax.numpy)), jax.jit(partial(rectify, jax.numpy))
+    placed, module, tensor = jax.device_put(x), rlx.torch.Module(model), torch.from_numpy(x)
+    for y in [outputs["y"], model(x=x)["y"], jitted(x), jitted(placed), module(tensor)]:
+        check({"y": y}, expected, TOLERANCE)
+
+    times = medians({label: partial(peer.run, None, {"x": x}) for label, peer in peers.items()}
+                    | {"numpy": partial(rectify, np, x), "jax": lambda: np.asarray(in_xla(x))}, seconds)
+    ours = medians({"Python": lambda: model(x=x), "JAX": lambda: jitted(x)}, seconds)
+    yield Row(name, "Rust", in_rust["rlx"], times)
+    yield Row(name, "Python", ours["Python"], times)
+    yield Row(name, "JAX", ours["JAX"], times)
+    yield compare(f"{name}, JAX's arrays", "JAX", lambda: jitted(placed).block_until_ready(),
+                  {"jax": lambda: in_xla(placed).block_until_ready()}, seconds)
+    yield compare(name, "PyTorch", lambda: module(tensor), {"torch": lambda: (2 * tensor + 0.5).relu()},
+                  seconds)
+
+
+def trials(settings: Settings) -> Trials:
+    names = {f"{size:,} floats": size for size in SIZES}
+    return {name: partial(measure, settings, name, size) for name, size in names.items()}
