@@ -134,4 +134,15 @@ impl Graph {
     pub fn producer(&self, value: Value) -> Option<&Node> {
         self.values[value.index()].node.map(|position| &self.nodes[position])
     }
+
+    /// The extents that each element of the result combines terms over, if the node is a reduction,
+    /// a product, a convolution or a window reduction.
+    pub fn reduced_extents(&self, node: &Node) -> Option<Vec<usize>> {
+        node.op.reduced_extents(|operand| self.shape(node.operands[operand]))
+    }
+
+    /// How many terms those extents hold. For any other node it is 1.
+    pub fn reduced_terms(&self, node: &Node) -> usize {
+        self.reduced_extents(node).into_iter().flatten().product()
+    }
 }

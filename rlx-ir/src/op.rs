@@ -102,6 +102,20 @@ impl Op {
         use Op::*;
         matches!(self, Unary(_) | Binary(_) | Compare(_) | Select | Convert(_) | Bitcast(_))
     }
+
+    /// As [`Graph::reduced_extents`](crate::Graph::reduced_extents), from each operand's shape.
+    pub(crate) fn reduced_extents<'a>(
+        &self,
+        shape: impl Fn(usize) -> &'a [usize],
+    ) -> Option<Vec<usize>> {
+        Some(match self {
+            Op::Reduce { axes, .. } => axes.iter().map(|&axis| shape(0)[axis]).collect(),
+            Op::Dot { contract, .. } => contract.iter().map(|pair| shape(0)[pair.left]).collect(),
+            Op::Convolution { .. } => shape(1)[1..].to_vec(),
+            Op::WindowReduce { window, .. } => window.clone(),
+            _ => return None,
+        })
+    }
 }
 
 /// A function of one element. From `Floor` on they take floats alone.

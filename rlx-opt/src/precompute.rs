@@ -7,7 +7,9 @@
 
 use rlx_ir::{Builder, Error, Graph, Node, Op, Tensor, Value};
 
-use crate::rewrite::{Copier, ValueSet, finish_body, is_product, upstream, widens_integers};
+use crate::rewrite::{
+    Copier, ValueSet, finish_body, is_product, multiply_adds, upstream, widens_integers,
+};
 
 /// A value may have this many elements, whatever it is made from.
 const SMALL_ELEMENTS: usize = 1 << 20;
@@ -87,7 +89,7 @@ fn source_bytes(graph: &Graph, spare: &mut usize) -> Vec<Option<usize>> {
         let work = match &node.op {
             Op::Constant(_) => 0,
             op if op.is_view() => 0,
-            Op::Dot { .. } => products(graph, node).max(elements),
+            Op::Dot { .. } => multiply_adds(graph, node).max(elements),
             _ => elements,
         };
         if let Some(left) = spare.checked_sub(work) {
@@ -96,17 +98,6 @@ fn source_bytes(graph: &Graph, spare: &mut usize) -> Vec<Option<usize>> {
         }
     }
     sources
-}
-
-/// The multiplications of a dot product or a convolution.
-fn products(graph: &Graph, node: &Node) -> usize {
-    let terms: usize = match &node.op {
-        Op::Dot { contract, .. } => {
-            contract.iter().map(|pair| graph.shape(node.operands[0])[pair.left]).product()
-        }
-        _ => graph.shape(node.operands[1])[1..].iter().product(),
-    };
-    graph.ty(node.results[0]).elements().saturating_mul(terms)
 }
 
 /// The values to compute now: the last that are worth it on each way from the constants to a run.
@@ -135,7 +126,7 @@ fn choose(graph: &Graph, sources: &[Option<usize>]) -> Vec<Value> {
             continue;
         }
         let own = match &node.op {
-            _ if is_product(node) => products(graph, node),
+            _ if is_product(node) => multiply_adds(graph, node),
             Op::Scan(_) | Op::ScanBackward(_) | Op::While(_) => usize::MAX,
             _ if is_free => reads[node.results[0].index()],
             _ => 0,

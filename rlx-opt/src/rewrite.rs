@@ -3,8 +3,8 @@
 use std::hash::Hash;
 
 use rlx_ir::{
-    AxisPair, BinaryOp, Builder, DType, Graph, Name, Node, Op, Result, Scan, ScanInputs,
-    ScanOutputs, Tensor, TensorType, UnaryOp, Value,
+    BinaryOp, Builder, DType, Graph, Name, Node, Op, Result, Scan, ScanInputs, ScanOutputs, Tensor,
+    TensorType, UnaryOp, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -238,9 +238,9 @@ pub(crate) fn is_product(node: &Node) -> bool {
     matches!(node.op, Op::Dot { .. } | Op::Convolution { .. })
 }
 
-pub(crate) fn multiply_adds(graph: &Graph, dot: &Node, contract: &[AxisPair]) -> usize {
-    let depth = contract.iter().map(|pair| graph.shape(dot.operands[0])[pair.left]);
-    depth.fold(graph.ty(dot.results[0]).elements(), usize::saturating_mul)
+/// The work of a product or a convolution.
+pub(crate) fn multiply_adds(graph: &Graph, product: &Node) -> usize {
+    graph.ty(product.results[0]).elements().saturating_mul(graph.reduced_terms(product))
 }
 
 /// Where a sum starts. Adding -0 changes nothing, not even a zero's sign, so it folds away.

@@ -43,11 +43,9 @@ pub(super) fn operations(op: &Op, operands: &[Tensor], results: &[TensorType]) -
             written.saturating_add(read)
         }
         Op::Sort { .. } => sums_of(written.ilog2() as usize),
-        Op::Dot { contract, .. } => {
-            sums_of(contract.iter().map(|pair| operands[0].shape()[pair.left]).product())
+        _ => {
+            let extents = op.reduced_extents(|operand| operands[operand].shape());
+            sums_of(extents.into_iter().flatten().product())
         }
-        Op::Convolution { .. } => sums_of(operands[1].shape()[1..].iter().product()),
-        Op::WindowReduce { window, .. } => sums_of(window.iter().product()),
-        _ => written,
     }
 }

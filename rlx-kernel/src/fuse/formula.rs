@@ -9,18 +9,6 @@ use super::draft::Request;
 use super::views::operand_index;
 use crate::nest::{Affine, Atom, Term, TermId, TermKind};
 
-/// The extents that a node reduces over, if it is a reduction.
-pub(super) fn reduced_extents(graph: &Graph, node: &Node) -> Option<Vec<usize>> {
-    let shape = |operand: usize| graph.shape(node.operands[operand]);
-    Some(match &node.op {
-        Op::Reduce { axes, .. } => axes.iter().map(|&axis| shape(0)[axis]).collect(),
-        Op::Dot { contract, .. } => contract.iter().map(|pair| shape(0)[pair.left]).collect(),
-        Op::Convolution { .. } => shape(1)[1..].to_vec(),
-        Op::WindowReduce { window, .. } => window.clone(),
-        _ => return None,
-    })
-}
-
 impl Fuser<'_, '_> {
     /// Fills a hole with a node's formula, which leaves holes for its operands.
     pub(super) fn expand(&mut self, node: &Node, request: &Request) -> Result<()> {
@@ -46,7 +34,7 @@ impl Formula<'_, '_, '_> {
     fn of(&mut self, node: &Node, index: &[Affine]) -> Result<TermId> {
         let (graph, operands) = (self.fuser.graph, &node.operands[..]);
         let ty = graph.ty(node.results[0]);
-        if let Some(extents) = reduced_extents(graph, node) {
+        if let Some(extents) = graph.reduced_extents(node) {
             return self.reduction(node, &extents, index);
         }
         Ok(match &node.op {

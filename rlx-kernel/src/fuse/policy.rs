@@ -4,7 +4,6 @@ use rlx_ir::{BinaryOp, Node, Op, Value};
 
 use super::Fuser;
 use super::draft::{Draft, Request};
-use super::formula::reduced_extents;
 use super::views::MAX_VIEWS;
 use crate::element;
 use crate::nest::{Affine, points};
@@ -61,7 +60,7 @@ impl Fuser<'_, '_> {
         let recomputation =
             requests.iter().map(|r| self.evaluations(value, r)).sum::<f64>() / elements;
         let once = recomputation <= ABOUT_ONCE;
-        if reduced_extents(self.graph, node).is_some() {
+        if self.graph.reduced_extents(node).is_some() {
             let fits = |request: &Request| {
                 let draft = self.draft_of(request);
                 draft.repeats(request.term) == 1
@@ -102,7 +101,7 @@ impl Fuser<'_, '_> {
         first_entry: usize,
     ) -> Option<(usize, Vec<Affine>)> {
         // A reduction wants a tiling of its own, which work that shares nothing with it would spoil.
-        if node.is_some_and(|node| reduced_extents(self.graph, node).is_some()) {
+        if node.is_some_and(|node| self.graph.reduced_extents(node).is_some()) {
             return None;
         }
         let shape = self.graph.shape(value);
@@ -114,7 +113,7 @@ impl Fuser<'_, '_> {
     }
 
     fn can_write(&self, entry: usize, value: Value, node: Option<&Node>, index: &[Affine]) -> bool {
-        let is_plain = |node: &Node| reduced_extents(self.graph, node).is_none();
+        let is_plain = |node: &Node| self.graph.reduced_extents(node).is_none();
         self.draft(entry).is_some_and(|draft| {
             entry >= self.demands[value.index()].deadline
                 && draft.is_open
@@ -142,7 +141,7 @@ impl Fuser<'_, '_> {
         let within_budget = match self.lowering.machine {
             Machine::Cpu(_) => true,
             Machine::Gpu(gpu) => {
-                let own: usize = reduced_extents(self.graph, node).into_iter().flatten().product();
+                let own = self.graph.reduced_terms(node);
                 own + draft.nest.loops.iter().map(|vars| points(vars)).sum::<usize>()
                     <= gpu.reduction_budget()
             }

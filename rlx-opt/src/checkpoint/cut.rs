@@ -173,16 +173,10 @@ pub(super) fn cycles(graph: &Graph, node: &Node) -> f64 {
     let results: f64 = node.results.iter().map(vectors).sum();
     let whole =
         |nested: &Graph| nested.nodes().iter().map(|node| cycles(nested, node)).sum::<f64>();
-    let left = || graph.shape(node.operands[0]);
     0.5 * match &node.op {
         op if op.is_view() => 0.0,
         op if is_dear(op) => 12.0 * results,
-        Op::Dot { contract, .. } => {
-            results * contract.iter().map(|pair| left()[pair.left] as f64).product::<f64>()
-        }
-        Op::Convolution { .. } => {
-            results * graph.shape(node.operands[1])[1..].iter().product::<usize>() as f64
-        }
+        Op::Dot { .. } | Op::Convolution { .. } => results * graph.reduced_terms(node) as f64,
         Op::Reduce { .. } => vectors(&node.operands[0]),
         Op::Scan(scan) => 2.0 * scan.length as f64 * whole(&scan.body),
         op => results + 2.0 * op.graphs().into_iter().map(|nested| whole(nested)).sum::<f64>(),

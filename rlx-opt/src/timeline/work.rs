@@ -26,11 +26,7 @@ pub(super) fn of_node(graph: &Graph, node: &Node) -> usize {
         Op::Constant(_) => 0,
         op if op.is_view() => 0,
         op if is_dear(op) => elements.saturating_mul(DEAR),
-        Op::Dot { contract, .. } => multiply_adds(graph, node, contract),
-        Op::Convolution { .. } => {
-            let taps = &graph.shape(node.operands[1])[1..];
-            taps.iter().copied().fold(elements, usize::saturating_mul)
-        }
+        Op::Dot { .. } | Op::Convolution { .. } => multiply_adds(graph, node),
         Op::Reduce { .. } | Op::WindowReduce { .. } => {
             graph.ty(node.operands[0]).elements().saturating_mul(PLAIN)
         }

@@ -30,21 +30,13 @@ impl Demand {
         is_launched: bool,
     ) -> Demand {
         let elements = |value: Value| graph.ty(value).elements() as f64;
-        let product = |extents: &[usize]| extents.iter().map(|&n| n as f64).product::<f64>();
         let (operands, results) = (&node.operands, elements(node.results[0]));
         let dtype = graph.ty(*operands.last().unwrap_or(&node.results[0])).dtype;
         let instructions = match &node.op {
             op if op.is_elementwise() => results * rlx_kernel::instructions(op, dtype) as f64,
-            Op::Reduce { .. } => elements(operands[0]),
-            Op::Dot { contract, .. } => {
-                let depths = contract.iter().map(|pair| graph.shape(operands[0])[pair.left] as f64);
-                results * depths.product::<f64>()
-            }
-            Op::Convolution { .. } => results * product(&graph.shape(operands[1])[1..]),
-            Op::WindowReduce { window, .. } => results * product(window),
             Op::Gather { .. } => results * INDEXED_INSTRUCTIONS,
             Op::Scatter { .. } => results + elements(operands[2]) * INDEXED_INSTRUCTIONS,
-            _ => results,
+            _ => results * graph.reduced_terms(node) as f64,
         };
         // An op that picks from a large operand touches only what it picks.
         let picks = matches!(node.op, Op::Gather { .. } | Op::DynamicSlice { .. });

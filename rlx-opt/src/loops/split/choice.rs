@@ -84,7 +84,7 @@ fn lacks_lanes(body: &Graph, node: &Node) -> bool {
 fn contracts_over_steps(body: &Graph, term: Value, varying: &ValueSet) -> bool {
     let Some(node) = body.producer(peel(body, term, |_| false).0) else { return false };
     let work = match &node.op {
-        Op::Dot { contract, .. } => multiply_adds(body, node, contract),
+        Op::Dot { .. } => multiply_adds(body, node),
         op if is_sum(op) => body.ty(node.operands[0]).elements(),
         _ => 0,
     };
@@ -93,13 +93,12 @@ fn contracts_over_steps(body: &Graph, term: Value, varying: &ValueSet) -> bool {
 
 /// Whether a node is a product whose weights are better shared among many steps.
 fn gains_rows(body: &Graph, node: &Node, varying: &ValueSet, core_multiplies: bool) -> bool {
-    let (Op::Dot { contract, .. }, &[left, right]) = (&node.op, &node.operands[..]) else {
+    let (Op::Dot { .. }, &[left, right]) = (&node.op, &node.operands[..]) else {
         return false;
     };
     let (data, weights) = if varying[left] { (left, right) } else { (right, left) };
-    let depth: usize = contract.iter().map(|pair| body.shape(left)[pair.left]).product();
-    let rows = body.ty(data).elements() / depth.max(1);
+    let rows = body.ty(data).elements() / body.reduced_terms(node).max(1);
     let is_efficient =
         core_multiplies && rows >= ENOUGH_ROWS && body.ty(weights).bytes() <= LARGE_WEIGHTS_BYTES;
-    !varying[weights] && !is_efficient && multiply_adds(body, node, contract) >= MIN_PRODUCT
+    !varying[weights] && !is_efficient && multiply_adds(body, node) >= MIN_PRODUCT
 }
