@@ -3,7 +3,7 @@
 //! Both put the operand's axes in the order of the primitives: batch axes, the axes that a block
 //! covers in part, and those that it covers whole. Each element of the second kind gets an index.
 
-use rlx_ir::{Builder, DType, Op, ReduceOp, Result, TensorType, Value};
+use rlx_ir::{Builder, DType, Op, ReduceOp, Result, TensorType, Value, other_axes};
 
 use crate::ensure;
 use crate::formula::{formula, formulas};
@@ -172,13 +172,11 @@ impl Blocks {
         dimensions.check(b.ty(x), b.ty(starts), sizes)?;
         let Dimensions { block_axes, start_axes, operand_batch, start_batch, .. } = dimensions;
         let (extents, last) = (b.shape(x).to_vec(), b.shape(starts).len() - 1);
-        let unbatched = (0..last).filter(|axis| !start_batch.contains(axis));
-        let counting: Vec<usize> = start_batch.iter().copied().chain(unbatched).collect();
+        let counting = [start_batch.clone(), other_axes(last, start_batch)].concat();
         let starts = b.transpose(starts, &[&counting[..], &[last]].concat())?;
         let counts = b.shape(starts)[..last].to_vec();
 
-        let is_large = extents.iter().any(|&extent| i32::try_from(extent).is_err());
-        let index_type = if is_large { DType::I64 } else { DType::I32 };
+        let index_type = DType::for_indices(extents.iter().copied().max().unwrap_or(0));
         let mut fits = b.full(TensorType::new(DType::Bool, counts.clone()), 1.0)?;
         let mut clamped =
             vec![b.full(TensorType::new(index_type, counts.clone()), 0.0)?; sizes.len()];
@@ -192,14 +190,13 @@ impl Blocks {
             })?;
         }
 
-        let free = (0..extents.len()).filter(|axis| !operand_batch.contains(axis));
+        let free = other_axes(extents.len(), operand_batch).into_iter();
         let (partial, whole): (Vec<usize>, Vec<usize>) = free.partition(|&a| sizes[a] < extents[a]);
         let indexed =
             partial.iter().map(|&a| Indexed { size: sizes[a], start: clamped[a] }).collect();
         let operand_order = [&operand_batch[..], &partial, &whole].concat();
 
-        let outer = (0..last + block_axes.len()).filter(|axis| !block_axes.contains(axis));
-        let outer: Vec<usize> = outer.collect();
+        let outer = other_axes(last + block_axes.len(), block_axes);
         let (mut order, mut shape) =
             (counting.iter().map(|&a| outer[a]).collect::<Vec<_>>(), counts);
         let kept: Vec<usize> = dimensions.kept_axes(extents.len()).collect();

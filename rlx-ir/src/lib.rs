@@ -40,5 +40,5 @@ pub use op::{
     WindowStep,
 };
 pub use tensor::{Element, Tensor};
-pub use types::{DType, TensorType, row_major_strides};
+pub use types::{DType, TensorType, other_axes, row_major_strides};
 pub use verify::verify;

@@ -62,6 +62,11 @@ impl DType {
         if matches!(self, DType::F16 | DType::BF16) { DType::F32 } else { self }
     }
 
+    /// A type for indices up to `greatest`: i32 where that is enough, since some devices lack i64.
+    pub fn for_indices(greatest: usize) -> DType {
+        if i32::try_from(greatest).is_ok() { DType::I32 } else { DType::I64 }
+    }
+
     /// The name in the text form, such as `f32`.
     pub fn name(self) -> &'static str {
         use DType::*;
@@ -134,4 +139,9 @@ pub fn row_major_strides(shape: &[usize]) -> Vec<usize> {
         strides[axis - 1] = strides[axis] * shape[axis];
     }
     strides
+}
+
+/// The axes below `rank` that `used` lacks, ascending.
+pub fn other_axes(rank: usize, used: &[usize]) -> Vec<usize> {
+    (0..rank).filter(|axis| !used.contains(axis)).collect()
 }

@@ -2,11 +2,6 @@
 
 use rlx_ir::{Builder, DType, Result, TensorType, Value, row_major_strides};
 
-/// A type for numbers up to `greatest`. Some devices lack i64.
-pub(crate) fn index_type(greatest: usize) -> DType {
-    if i32::try_from(greatest).is_ok() { DType::I32 } else { DType::I64 }
-}
-
 /// Each index, moved into `0..=last`.
 pub(crate) fn clamp(index: Value, last: usize, out: &mut Builder) -> Result<Value> {
     let dtype = out.dtype(index);
@@ -35,12 +30,7 @@ pub(crate) fn offsets(
 
 /// Each element is its own position in row-major order.
 pub(crate) fn positions(shape: &[usize], out: &mut Builder) -> Result<Value> {
-    let dtype = index_type(shape.iter().product());
+    let dtype = DType::for_indices(shape.iter().product());
     let flat = offsets(dtype, shape, &row_major_strides(shape), out)?;
     out.reshape(flat, shape)
-}
-
-/// The axes below `rank` that `used` lacks, ascending.
-pub(crate) fn other_axes(rank: usize, used: &[usize]) -> Vec<usize> {
-    (0..rank).filter(|axis| !used.contains(axis)).collect()
 }

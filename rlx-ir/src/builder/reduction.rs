@@ -2,8 +2,9 @@
 
 use super::layout::sorted;
 use super::{Builder, common_shape};
-use crate::infer::other_axes;
-use crate::{AxisPair, BinaryOp, CompareOp, DType, Op, ReduceOp, Result, TensorType, Value};
+use crate::{
+    AxisPair, BinaryOp, CompareOp, DType, Op, ReduceOp, Result, TensorType, Value, other_axes,
+};
 
 impl Builder {
     /// Combines the elements along `axes`, which may be in any order, and removes those axes.

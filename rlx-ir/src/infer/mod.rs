@@ -188,11 +188,6 @@ fn check_step(what: &str, step: usize) -> Result<()> {
     Ok(())
 }
 
-/// The axes below `rank` that `used` lacks, ascending.
-pub(crate) fn other_axes(rank: usize, used: &[usize]) -> Vec<usize> {
-    (0..rank).filter(|axis| !used.contains(axis)).collect()
-}
-
 /// The entries of a shape or a list of strides for some of its axes.
 pub(crate) fn at_axes<T: Copy>(per_axis: &[T], axes: &[usize]) -> Vec<T> {
     axes.iter().map(|&axis| per_axis[axis]).collect()

@@ -3,10 +3,10 @@
 use super::layout::span;
 use super::{
     at_axes, check_accepts, check_ascending_axes, check_axis, check_distinct_axes,
-    check_one_per_axis, check_step, other_axes,
+    check_one_per_axis, check_step,
 };
 use crate::error::ensure;
-use crate::{AxisPair, BinaryOp, ReduceOp, Result, TensorType, WindowStep};
+use crate::{AxisPair, BinaryOp, ReduceOp, Result, TensorType, WindowStep, other_axes};
 
 pub fn reduce(x: &TensorType, op: ReduceOp, axes: &[usize]) -> Result<TensorType> {
     check_accepts(op.binary(), x)?;

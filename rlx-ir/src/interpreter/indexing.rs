@@ -4,9 +4,8 @@ use std::cmp::Ordering;
 
 use super::arithmetic;
 use super::view::View;
-use crate::infer::other_axes;
 use crate::number::Number;
-use crate::{ReduceOp, Result, Tensor, TensorType};
+use crate::{ReduceOp, Result, Tensor, TensorType, other_axes};
 
 pub fn select(condition: &Tensor, if_true: &Tensor, if_false: &Tensor) -> Result<Tensor> {
     let mut result = Tensor::zeros(if_true.ty().clone())?;

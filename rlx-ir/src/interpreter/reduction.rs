@@ -2,11 +2,10 @@
 
 use super::arithmetic::binary;
 use super::view::View;
-use crate::infer::other_axes;
 use crate::number::Number;
 use crate::{
     AxisPair, BinaryOp, DType, Direction, ReduceOp, Result, SliceRange, Tensor, TensorType,
-    WindowStep,
+    WindowStep, other_axes,
 };
 
 pub fn reduce(x: &Tensor, op: ReduceOp, axes: &[usize], ty: TensorType) -> Result<Tensor> {

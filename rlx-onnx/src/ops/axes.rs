@@ -57,14 +57,9 @@ pub fn at_index(b: &mut Builder, x: Value, axis: usize, index: usize) -> Result<
     Ok(b.reshape(part, &shape)?)
 }
 
-/// The type of an index into this extent: i32 where that is enough, since some devices lack i64.
-pub fn index_type(extent: usize) -> DType {
-    if i32::try_from(extent).is_ok() { DType::I32 } else { DType::I64 }
-}
-
 /// Each element's own index along `axis`.
 pub fn positions(b: &mut Builder, shape: &[usize], axis: usize) -> Result<Value> {
-    Ok(b.iota(TensorType::new(index_type(shape[axis]), shape), axis)?)
+    Ok(b.iota(TensorType::new(DType::for_indices(shape[axis]), shape), axis)?)
 }
 
 /// The extents of `x`, which must have `N` axes. `what` names it in the error.

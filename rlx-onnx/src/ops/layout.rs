@@ -1,7 +1,7 @@
 //! The ops that reshape, repeat, join and split tensors.
 
 use rlx_ir::wording::counted;
-use rlx_ir::{Builder, TensorType, Value, common_shape};
+use rlx_ir::{Builder, TensorType, Value, common_shape, other_axes};
 
 use super::axes::{self, axis_of};
 use crate::Result;
@@ -60,7 +60,7 @@ pub fn squeeze(b: &mut Builder, call: &mut Call) -> Result<Value> {
     for &axis in &removed {
         ensure!(ty.shape[axis] == 1, "expected an extent of 1 in axis {axis}, found {ty}");
     }
-    let kept = (0..ty.rank()).filter(|axis| !removed.contains(axis));
+    let kept = other_axes(ty.rank(), &removed).into_iter();
     let shape: Vec<usize> = kept.map(|axis| ty.shape[axis]).collect();
     Ok(b.reshape(x, &shape)?)
 }

@@ -5,7 +5,7 @@
 use rlx_ir::{Builder, DType, Op, Padding, Result, TensorType, Value, WindowStep};
 
 use super::{Operand, after, spread, spread_all, values};
-use crate::indices::{clamp, index_type};
+use crate::indices::clamp;
 
 /// For a node without nested graphs that [`can_batch`](super::can_batch) refuses.
 pub fn batch(op: &Op, operands: &[Operand], size: usize, out: &mut Builder) -> Result<Vec<Value>> {
@@ -62,9 +62,9 @@ impl Corner {
         for (axis, &start) in (1..).zip(starts) {
             let (extent, start) = (out.shape(x)[axis], spread(start, block[0], out)?);
             let start = clamp(start, extent - block[axis], out)?;
-            let start = out.convert(start, index_type(extent))?;
+            let start = out.convert(start, DType::for_indices(extent))?;
             let start = out.broadcast(start, block, &[0])?;
-            let offset = out.iota(TensorType::new(index_type(extent), block), axis)?;
+            let offset = out.iota(TensorType::new(DType::for_indices(extent), block), axis)?;
             indices.push(out.add(start, offset)?);
         }
         Ok(Corner::Apart(indices))

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::file::extents;
 use crate::import::Call;
-use crate::ops::axes::{self, along, index_type, insert_axis, with_extent};
+use crate::ops::axes::{self, along, insert_axis, with_extent};
 use crate::ops::layout::merge_axes;
 use crate::ops::numbers::{Numbers, check_table, table};
 
@@ -247,7 +247,7 @@ impl Method {
             let repeated = b.broadcast_to(single, &shape)?;
             return merge_axes(b, repeated, axis);
         }
-        let indices = table(b, index_type(old), &[new], |at| pixel(at) as f64)?;
+        let indices = table(b, DType::for_indices(old), &[new], |at| pixel(at) as f64)?;
         Ok(b.take(x, indices, axis)?)
     }
 
@@ -272,7 +272,7 @@ impl Method {
             total => weight(entry) / total,
         };
         let weights = table(b, b.dtype(x), &shape, share)?;
-        let indices = table(b, index_type(old), &shape, pixel)?;
+        let indices = table(b, DType::for_indices(old), &shape, pixel)?;
         let taps = b.take(x, indices, axis)?;
         let all = b.shape(taps).to_vec();
         let weights = b.broadcast(weights, &all, &[axis, axis + 1])?;

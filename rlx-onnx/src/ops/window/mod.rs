@@ -5,9 +5,10 @@ pub mod pool;
 pub mod transposed;
 
 use rlx_ir::wording::counted;
-use rlx_ir::{Builder, MAX_TENSOR_BYTES, Op, Padding, ReduceOp, TensorType, Value, WindowStep};
+use rlx_ir::{
+    Builder, DType, MAX_TENSOR_BYTES, Op, Padding, ReduceOp, TensorType, Value, WindowStep,
+};
 
-use super::axes::index_type;
 use super::numbers::Numbers;
 use crate::Result;
 use crate::error::ensure;
@@ -182,7 +183,7 @@ pub fn frames(
 ) -> Result<Value> {
     let (extent, span) = (b.shape(x)[axis], (taps - 1) * step.dilation + 1);
     ensure!(span <= extent, "expected room for a window of {span} in axis {axis} of {}", b.ty(x));
-    let ty = TensorType::new(index_type(extent), [(extent - span) / step.stride + 1, taps]);
+    let ty = TensorType::new(DType::for_indices(extent), [(extent - span) / step.stride + 1, taps]);
     let (window, tap) = (b.iota(ty.clone(), 0)?, b.iota(ty, 1)?);
     let (start, offset) =
         (b.scale(window, step.stride as f64)?, b.scale(tap, step.dilation as f64)?);

@@ -7,11 +7,10 @@ mod elementwise;
 mod reduction;
 mod scatter;
 
-use rlx_ir::{BinaryOp, Builder, Op, ReduceOp, Result, TensorType, UnaryOp, Value};
+use rlx_ir::{BinaryOp, Builder, DType, Op, ReduceOp, Result, TensorType, UnaryOp, Value};
 
 use super::sum::total;
 use super::{custom, or_zeros};
-use crate::indices::index_type;
 
 /// A node that has been copied. It holds no nested graph.
 #[derive(Clone, Copy)]
@@ -102,7 +101,7 @@ fn sorted(
     let keys = primal.operands[0];
     let shape = out.shape(keys).to_vec();
     let last = shape.len() - 1;
-    let indices = out.iota(TensorType::new(index_type(shape[axis]), shape), axis)?;
+    let indices = out.iota(TensorType::new(DType::for_indices(shape[axis]), shape), axis)?;
     let order = out.push(primal.op.clone(), &[keys, indices])?[1];
     let order = out.move_axis(order, axis, last)?;
     let mut permute = |tangent| {

@@ -1,12 +1,12 @@
 //! The tangents of products, maxima and minima, over axes and over windows.
 
 use rlx_ir::{
-    BinaryOp, Builder, CompareOp, Direction, Op, Padding, ReduceOp, Result, Value, WindowStep,
-    row_major_strides,
+    BinaryOp, Builder, CompareOp, DType, Direction, Op, Padding, ReduceOp, Result, Value,
+    WindowStep, other_axes, row_major_strides,
 };
 
 use super::numbers;
-use crate::indices::{index_type, offsets, other_axes};
+use crate::indices::offsets;
 
 /// The mean of the tangents of the elements that tie for `y`.
 pub fn extreme(
@@ -74,7 +74,8 @@ impl Windows {
         steps: &[WindowStep],
         out: &mut Builder,
     ) -> Result<Windows> {
-        let (dtype, strides) = (index_type(out.ty(x).elements()), row_major_strides(out.shape(x)));
+        let (dtype, strides) =
+            (DType::for_indices(out.ty(x).elements()), row_major_strides(out.shape(x)));
         // A step that is never taken may be of any size.
         let weights = |step: fn(&WindowStep) -> usize| -> Vec<usize> {
             strides.iter().zip(steps).map(|(stride, s)| stride.saturating_mul(step(s))).collect()

@@ -1,9 +1,9 @@
 //! The transposes of gathers and scatters. A gather clamps its indices, and a scatter does not.
 
-use rlx_ir::{Builder, CompareOp, Op, ReduceOp, Result, TensorType, Value};
+use rlx_ir::{Builder, CompareOp, Op, ReduceOp, Result, TensorType, Value, other_axes};
 
 use crate::autodiff::zeros_like;
-use crate::indices::{clamp, other_axes, positions};
+use crate::indices::{clamp, positions};
 
 pub fn gather(
     operands: &[Value],

@@ -5,12 +5,11 @@ mod products;
 
 use rlx_ir::{
     BinaryOp, Builder, DType, Direction, Node, Op, Padding, ReduceOp, Result, SliceRange,
-    TensorType, UnaryOp, Value,
+    TensorType, UnaryOp, Value, other_axes,
 };
 
 use super::sum::Sums;
 use super::zeros_like;
-use crate::indices::other_axes;
 use crate::rewrite::splat;
 pub use indexing::zero_if_dropped;
 

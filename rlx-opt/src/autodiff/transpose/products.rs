@@ -1,9 +1,10 @@
 //! The transposes of products, convolutions and window sums, each of which is another of its kind.
 
-use rlx_ir::{AxisPair, Builder, Op, Padding, ReduceOp, Result, SliceRange, Value, WindowStep};
+use rlx_ir::{
+    AxisPair, Builder, Op, Padding, ReduceOp, Result, SliceRange, Value, WindowStep, other_axes,
+};
 
 use crate::autodiff::sum::pad_with_zeros;
-use crate::indices::other_axes;
 
 /// The cotangent of the operand at `position`.
 pub fn dot(
