@@ -9,9 +9,10 @@ use crate::layout::broadcast_leading;
 
 /// A graph, and its first arguments.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub struct Closure<'a> {
+    /// What is called.
     pub graph: &'a Graph,
+    /// What it takes before the arguments of a call.
     pub constants: &'a [Value],
 }
 

@@ -6,10 +6,12 @@ use crate::ensure;
 
 /// As [`Padding`], but a negative count at an end removes elements there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Margin {
+    /// The count before the first element.
     pub before: i64,
+    /// The count after the last.
     pub after: i64,
+    /// The count between each two, which is added before the ends are trimmed.
     pub between: usize,
 }
 

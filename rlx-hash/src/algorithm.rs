@@ -7,14 +7,20 @@ use crate::Error;
 
 /// A hash function of FIPS 202, or the Keccak-256 that Ethereum uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Algorithm {
+    /// SHAKE128, with a digest of any length.
     Shake128,
+    /// SHAKE256, with a digest of any length.
     Shake256,
+    /// SHA3-224, of 28 bytes.
     Sha3_224,
+    /// SHA3-256, of 32 bytes.
     Sha3_256,
+    /// SHA3-384, of 48 bytes.
     Sha3_384,
+    /// SHA3-512, of 64 bytes.
     Sha3_512,
+    /// SHA3-256 with Keccak's original padding.
     Keccak256,
 }
 

@@ -8,12 +8,16 @@ use crate::{DType, If, Scan, ScanBackward, Tensor, TensorType, While};
 /// Only a custom op can fail at run time, so a pass may compute any other that turns out not to be
 /// needed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Op {
     /// `()`: a literal.
     Constant(Tensor),
     /// `()`: each element is its own index along `axis`, converted from i64.
-    Iota { ty: TensorType, axis: usize },
+    Iota {
+        /// The result's type.
+        ty: TensorType,
+        /// The axis that is counted.
+        axis: usize,
+    },
     /// `(x)`
     Unary(UnaryOp),
     /// `(a, b)`, of one type.
@@ -29,50 +33,116 @@ pub enum Op {
     /// `(x)`: the same bits as another type of the same size. Neither type is bool, f16 or bf16.
     Bitcast(DType),
 
-    /// `(x)`: axis `i` of `x` becomes axis `axes[i]` of the result, with the same extent, and the
-    /// other axes repeat it. `axes` ascends.
-    Broadcast { shape: Vec<usize>, axes: Vec<usize> },
+    /// `(x)`: repeats `x` along new axes. Its own keep their extents.
+    Broadcast {
+        /// The result's shape.
+        shape: Vec<usize>,
+        /// The result's axis for each of `x`, ascending.
+        axes: Vec<usize>,
+    },
     /// `(x)`: the same elements in the same order.
-    Reshape { shape: Vec<usize> },
-    /// `(x)`: axis `i` of the result is axis `permutation[i]` of `x`.
-    Transpose { permutation: Vec<usize> },
-    /// `(x)`: one range for each axis.
-    Slice { ranges: Vec<SliceRange> },
-    /// `(x)`. `axes` ascends.
-    Reverse { axes: Vec<usize> },
+    Reshape {
+        /// The result's shape.
+        shape: Vec<usize>,
+    },
+    /// `(x)`: the axes in another order.
+    Transpose {
+        /// The axis of `x` for each of the result.
+        permutation: Vec<usize>,
+    },
+    /// `(x)`: evenly spaced indices of each axis.
+    Slice {
+        /// One for each axis.
+        ranges: Vec<SliceRange>,
+    },
+    /// `(x)`: some axes back to front.
+    Reverse {
+        /// Those axes, ascending.
+        axes: Vec<usize>,
+    },
 
-    /// `(x, scalar)`: one padding for each axis.
-    Pad { padding: Vec<Padding> },
-    /// `(x, ...)`
-    Concat { axis: usize },
+    /// `(x, scalar)`: `x` amid copies of the scalar.
+    Pad {
+        /// One for each axis.
+        padding: Vec<Padding>,
+    },
+    /// `(x, ...)`: the operands end to end.
+    Concat {
+        /// The one axis in which their extents may differ.
+        axis: usize,
+    },
     /// `(x, start, ...)`: one integer scalar for each axis, clamped so that the slice fits.
-    DynamicSlice { shape: Vec<usize> },
+    DynamicSlice {
+        /// The result's shape.
+        shape: Vec<usize>,
+    },
     /// `(x, update, start, ...)`: `x` with a block replaced. Starts are as for `DynamicSlice`.
     DynamicUpdate,
     /// `(x, index, ...)`: `result[b.., n.., s..] = x[b.., index_1[b.., n..], .., index_k[b.., n..], s..]`,
     /// where `b..` are the first `batch` axes. There is at least one index, all of one shape and of
     /// any integer type. Each is clamped to its axis, which is not empty unless the result is.
-    Gather { batch: usize },
+    Gather {
+        /// How many leading axes `x` and the indices share.
+        batch: usize,
+    },
     /// `(x, updates, index, ...)`: `x` with `updates` written where `Gather` would read them, in
-    /// row-major order. With `combine`, an update is combined with what is there. An update whose
-    /// index is out of range is dropped.
-    Scatter { batch: usize, combine: Option<ReduceOp> },
+    /// row-major order. An update whose index is out of range is dropped.
+    Scatter {
+        /// As for `Gather`.
+        batch: usize,
+        /// How an update joins what is there. With none, it replaces that.
+        combine: Option<ReduceOp>,
+    },
 
-    /// `(x)`: removes `axes`, which ascends. Over no elements it gives the op's identity.
-    Reduce { op: ReduceOp, axes: Vec<usize> },
+    /// `(x)`: combines the elements along some axes. Over no elements it gives the op's identity.
+    Reduce {
+        /// How elements combine.
+        op: ReduceOp,
+        /// Those axes, ascending. The result lacks them.
+        axes: Vec<usize>,
+    },
     /// `(x)`: the running reduction along `axis`, each element included in its own result.
-    Cumulative { op: ReduceOp, axis: usize, direction: Direction },
+    Cumulative {
+        /// How elements combine.
+        op: ReduceOp,
+        /// The axis that it runs along.
+        axis: usize,
+        /// The end that it starts from.
+        direction: Direction,
+    },
     /// `(keys, payload, ...)`, of one shape: all of them, in the stable order of the keys along
     /// `axis`. NaN is the greatest key, and the two zeros are equal.
-    Sort { axis: usize, descending: bool },
+    Sort {
+        /// Each line along this axis is sorted by itself.
+        axis: usize,
+        /// Whether the greatest key comes first.
+        descending: bool,
+    },
     /// `(a, b)`: sums products over the `contract` axes. The result has the `batch` axes, then the
     /// other axes of `a`, then those of `b`.
-    Dot { batch: Vec<AxisPair>, contract: Vec<AxisPair> },
+    Dot {
+        /// The axes that both operands share with the result.
+        batch: Vec<AxisPair>,
+        /// The axes that are summed over.
+        contract: Vec<AxisPair>,
+    },
     /// `(x[n, c, spatial..], weights[m, c / groups, window..])` gives `[n, m, spatial..]`: a
-    /// cross-correlation with no padding. `steps` has one entry for each spatial axis.
-    Convolution { groups: usize, steps: Vec<WindowStep> },
-    /// `(x)`: reduces each window that fits, with no padding. Both lists cover every axis.
-    WindowReduce { op: ReduceOp, window: Vec<usize>, steps: Vec<WindowStep> },
+    /// cross-correlation with no padding.
+    Convolution {
+        /// Each group of filters sees its own share of the channels.
+        groups: usize,
+        /// One for each spatial axis.
+        steps: Vec<WindowStep>,
+    },
+    /// `(x)`: reduces each window that fits, with no padding.
+    WindowReduce {
+        /// How elements combine.
+        op: ReduceOp,
+        /// The taps along each axis.
+        window: Vec<usize>,
+        /// One for each axis.
+        steps: Vec<WindowStep>,
+    },
 
     /// A loop with a fixed number of steps.
     Scan(Scan),
@@ -120,37 +190,51 @@ impl Op {
 
 /// A function of one element. From `Floor` on they take floats alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum UnaryOp {
+    /// `-x`
     Neg,
+    /// The magnitude. The least signed integer gives itself.
     Abs,
     /// -1, 0 or 1. A float zero or NaN gives itself.
     Sign,
     /// Logical for bool, bitwise for integers.
     Not,
+    /// Rounds down to an integer.
     Floor,
+    /// Rounds up to an integer.
     Ceil,
     /// To the nearest integer, ties to even.
     Round,
+    /// The square root.
     Sqrt,
+    /// `e` to the power `x`.
     Exp,
+    /// `exp(x) - 1`, accurate near 0.
     Expm1,
+    /// The natural logarithm.
     Log,
+    /// `log(1 + x)`, accurate near 0.
     Log1p,
+    /// The hyperbolic tangent.
     Tanh,
     /// `1 / (1 + exp(-x))`
     Logistic,
+    /// The sine of radians.
     Sin,
+    /// The cosine of radians.
     Cos,
+    /// The error function.
     Erf,
 }
 
 /// A function of two elements. Integers wrap. Bool has only `Max`, `Min`, `And`, `Or` and `Xor`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum BinaryOp {
+    /// `a + b`
     Add,
+    /// `a - b`
     Sub,
+    /// `a * b`
     Mul,
     /// Integers truncate, and `x / 0` is 0.
     Div,
@@ -162,8 +246,11 @@ pub enum BinaryOp {
     Max,
     /// As `Max`.
     Min,
+    /// Logical for bool, bitwise for integers.
     And,
+    /// As `And`.
     Or,
+    /// As `And`.
     Xor,
     /// The count is read as unsigned, and one past the width shifts every bit out.
     ShiftLeft,
@@ -173,13 +260,18 @@ pub enum BinaryOp {
 
 /// A comparison. With a NaN only `Ne` holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum CompareOp {
+    /// `a == b`
     Eq,
+    /// `a != b`
     Ne,
+    /// `a < b`
     Lt,
+    /// `a <= b`
     Le,
+    /// `a > b`
     Gt,
+    /// `a >= b`
     Ge,
 }
 
@@ -187,11 +279,14 @@ pub enum CompareOp {
 ///
 /// Sums and products may be taken in any order, and f16 and bf16 ones accumulate in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum ReduceOp {
+    /// By [`BinaryOp::Add`].
     Sum,
+    /// By [`BinaryOp::Mul`].
     Product,
+    /// By [`BinaryOp::Max`].
     Max,
+    /// By [`BinaryOp::Min`].
     Min,
 }
 
@@ -227,12 +322,14 @@ pub enum Direction {
     Reverse,
 }
 
-/// The indices `start`, `start + step`, and so on: `len` of them. `step` is at least 1.
+/// Evenly spaced indices of an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct SliceRange {
+    /// The first.
     pub start: usize,
+    /// How many there are.
     pub len: usize,
+    /// The distance between neighbours, at least 1.
     pub step: usize,
 }
 
@@ -242,27 +339,31 @@ impl From<std::ops::Range<usize>> for SliceRange {
     }
 }
 
-/// How many elements go before an axis, after it, and between each two of its elements.
+/// How many elements are added along an axis.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Padding {
+    /// Before the first element.
     pub before: usize,
+    /// After the last.
     pub after: usize,
+    /// Between each two.
     pub between: usize,
 }
 
-/// An axis of a product's left operand, and the axis of its right operand that goes with it.
+/// Two axes of one extent that go together in a product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct AxisPair {
+    /// That of the first operand.
     pub left: usize,
+    /// That of the second.
     pub right: usize,
 }
 
 /// How a window moves along an axis: result `i`, tap `k` reads `i * stride + k * dilation`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct WindowStep {
+    /// The distance between windows, at least 1.
     pub stride: usize,
+    /// The distance between taps, at least 1.
     pub dilation: usize,
 }

@@ -40,8 +40,8 @@ elements!(i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u3
 /// Its memory is aligned to 64 bytes, unless it is [mapped](Tensor::mapped) from a file or has
 /// [another owner](Tensor::borrowing). Clones share their memory until one is written.
 ///
-/// Two tensors are equal if their types and bits
-/// are, so a NaN equals itself and the two zeros differ.
+/// Two tensors are equal if their types and bits are, so a NaN equals itself and the two zeros
+/// differ.
 #[derive(Clone)]
 pub struct Tensor {
     ty: TensorType,

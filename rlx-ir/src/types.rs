@@ -4,21 +4,32 @@ use std::fmt;
 
 /// The type of one element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[allow(missing_docs)]
 pub enum DType {
     /// One byte, 0 or 1.
     Bool,
+    /// A signed integer of 8 bits.
     I8,
+    /// A signed integer of 16 bits.
     I16,
+    /// A signed integer of 32 bits.
     I32,
+    /// A signed integer of 64 bits.
     I64,
+    /// An unsigned integer of 8 bits.
     U8,
+    /// An unsigned integer of 16 bits.
     U16,
+    /// An unsigned integer of 32 bits.
     U32,
+    /// An unsigned integer of 64 bits.
     U64,
+    /// IEEE 754's half precision.
     F16,
+    /// bfloat16: the range of f32, with 8 significant bits.
     BF16,
+    /// IEEE 754's single precision.
     F32,
+    /// IEEE 754's double precision.
     F64,
 }
 

@@ -7,23 +7,31 @@ use crate::{Error, Name, Result};
 
 /// The value of an attribute. Floats are equal if their bits are.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub enum Attribute {
+    /// An integer.
     Int(i64),
+    /// A float.
     Float(f64),
+    /// A string.
     Text(String),
+    /// A list of integers.
     Ints(Vec<i64>),
+    /// A list of floats.
     Floats(Vec<f64>),
 }
 
 /// The type of an [`Attribute`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum AttributeKind {
+    /// An integer.
     Int,
+    /// A float.
     Float,
+    /// A string.
     Text,
+    /// A list of integers.
     Ints,
+    /// A list of floats.
     Floats,
 }
 
