@@ -114,8 +114,9 @@ fn halve<T, R>(
         ensure!(cases.len() == 2, "a bool chooses between 2 cases, found {}", cases.len());
         index
     } else {
-        let middle = b.scalar(b.dtype(index), middle as f64);
-        b.compare(CompareOp::Ge, index, middle)?
+        // The bound saturates in a narrow type, whose indices then reach no late case.
+        let last_early = b.scalar(b.dtype(index), (middle - 1) as f64);
+        b.compare(CompareOp::Gt, index, last_early)?
     };
     join(b, is_late, &|b, is_late| match is_late {
         true => halve(b, index, middle, late, leaf, join),

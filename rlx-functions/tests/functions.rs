@@ -5,7 +5,7 @@
 use rlx_functions::gradients::{self, Rule};
 use rlx_functions::indexing::{self, Dimensions, Misfit};
 use rlx_functions::linalg::{self, Triangular};
-use rlx_functions::{bits, elementary, random, special};
+use rlx_functions::{bits, control, elementary, random, special};
 use rlx_ir::{Builder, DType, ReduceOp, Result, Tensor, TensorType, Value, interpret};
 
 fn run<const N: usize>(build: impl FnOnce(&mut Builder) -> Result<[Value; N]>) -> [Vec<f64>; N] {
@@ -120,6 +120,16 @@ fn integers_divide_and_shift_as_in_xla() {
         ])
     });
     assert_eq!([quotient, shifted, zeros], [[-1.0, -128.0], [7.0, 64.0], [5.0, 0.0]]);
+}
+
+#[test]
+fn a_narrow_index_chooses_among_more_cases_than_it_can_count() {
+    let [chosen] = run(|b| {
+        let index = tensor(b, DType::I8, &[4], &[-1.0, 1.0, 126.0, 127.0]);
+        let cases: Vec<Value> = (0..300).map(|case| b.scalar(DType::F32, case.into())).collect();
+        Ok([control::select_n(b, index, &cases)?])
+    });
+    assert_eq!(chosen, [0.0, 1.0, 126.0, 127.0]);
 }
 
 #[test]
