@@ -92,6 +92,8 @@ pub fn reduce(b: &mut Builder, op: BinaryOp, x: Value, axes: &[usize]) -> Result
     use rlx_ir::ReduceOp::{Max, Min, Sum};
     let ty = b.ty(x).clone();
     ensure!(!ty.dtype.is_float(), "expected bools or integers, found {ty}");
+    let is_logic = matches!(op, BinaryOp::And | BinaryOp::Or | BinaryOp::Xor);
+    ensure!(is_logic, "expected and, or or xor to combine bits, found {}", op.name());
     let combine = |b: &mut Builder, bits| match op {
         BinaryOp::And => b.reduce(Min, bits, axes),
         BinaryOp::Or => b.reduce(Max, bits, axes),
@@ -119,7 +121,12 @@ pub fn bitcast(b: &mut Builder, x: Value, dtype: DType) -> Result<Value> {
     }
     ensure!(![from.dtype, dtype].contains(&DType::Bool), "bool has no bits to reinterpret");
     let (narrow, wide) = (from.dtype.size().min(dtype.size()), from.dtype.size().max(dtype.size()));
-    let parts = b.iota(TensorType::new(unsigned(wide), [wide / narrow]), 0)?;
+    let count = wide / narrow;
+    ensure!(
+        from.dtype.size() == wide || from.shape.last() == Some(&count),
+        "expected a last axis of {count} to make each {dtype} of, found {from}"
+    );
+    let parts = b.iota(TensorType::new(unsigned(wide), [count]), 0)?;
     formula(b, [x, parts], |[x, parts]| {
         let (words, places) = (to_bits(x).to(unsigned(wide)), parts * (8 * narrow) as f64);
         let words = if narrow == wide {

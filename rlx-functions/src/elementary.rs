@@ -4,7 +4,7 @@
 
 use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, LN_2, PI, SQRT_2};
 
-use rlx_ir::{Builder, Result, UnaryOp, Value};
+use rlx_ir::{Builder, DType, Result, TensorType, UnaryOp, Value};
 
 use crate::formula::{Term, formula, of_floats};
 
@@ -19,6 +19,9 @@ const SERIES_RADIUS: f64 = SQRT_2 - 1.0;
 
 /// Whether each element is neither infinite nor NaN.
 pub fn is_finite(b: &mut Builder, x: Value) -> Result<Value> {
+    if !b.dtype(x).is_float() {
+        return b.full(TensorType::new(DType::Bool, b.shape(x)), 1.0);
+    }
     formula(b, [x], |[x]| x.abs().lt(f64::INFINITY))
 }
 

@@ -6,7 +6,7 @@ use rlx_functions::gradients::{self, Rule};
 use rlx_functions::indexing::{self, Dimensions, Misfit};
 use rlx_functions::linalg::{self, Triangular};
 use rlx_functions::{bits, control, elementary, random, special};
-use rlx_ir::{Builder, DType, ReduceOp, Result, Tensor, TensorType, Value, interpret};
+use rlx_ir::{BinaryOp, Builder, DType, ReduceOp, Result, Tensor, TensorType, Value, interpret};
 
 fn run<const N: usize>(build: impl FnOnce(&mut Builder) -> Result<[Value; N]>) -> [Vec<f64>; N] {
     let mut b = Builder::new();
@@ -130,6 +130,27 @@ fn a_narrow_index_chooses_among_more_cases_than_it_can_count() {
         Ok([control::select_n(b, index, &cases)?])
     });
     assert_eq!(chosen, [0.0, 1.0, 126.0, 127.0]);
+}
+
+#[test]
+fn every_integer_is_finite() {
+    let [flags] = run(|b| {
+        let x = tensor(b, DType::I8, &[3], &[-128.0, 0.0, 127.0]);
+        Ok([elementary::is_finite(b, x)?])
+    });
+    assert_eq!(flags, [1.0; 3]);
+}
+
+#[test]
+fn bits_that_do_not_make_a_word_or_a_logical_reduction_are_refused() {
+    let mut b = Builder::new();
+    for shape in [&[][..], &[1]] {
+        let byte = tensor(&mut b, DType::U8, shape, &[1.0]);
+        let refusal = bits::bitcast(&mut b, byte, DType::U32).unwrap_err().to_string();
+        assert!(refusal.contains("expected a last axis of 4"), "{refusal}");
+        let refusal = bits::reduce(&mut b, BinaryOp::Add, byte, &[]).unwrap_err().to_string();
+        assert!(refusal.contains("found add"), "{refusal}");
+    }
 }
 
 #[test]
