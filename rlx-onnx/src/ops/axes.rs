@@ -42,21 +42,6 @@ pub fn with_extent(shape: &[usize], axis: usize, extent: usize) -> Vec<usize> {
     shape
 }
 
-/// `x` with a new axis of extent 1 at this position.
-pub fn insert_axis(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
-    let mut shape = b.shape(x).to_vec();
-    shape.insert(axis, 1);
-    Ok(b.reshape(x, &shape)?)
-}
-
-/// The elements of `x` at one index of an axis, without that axis.
-pub fn at_index(b: &mut Builder, x: Value, axis: usize, index: usize) -> Result<Value> {
-    let part = b.slice_axis(x, axis, index..index + 1)?;
-    let mut shape = b.shape(x).to_vec();
-    shape.remove(axis);
-    Ok(b.reshape(part, &shape)?)
-}
-
 /// Each element's own index along `axis`.
 pub fn positions(b: &mut Builder, shape: &[usize], axis: usize) -> Result<Value> {
     Ok(b.iota(TensorType::new(DType::for_indices(shape[axis]), shape), axis)?)

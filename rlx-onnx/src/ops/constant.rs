@@ -3,7 +3,7 @@
 use rlx_ir::{BinaryOp, Builder, CompareOp, Tensor, TensorType, Value};
 
 use super::axes::positions;
-use super::numbers::{Numbers, as_scalar, stash_type, working_type};
+use super::numbers::{Numbers, as_scalar, stash_type};
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::file::{Attribute, extents};
@@ -91,7 +91,7 @@ pub fn range(b: &mut Builder, call: &mut Call) -> Result<Value> {
         .ok_or_else(|| invalid!("expected a finite range, found {start} to {limit} by {delta}"))?;
 
     let stash = stash_type(call)?;
-    let working = if working_type(dtype) == dtype { dtype } else { stash };
+    let working = if dtype.accumulator() == dtype { dtype } else { stash };
     let mut numbers = b.iota(TensorType::new(working, [count]), 0)?;
     for (op, identity, known, position) in
         [(BinaryOp::Mul, 1.0, delta, 2), (BinaryOp::Add, 0.0, start, 0)]

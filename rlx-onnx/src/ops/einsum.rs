@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use rlx_functions::layout::at_index;
 use rlx_ir::wording::counted;
 use rlx_ir::{AxisPair, Builder, CompareOp, ReduceOp, Value};
 
-use super::axes::{at_index, positions};
+use super::axes::positions;
 use super::numbers::Numbers;
 use crate::Result;
 use crate::error::{ensure, invalid};

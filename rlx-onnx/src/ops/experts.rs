@@ -1,15 +1,16 @@
 //! GroupedMatMul: the rows are dealt into tiles of one group each, and a scan multiplies each tile
 //! by its group's weights. So no weights are copied, and no row meets another group's.
 
-use super::selection::placed;
+use rlx_functions::layout::insert_axis;
 use rlx_ir::BinaryOp::{Add, Div, Sub};
 use rlx_ir::{
     AxisPair, Builder, CompareOp, DType, Direction, Op, ReduceOp, ScanOutputs, TensorType, Value,
 };
 
-use super::axes::{check_shape, dims, insert_axis};
+use super::axes::{check_shape, dims};
 use super::indexing::pick;
 use super::numbers::{Numbers, ramp};
+use super::selection::placed;
 use crate::error::ensure;
 use crate::import::Call;
 use crate::{Error, Result};

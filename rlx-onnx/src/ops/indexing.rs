@@ -1,11 +1,12 @@
 //! The ops that pick elements by index or by position.
 
+use rlx_functions::layout::{at_index, insert_axis};
 use rlx_ir::CompareOp::{Eq, Ge, Le, Lt};
 use rlx_ir::{BinaryOp, Builder, DType, Op, ReduceOp, TensorType, Value};
 
-use super::axes::{self, at_index, axis_of, insert_axis, positions};
+use super::axes::{self, axis_of, positions};
 use super::constant::diagonals;
-use super::numbers::{Numbers, as_scalar, working_type};
+use super::numbers::{Numbers, as_scalar};
 use super::slice::window;
 use crate::Result;
 use crate::error::{ensure, invalid};
@@ -84,7 +85,7 @@ fn scatter_mean(b: &mut Builder, x: Value, updates: Value, indices: &[Value]) ->
     let dtype = b.dtype(x);
     ensure!(dtype != DType::Bool, "expected numbers to take the mean of, found {}", b.ty(x));
     let wide = match dtype {
-        _ if dtype.is_float() => working_type(dtype),
+        _ if dtype.is_float() => dtype.accumulator(),
         _ if dtype.is_signed() => DType::I64,
         _ => DType::U64,
     };

@@ -5,7 +5,7 @@ use rlx_ir::{Builder, CompareOp, DType, Op, ReduceOp, Tensor, TensorType, Value}
 use super::axes::axis_of;
 use super::indexing::from_start;
 use super::normalization::{log_probabilities, per_channel};
-use super::numbers::{Numbers, check_float, of_floats, working_type};
+use super::numbers::{Numbers, check_float, of_floats};
 use crate::Result;
 use crate::error::ensure;
 use crate::import::Call;
@@ -27,7 +27,7 @@ pub fn softmax_cross_entropy(b: &mut Builder, call: &mut Call) -> Result<Vec<Val
     let scores = call.input(0)?;
     check_float(b, scores)?;
     let (dtype, class_axis) = (b.dtype(scores), axis_of(b, scores, 1)?);
-    let wide = b.convert(scores, working_type(dtype))?;
+    let wide = b.convert(scores, dtype.accumulator())?;
     let logarithms = log_probabilities(b, wide, class_axis)?;
     let loss = loss(b, call, logarithms)?;
     Ok(vec![b.convert(loss, dtype)?, b.convert(logarithms, dtype)?])

@@ -1,13 +1,14 @@
 //! Softmax and the normalisation layers.
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::{
     BinaryOp, Builder, CompareOp, DType, Op, Padding, ReduceOp, TensorType, Value, WindowStep,
 };
 
 use super::attributes::count;
-use super::axes::{axis_of, distinct, insert_axis, pad_axis, split_axis, with_extent};
+use super::axes::{axis_of, distinct, pad_axis, split_axis, with_extent};
 use super::layout::as_matrix;
-use super::numbers::{Numbers, check_float, of_floats, stash_type, widen, working_type};
+use super::numbers::{Numbers, check_float, of_floats, stash_type, widen};
 use super::reduction::{keep_axes, log_of_sum_of_exps, mean_over, norm, root};
 use crate::Result;
 use crate::error::ensure;
@@ -252,7 +253,7 @@ fn trailing_axes(b: &Builder, call: &mut Call) -> Result<(Vec<usize>, DType)> {
 
 /// A float type as precise as both: f64 never becomes f32.
 fn at_least(stash: DType, dtype: DType) -> DType {
-    if stash == DType::F64 { stash } else { working_type(dtype) }
+    if stash == DType::F64 { stash } else { dtype.accumulator() }
 }
 
 /// `x op parameter`, where only the parameter may broadcast.

@@ -115,15 +115,10 @@ impl Numbers for Builder {
         formula: impl FnOnce(&mut Builder, Value) -> Result<Value>,
     ) -> Result<Value> {
         let dtype = self.dtype(x);
-        let wide = self.convert(x, working_type(dtype))?;
+        let wide = self.convert(x, dtype.accumulator())?;
         let result = formula(self, wide)?;
         Ok(self.convert(result, dtype)?)
     }
-}
-
-/// The type in which a formula over elements of this type is computed.
-pub fn working_type(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
 }
 
 /// The float type in which a node asks for its intermediate values.
@@ -158,7 +153,7 @@ pub fn as_scalar(b: &mut Builder, x: Value, what: &str) -> Result<Value> {
 /// `x` in the type in which formulas over it are computed. It must be a float.
 pub fn widen(b: &mut Builder, x: Value) -> Result<Value> {
     check_float(b, x)?;
-    Ok(b.convert(x, working_type(b.dtype(x)))?)
+    Ok(b.convert(x, b.dtype(x).accumulator())?)
 }
 
 /// The most elements of a table that is computed during the import: under a second's work.

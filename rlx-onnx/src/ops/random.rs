@@ -4,14 +4,15 @@
 
 use std::f64::consts::TAU;
 
+use rlx_functions::layout::insert_axis;
 use rlx_functions::random::threefry;
 use rlx_ir::BinaryOp::ShiftRight;
 use rlx_ir::CompareOp::{Ge, Le, Lt};
 use rlx_ir::{Builder, DType, Direction, Op, ReduceOp, TensorType, UnaryOp, Value};
 
 use super::attributes::{count, float_type};
-use super::axes::{dims, insert_axis};
-use super::numbers::{Numbers, as_scalar, widen, working_type};
+use super::axes::dims;
+use super::numbers::{Numbers, as_scalar, widen};
 use crate::Result;
 use crate::error::ensure;
 use crate::file::extents;
@@ -101,7 +102,7 @@ fn requested(b: &Builder, call: &mut Call) -> Result<(TensorType, DType)> {
         false => TensorType::new(DType::F32, extents(call.required("shape")?, "the shape")?),
     };
     let dtype = float_type(call, "dtype", like.dtype)?;
-    Ok((TensorType::new(working_type(dtype), like.shape), dtype))
+    Ok((TensorType::new(dtype.accumulator(), like.shape), dtype))
 }
 
 pub fn bernoulli(b: &mut Builder, call: &mut Call) -> Result<Value> {

@@ -1,8 +1,9 @@
 //! TopK, which sorts only the blocks of a long axis that can hold a winner.
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::{Builder, CompareOp, DType, Op, ReduceOp, Value};
 
-use super::axes::{axis_of, fit_axis, insert_axis, positions, split_axis};
+use super::axes::{axis_of, fit_axis, positions, split_axis};
 use super::layout::merge_axes;
 use super::numbers::{Numbers, ramp};
 use crate::Result;

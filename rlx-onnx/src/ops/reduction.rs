@@ -1,11 +1,12 @@
 //! The ops that combine the elements along axes.
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::{
     BinaryOp, Builder, CompareOp, DType, Direction, Op, Padding, ReduceOp, ScanOutputs, TensorType,
     UnaryOp, Value,
 };
 
-use super::axes::{self, axis_of, insert_axis};
+use super::axes::{self, axis_of};
 use super::numbers::{Numbers, of_floats};
 use crate::Result;
 use crate::import::Call;
@@ -162,7 +163,7 @@ pub fn index_of(
     } else {
         first(b, x, axis)?
     };
-    if call.flag("keepdims", true)? { insert_axis(b, index, axis) } else { Ok(index) }
+    if call.flag("keepdims", true)? { Ok(insert_axis(b, index, axis)?) } else { Ok(index) }
 }
 
 /// CumSum and CumProd.

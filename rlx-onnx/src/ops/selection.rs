@@ -1,10 +1,11 @@
 //! NonZero, Compress and Unique, whose results are as long as their data makes them.
 
+use rlx_functions::layout::stack;
 use rlx_ir::{
     BinaryOp, Builder, CompareOp, DType, Direction, Op, ReduceOp, ScanOutputs, TensorType, Value,
 };
 
-use super::axes::{axis_of, insert_axis, positions};
+use super::axes::{axis_of, positions};
 use super::numbers::Numbers;
 use crate::Result;
 use crate::error::ensure;
@@ -94,12 +95,9 @@ pub fn coordinates(b: &mut Builder, positions: Value, shape: &[usize]) -> Result
 
 /// Lists of indices as i64, stacked along a new axis.
 pub fn stacked_indices(b: &mut Builder, lists: &[Value], axis: usize) -> Result<Value> {
-    let widened = |&list: &Value| {
-        let list = b.convert(list, DType::I64)?;
-        insert_axis(b, list, axis)
-    };
-    let parts = lists.iter().map(widened).collect::<Result<Vec<_>>>()?;
-    Ok(b.concat(&parts, axis)?)
+    let wide = lists.iter().map(|&list| b.convert(list, DType::I64));
+    let wide = wide.collect::<rlx_ir::Result<Vec<_>>>()?;
+    Ok(stack(b, &wide, axis)?)
 }
 
 const ASCENDING: Op = Op::Sort { axis: 0, descending: false };

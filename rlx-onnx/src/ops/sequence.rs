@@ -1,8 +1,9 @@
 //! The ops that make and read sequences.
 
+use rlx_functions::layout::{at_index, insert_axis};
 use rlx_ir::{Builder, DType, Direction, ScanOutputs, Tensor, Value};
 
-use super::axes::{self, axis_of, insert_axis, wrap};
+use super::axes::{self, axis_of, wrap};
 use super::indexing::pick;
 use super::layout::{merge_axes, parts};
 use super::numbers::as_scalar;
@@ -105,7 +106,7 @@ pub fn at(b: &mut Builder, call: &mut Call) -> Result<Value> {
     let named = call.known_int(b, 1, "a position in an empty sequence or one of several shapes")?;
     let position = position(named, length)?;
     let block = sequence.part(b, position..position + 1)?[0];
-    axes::at_index(b, block, 0, 0)
+    Ok(at_index(b, block, 0, 0)?)
 }
 
 pub fn concat(b: &mut Builder, call: &mut Call) -> Result<Value> {
@@ -168,7 +169,7 @@ fn position(named: i64, length: usize) -> Result<usize> {
 }
 
 fn as_blocks(b: &mut Builder, elements: &[Value]) -> Result<Vec<Value>> {
-    elements.iter().map(|&element| insert_axis(b, element, 0)).collect()
+    elements.iter().map(|&element| Ok(insert_axis(b, element, 0)?)).collect()
 }
 
 fn of_blocks(b: &Builder, dtype: DType, blocks: &[Value]) -> Result<Vec<Item>> {

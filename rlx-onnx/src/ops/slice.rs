@@ -1,8 +1,9 @@
 //! Slice: a view where the bounds are known, and a window of fixed length where they move.
 
+use rlx_functions::layout::at_index;
 use rlx_ir::{Builder, DType, SliceRange, Value};
 
-use super::axes::{self, at_index};
+use super::axes::{self};
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::import::{Affine, Call};

@@ -1,8 +1,9 @@
 //! NonMaxSuppression: a loop in which every class of every image picks its best remaining box.
 
+use rlx_functions::layout::{at_index, insert_axis};
 use rlx_ir::{BinaryOp, Builder, CompareOp, DType, Op, ReduceOp, TensorType, Value};
 
-use super::axes::{at_index, insert_axis, positions};
+use super::axes::positions;
 use super::numbers::{Numbers, as_scalar, check_float};
 use super::selection::{coordinates, selected, stacked_indices};
 use crate::Result;
@@ -122,7 +123,7 @@ impl Candidates {
         let (is_none, none) =
             (b.compare(CompareOp::Eq, first, past_the_end)?, b.like(first, NO_BOX));
         let first = b.select(is_none, none, first)?;
-        insert_axis(b, first, BOXES)
+        Ok(insert_axis(b, first, BOXES)?)
     }
 
     /// Whether each box overlaps its class's `best` too much. A box with no area overlaps none.

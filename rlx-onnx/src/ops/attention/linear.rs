@@ -1,12 +1,13 @@
 //! LinearAttention: one scan, whose carry is a matrix of keys by values for each head.
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::{AxisPair, Builder, Direction, ScanOutputs, TensorType, Value};
 
 use crate::Result;
 use crate::error::ensure;
 use crate::import::Call;
 use crate::ops::attributes::{count, optional_count, wants_output};
-use crate::ops::axes::{check_shape, dims, insert_axis, leading_pairs, split_axis};
+use crate::ops::axes::{check_shape, dims, leading_pairs, split_axis};
 use crate::ops::layout::merge_axes;
 use crate::ops::numbers::{Numbers, widen};
 

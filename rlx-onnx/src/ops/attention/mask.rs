@@ -1,5 +1,6 @@
 //! Which keys each query sees, as a bias that broadcasts to the scores and is -inf for the others.
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::CompareOp::{Ge, Le, Lt, Ne};
 use rlx_ir::{Builder, DType, ReduceOp, Value};
 
@@ -7,7 +8,7 @@ use super::KEY_AXIS;
 use crate::Result;
 use crate::error::ensure;
 use crate::import::Call;
-use crate::ops::axes::{along, dims, fit_axis, insert_axis};
+use crate::ops::axes::{along, dims, fit_axis};
 use crate::ops::numbers::{Numbers, ramp};
 
 /// The longest sequence, so that sums of positions fit i32.

@@ -1,5 +1,6 @@
 //! Rotary position embeddings: each pair of a head's elements turns by its position's angle.
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::{Builder, Value};
 
 use super::{join_heads, split_heads};
@@ -7,7 +8,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::import::Call;
 use crate::ops::attributes::{count, optional_count};
-use crate::ops::axes::{dims, insert_axis, split_axis};
+use crate::ops::axes::{dims, split_axis};
 use crate::ops::indexing::pick;
 use crate::ops::layout::merge_axes;
 use crate::ops::numbers::of_floats;
@@ -44,7 +45,7 @@ impl Rotation {
             let mut for_each_head = |angles| -> Result<Value> {
                 let angles = b.convert(angles, b.dtype(x))?;
                 let angles = b.broadcast(angles, &[batch, heads, length, pairs], &[0, 2, 3])?;
-                insert_axis(b, angles, 3 + usize::from(self.is_interleaved))
+                Ok(insert_axis(b, angles, 3 + usize::from(self.is_interleaved))?)
             };
             let (cosines, sines) = (for_each_head(self.cosines)?, for_each_head(self.sines)?);
             let (outer, axis) = if self.is_interleaved { (pairs, 4) } else { (2, 3) };

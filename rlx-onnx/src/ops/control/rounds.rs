@@ -3,12 +3,12 @@
 //! A round is a while loop that writes its outputs to buffers of a fixed length, and is one stage.
 //! If it fills them, a longer round goes on from its state. So each step runs once.
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::{Builder, DType, Tensor, TensorType, Value};
 
 use super::repeat::Loop;
 use crate::Result;
 use crate::import::Known;
-use crate::ops::axes::insert_axis;
 
 /// The bytes of the first round's buffers, which each run clears.
 const FIRST_BYTES: usize = 1 << 18;

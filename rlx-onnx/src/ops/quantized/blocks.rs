@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::BinaryOp::{Add, And, ShiftRight};
 use rlx_ir::{Builder, DType, Tensor, TensorType, Value};
 
@@ -10,7 +11,7 @@ use crate::error::ensure;
 use crate::file::extents;
 use crate::import::Call;
 use crate::ops::attributes::float_type;
-use crate::ops::axes::{insert_axis, split_axis};
+use crate::ops::axes::split_axis;
 use crate::ops::layout::as_matrix;
 use crate::ops::numbers::{Numbers, ramp, table};
 

@@ -5,14 +5,15 @@ pub mod narrow;
 pub mod packing;
 pub mod products;
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::BinaryOp::{Div, Max, Min, Sub};
 use rlx_ir::{Builder, CompareOp, DType, ReduceOp, UnaryOp, Value};
 
 use super::attributes::{float_type, optional_count};
-use super::axes::{along, axis_of, check_shape, insert_axis, with_extent};
+use super::axes::{along, axis_of, check_shape, with_extent};
 use super::layout::merge_axes;
 use super::normalization::combine;
-use super::numbers::{Numbers, check_float, widen, working_type};
+use super::numbers::{Numbers, check_float, widen};
 use crate::Result;
 use crate::error::ensure;
 use crate::file::Narrow;
@@ -52,7 +53,7 @@ pub fn dequantize_linear(b: &mut Builder, call: &mut Call) -> Result<Value> {
     let (x, scale) = (call.held_input(0)?, call.held_input(1)?);
     let dtype = float_type(call, "output_dtype", b.dtype(scale))?;
     let zero_point = zero_point(b, call, x)?;
-    let steps = centred(b, x, zero_point, working_type(dtype))?;
+    let steps = centred(b, x, zero_point, dtype.accumulator())?;
     let scale = spread(b, call, scale, x)?;
     let scale = b.convert(scale, b.dtype(steps))?;
     let y = b.mul(steps, scale)?;

@@ -1,12 +1,13 @@
 //! Pack and Unpack: groups of codes become numbers, whose bits lie end to end in words.
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::{BinaryOp, Builder, DType, ReduceOp, Tensor, Value};
 
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::import::Call;
 use crate::ops::attributes::{count, optional_count};
-use crate::ops::axes::{axis_of, fit_axis, insert_axis};
+use crate::ops::axes::{axis_of, fit_axis};
 use crate::ops::layout::merge_axes;
 
 /// Numbers of `count` digits along the last axis, the least significant first.

@@ -1,12 +1,13 @@
 //! Products and convolutions of 8-bit codes, whose sums are exact 32-bit integers.
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::{BinaryOp, Builder, DType, ReduceOp, Value};
 
 use super::{centred, encode};
 use crate::Result;
 use crate::error::ensure;
 use crate::import::Call;
-use crate::ops::axes::{along, axis_of, check_shape, insert_axis};
+use crate::ops::axes::{along, axis_of, check_shape};
 use crate::ops::normalization::combine;
 use crate::ops::numbers::{Numbers, as_scalar, widen};
 use crate::ops::window::convolution::{convolve, with_bias};
@@ -108,7 +109,7 @@ fn matmul_of_bytes(b: &mut Builder, left: Codes, right: Codes, terms: usize) -> 
     let mut total_along = |codes: Value, axis: i64| -> Result<Value> {
         let axis = axis_of(b, codes, axis)?;
         let total = b.reduce(ReduceOp::Sum, codes, &[axis])?;
-        insert_axis(b, total, axis)
+        Ok(insert_axis(b, total, axis)?)
     };
     let (rows, columns) = (total_along(x, -1)?, total_along(w, -2)?);
     let offset = b.with(BinaryOp::Mul, p, terms as f64)?;
@@ -157,7 +158,7 @@ fn requantize(b: &mut Builder, call: &mut Call, sums: Value, scales: [Value; 2])
 pub fn for_rows(b: &mut Builder, parameter: Value) -> Result<Value> {
     match b.shape(parameter) {
         [1] => Ok(b.reshape(parameter, &[])?),
-        [_] => insert_axis(b, parameter, 1),
+        [_] => Ok(insert_axis(b, parameter, 1)?),
         _ => Ok(parameter),
     }
 }

@@ -2,11 +2,11 @@
 //!
 //! A step is written plainly, with both of its products inside. The compiler decides what to hoist.
 
+use rlx_functions::layout::at_index;
 use rlx_ir::{Builder, Value};
 
 use crate::Result;
 use crate::ops::activation::Activation;
-use crate::ops::axes::at_index;
 use crate::ops::numbers::Numbers;
 
 /// Which cell, with the attribute that only it has.

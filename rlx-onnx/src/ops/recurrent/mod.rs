@@ -2,11 +2,11 @@
 
 mod cell;
 
+use rlx_functions::layout::{at_index, insert_axis, stack};
 use rlx_ir::wording::counted;
 use rlx_ir::{Builder, CompareOp, Direction, ScanOutputs, TensorType, Value};
 
 use super::activation::Activation;
-use super::axes::{at_index, insert_axis};
 use super::indexing::{check_lengths, within_lengths};
 use super::numbers::{Numbers, check_float};
 use crate::Result;
@@ -65,10 +65,12 @@ fn recurrent(b: &mut Builder, call: &mut Call, kind: Kind) -> Result<Vec<Value>>
         passes.push(layer.pass(b, &cell, pass)?);
     }
 
-    let hidden = stack(b, passes.iter().map(|pass| pass.per_step[0]), 1)?;
+    let hidden: Vec<Value> = passes.iter().map(|pass| pass.per_step[0]).collect();
+    let hidden = stack(b, &hidden, 1)?;
     let mut results = vec![if batch_first { b.move_axis(hidden, 2, 0)? } else { hidden }];
     for state in 0..kind.states() {
-        results.push(stack(b, passes.iter().map(|pass| pass.carries[state]), batch_first.into())?);
+        let last: Vec<Value> = passes.iter().map(|pass| pass.carries[state]).collect();
+        results.push(stack(b, &last, batch_first.into())?);
     }
     Ok(results)
 }
@@ -135,7 +137,7 @@ impl Layer {
     fn pass(&self, b: &mut Builder, cell: &Cell, pass: usize) -> Result<ScanOutputs<Value>> {
         let steps = b.shape(self.sequence)[0];
         let initial = self.initial.iter().map(|&state| at_index(b, state, 0, pass));
-        let initial = initial.collect::<Result<Vec<_>>>()?;
+        let initial = initial.collect::<rlx_ir::Result<Vec<_>>>()?;
         let mut per_step = vec![self.sequence];
         if let Some(lengths) = self.lengths {
             let is_active = within_lengths(b, lengths, steps)?;
@@ -217,10 +219,4 @@ fn activations(call: &mut Call, kind: Kind, passes: usize) -> Result<Vec<Activat
         Ok(source.next().map(|&number| f64::from(number)))
     };
     names[..expected].iter().map(|name| Activation::named(name, &mut parameter)).collect()
-}
-
-/// Joins `parts` along a new axis.
-fn stack(b: &mut Builder, parts: impl Iterator<Item = Value>, axis: usize) -> Result<Value> {
-    let parts = parts.map(|part| insert_axis(b, part, axis)).collect::<Result<Vec<_>>>()?;
-    Ok(b.concat(&parts, axis)?)
 }

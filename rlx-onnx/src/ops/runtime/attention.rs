@@ -1,5 +1,6 @@
 //! ONNX Runtime's forms of attention, and its rotary embedding.
 
+use rlx_functions::layout::{at_index, insert_axis, stack};
 use rlx_ir::BinaryOp::{Add, And, Max};
 use rlx_ir::CompareOp::{Ge, Gt, Lt};
 use rlx_ir::{Builder, DType, TensorType, Value};
@@ -13,7 +14,7 @@ use crate::ops::attention::mask::{self, Band};
 use crate::ops::attention::rotary::Rotation;
 use crate::ops::attention::{Heads, TIME_AXIS, cache, join_heads, soft_cap, split_heads};
 use crate::ops::attributes::{count, known_count, optional_count};
-use crate::ops::axes::{along, at_index, check_shape, dims, fit_axis, insert_axis};
+use crate::ops::axes::{along, check_shape, dims, fit_axis};
 use crate::ops::layout::parts;
 use crate::ops::normalization::combine;
 use crate::ops::numbers::{Numbers, ramp};
@@ -39,8 +40,7 @@ pub fn projecting(b: &mut Builder, call: &mut Call) -> Result<Vec<Value>> {
     }
     let mut outputs = vec![attend(b, call, &heads, past, 3)?];
     if sizes[1] == sizes[2] {
-        let both = [insert_axis(b, heads.key, 0)?, insert_axis(b, heads.value, 0)?];
-        outputs.push(b.concat(&both, 0)?);
+        outputs.push(stack(b, &[heads.key, heads.value], 0)?);
     }
     Ok(outputs)
 }

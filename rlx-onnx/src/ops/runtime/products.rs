@@ -1,5 +1,6 @@
 //! Matrix products that are fused with transposes or with quantisation.
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::BinaryOp::Mul;
 use rlx_ir::{AxisPair, Builder, DType, Value};
 
@@ -8,7 +9,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::import::Call;
 use crate::ops::attributes::count;
-use crate::ops::axes::{axis_of, check_shape, insert_axis};
+use crate::ops::axes::{axis_of, check_shape};
 use crate::ops::layout::merge_axes;
 use crate::ops::normalization::combine;
 use crate::ops::numbers::{Numbers, of_floats, widen};

@@ -1,12 +1,13 @@
 //! DeformConv: samples the moved taps of every window, and multiplies them by the weights.
 
+use rlx_functions::layout::at_index;
 use rlx_ir::{AxisPair, Builder, DType, TensorType, Value};
 
 use super::{Filter, Outside, Sampler};
 use crate::Result;
 use crate::import::Call;
 use crate::ops::attributes::count;
-use crate::ops::axes::{along, at_index, check_shape, split_axis};
+use crate::ops::axes::{along, check_shape, split_axis};
 use crate::ops::layout::merge_axes;
 use crate::ops::numbers::{of_floats, ramp, widen};
 use crate::ops::window::convolution::{window_of, with_bias};

@@ -1,5 +1,6 @@
 //! GridSample and AffineGrid, whose coordinates go from -1 to 1 and name the last axis first.
 
+use rlx_functions::layout::{at_index, insert_axis};
 use rlx_ir::{AxisPair, Builder, DType, TensorType, Value};
 
 use super::{Filter, Outside, Sampler, blending_type};
@@ -7,7 +8,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::file::extents;
 use crate::import::Call;
-use crate::ops::axes::{at_index, check_shape, insert_axis, with_extent};
+use crate::ops::axes::{check_shape, with_extent};
 use crate::ops::numbers::{Numbers, of_floats, table, widen};
 use crate::ops::window::{LEADING_AXES, spatial_axes};
 

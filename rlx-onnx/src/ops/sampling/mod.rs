@@ -5,12 +5,13 @@ pub mod grid;
 pub mod regions;
 pub mod resize;
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::BinaryOp::{Add, Rem};
 use rlx_ir::UnaryOp::{Abs, Floor, Round};
 use rlx_ir::{Builder, CompareOp, DType, Op, Padding, ReduceOp, Value};
 
-use super::axes::{insert_axis, with_extent};
-use super::numbers::{Numbers, ramp, working_type};
+use super::axes::with_extent;
+use super::numbers::{Numbers, ramp};
 use crate::Result;
 
 /// The free coefficient of Keys's cubic, as PyTorch and OpenCV set it.
@@ -153,7 +154,7 @@ fn cubic_pieces(a: f64) -> [[f64; 4]; 2] {
 /// The float type in which elements of this type are interpolated.
 fn blending_type(dtype: DType) -> DType {
     match dtype {
-        _ if dtype.is_float() => working_type(dtype),
+        _ if dtype.is_float() => dtype.accumulator(),
         _ if dtype.size() <= 2 => DType::F32,
         _ => DType::F64,
     }

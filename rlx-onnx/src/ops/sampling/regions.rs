@@ -1,5 +1,6 @@
 //! RoiAlign and MaxRoiPool, which pool each of some boxes into a grid of bins.
 
+use rlx_functions::layout::{at_index, insert_axis};
 use rlx_ir::BinaryOp::{Add, And, Div, Max, Min, Rem};
 use rlx_ir::CompareOp::{Eq, Ge, Gt, Le, Lt};
 use rlx_ir::UnaryOp::{Ceil, Floor, Round};
@@ -9,7 +10,7 @@ use super::{Filter, Outside, Sampler};
 use crate::error::{ensure, invalid};
 use crate::import::Call;
 use crate::ops::attributes::{count, optional_count};
-use crate::ops::axes::{along, at_index, check_shape, dims, insert_axis};
+use crate::ops::axes::{along, check_shape, dims};
 use crate::ops::indexing::{from_start, pick};
 use crate::ops::numbers::{Numbers, of_floats, ramp, widen};
 use crate::{Error, Result};

@@ -1,5 +1,6 @@
 //! Resize and Upsample: one axis at a time, by tables of taps that are made during the import.
 
+use rlx_functions::layout::insert_axis;
 use rlx_ir::{Builder, DType, ReduceOp, UnaryOp, Value};
 
 use super::{Filter, blending_type, cubic_pieces};
@@ -7,7 +8,7 @@ use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::file::extents;
 use crate::import::Call;
-use crate::ops::axes::{self, along, insert_axis, with_extent};
+use crate::ops::axes::{self, along, with_extent};
 use crate::ops::layout::merge_axes;
 use crate::ops::numbers::{Numbers, check_table, table};
 

@@ -3,20 +3,21 @@
 mod fourier;
 pub mod tables;
 
+use rlx_functions::layout::{at_index, insert_axis, stack};
 use rlx_ir::{Builder, DType, Value, WindowStep};
 
 use super::attributes::known_count;
-use super::axes::{at_index, axis_of, check_shape, dims, fit_axis, insert_axis};
+use super::axes::{axis_of, check_shape, dims, fit_axis};
 use super::numbers::{of_floats, widen};
 use super::window::frames;
 use crate::Result;
 use crate::error::ensure;
 use crate::import::Call;
+use fourier::Complex;
 
 /// STFT takes frames up to this length in f64. In f32 their few terms often cancel to exactly 0, and
 /// vocoders go on to divide one part of a bin by the other for its phase.
 const SHORT_FRAME: usize = 32;
-use fourier::Complex;
 
 pub fn dft(b: &mut Builder, call: &mut Call) -> Result<Value> {
     let (is_inverse, is_one_sided) = (call.flag("inverse", false)?, call.flag("onesided", false)?);
@@ -113,6 +114,5 @@ fn unpack(b: &mut Builder, x: Value) -> Result<Complex> {
 
 fn pack(b: &mut Builder, x: Complex) -> Result<Value> {
     let (axis, imaginary) = (b.ty(x.real).rank(), x.imaginary_or_zero(b)?);
-    let parts = [insert_axis(b, x.real, axis)?, insert_axis(b, imaginary, axis)?];
-    Ok(b.concat(&parts, axis)?)
+    Ok(stack(b, &[x.real, imaginary], axis)?)
 }

@@ -1,5 +1,6 @@
 //! ConvTranspose and Col2Im, which lay windows down and add them where they overlap.
 
+use rlx_functions::layout::at_index;
 use rlx_ir::{AxisPair, Builder, Op, Padding, TensorType, Value, WindowStep};
 
 use super::convolution::{window_of, with_bias};
@@ -9,7 +10,7 @@ use crate::error::ensure;
 use crate::file::extents;
 use crate::import::Call;
 use crate::ops::attributes::count;
-use crate::ops::axes::{at_index, check_shape, dims, fit_axis, pad_axis, reframe, split_axis};
+use crate::ops::axes::{check_shape, dims, fit_axis, pad_axis, reframe, split_axis};
 use crate::ops::layout::merge_axes;
 use crate::ops::numbers::{of_floats, widen};
 
