@@ -84,7 +84,7 @@ impl Rule {
     }
 }
 
-/// The rule for an op type of the default domain.
+/// The rule for an op type, which follows its domain and a dot unless that is the default one.
 pub fn rule(op: &str) -> Option<Rule> {
     RULES.iter().find(|(name, _)| *name == op).map(|(_, rule)| rule.clone())
 }

@@ -16,6 +16,9 @@ const FIRST_BYTES: usize = 1 << 18;
 /// The most steps in the first round.
 const FIRST_STEPS: usize = 1 << 10;
 
+/// The steps in the first round if it has no buffers to fill: enough for it to be the only one.
+const UNBUFFERED_STEPS: usize = 1 << 32;
+
 /// How many times as long a round is as the one before.
 const GROWTH: usize = 4;
 
@@ -31,7 +34,7 @@ impl Loop {
         let outputs = self.step.outputs()[size + 1..].iter().filter(|_| is_stacking);
         let rows: Vec<&TensorType> = outputs.map(|port| self.step.ty(port.value)).collect();
         let mut room = match rows.iter().map(|ty| ty.bytes()).sum::<usize>() {
-            0 => 1 << 32,
+            0 => UNBUFFERED_STEPS,
             step_bytes => (FIRST_BYTES / step_bytes).clamp(1, FIRST_STEPS),
         };
         let (mut carries, mut done) = ([&self.initial[..], &[self.starts]].concat(), 0);

@@ -22,6 +22,21 @@ pub struct Codes {
     pub zero_point: Option<Value>,
 }
 
+/// Where among a node's inputs one operand lies.
+#[derive(Clone, Copy)]
+pub struct Positions {
+    pub codes: usize,
+    pub zero_point: usize,
+}
+
+/// The two operands of MatMulInteger and ConvInteger.
+const INTEGER_OPERANDS: [Positions; 2] =
+    [Positions { codes: 0, zero_point: 2 }, Positions { codes: 1, zero_point: 3 }];
+
+/// Those of QLinearMatMul and QLinearConv. Each has its scale between the two.
+const LINEAR_OPERANDS: [Positions; 2] =
+    [Positions { codes: 0, zero_point: 2 }, Positions { codes: 3, zero_point: 5 }];
+
 impl Codes {
     /// The codes less their zero point, in the fastest type that can sum `terms` products of them.
     fn centred(self, b: &mut Builder, terms: usize) -> Result<Value> {
@@ -57,37 +72,40 @@ impl Codes {
 }
 
 pub fn matmul_integer(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    matmul_of_inputs(b, call, [0, 2], [1, 3])
+    matmul_of_inputs(b, call, INTEGER_OPERANDS)
 }
 
 pub fn linear_matmul(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    let sums = matmul_of_inputs(b, call, [0, 2], [3, 5])?;
+    let sums = matmul_of_inputs(b, call, LINEAR_OPERANDS)?;
     let (left, right) = (for_rows(b, call.input(1)?)?, call.input(4)?);
     requantize(b, call, sums, [left, right])
 }
 
 pub fn conv_integer(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    conv_of_inputs(b, call, [0, 2], [1, 3])
+    conv_of_inputs(b, call, INTEGER_OPERANDS)
 }
 
 pub fn linear_conv(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    let sums = conv_of_inputs(b, call, [0, 2], [3, 5])?;
+    let sums = conv_of_inputs(b, call, LINEAR_OPERANDS)?;
     let sums = with_bias(b, call, sums, 8)?;
     let input_scale = as_scalar(b, call.input(1)?, "the input's scale")?;
     let filter_scales = for_filters(b, call.input(4)?, sums, 1)?;
     requantize(b, call, sums, [input_scale, filter_scales])
 }
 
-/// The product of two operands, each given by the positions of its codes and of its zero point.
+/// The product of two of the node's operands.
 pub fn matmul_of_inputs(
     b: &mut Builder,
     call: &mut Call,
-    left: [usize; 2],
-    right: [usize; 2],
+    [left, right]: [Positions; 2],
 ) -> Result<Value> {
-    let zero_point = call.optional_input(left[1]).map(|given| for_rows(b, given)).transpose()?;
-    let left = Codes { codes: call.input(left[0])?, zero_point };
-    let right = Codes { codes: call.input(right[0])?, zero_point: call.optional_input(right[1]) };
+    let zero_point =
+        call.optional_input(left.zero_point).map(|given| for_rows(b, given)).transpose()?;
+    let left = Codes { codes: call.input(left.codes)?, zero_point };
+    let right = Codes {
+        codes: call.input(right.codes)?,
+        zero_point: call.optional_input(right.zero_point),
+    };
     matmul(b, left, right)
 }
 
@@ -126,15 +144,15 @@ fn matmul_of_bytes(b: &mut Builder, left: Codes, right: Codes, terms: usize) -> 
 fn conv_of_inputs(
     b: &mut Builder,
     call: &mut Call,
-    image: [usize; 2],
-    filters: [usize; 2],
+    [image, filters]: [Positions; 2],
 ) -> Result<Value> {
-    let (x, weights) = (call.input(image[0])?, call.input(filters[0])?);
+    let (x, weights) = (call.input(image.codes)?, call.input(filters.codes)?);
     let terms = b.shape(weights).iter().skip(1).product();
     let zero_point =
-        call.optional_input(image[1]).map(|given| as_scalar(b, given, "the zero point"));
+        call.optional_input(image.zero_point).map(|given| as_scalar(b, given, "the zero point"));
     let x = Codes { codes: x, zero_point: zero_point.transpose()? }.centred(b, terms)?;
-    let zero_point = call.optional_input(filters[1]).map(|given| for_filters(b, given, weights, 0));
+    let zero_point =
+        call.optional_input(filters.zero_point).map(|given| for_filters(b, given, weights, 0));
     let weights =
         Codes { codes: weights, zero_point: zero_point.transpose()? }.centred(b, terms)?;
     let sums = convolve(b, call, x, weights)?;

@@ -14,7 +14,7 @@ use crate::ops::layout::merge_axes;
 use crate::ops::normalization::combine;
 use crate::ops::numbers::{Numbers, of_floats, widen};
 use crate::ops::quantized::packing::Digits;
-use crate::ops::quantized::products::{Codes, for_rows, matmul, matmul_of_inputs};
+use crate::ops::quantized::products::{Codes, Positions, for_rows, matmul, matmul_of_inputs};
 use crate::ops::quantized::{centred, quantize_by_range};
 
 pub fn fused_matmul(b: &mut Builder, call: &mut Call) -> Result<Value> {
@@ -36,7 +36,8 @@ pub fn fused_matmul(b: &mut Builder, call: &mut Call) -> Result<Value> {
 }
 
 pub fn matmul_integer_to_float(b: &mut Builder, call: &mut Call) -> Result<Value> {
-    let (sums, left) = (matmul_of_inputs(b, call, [0, 4], [1, 5])?, for_rows(b, call.input(2)?)?);
+    let operands = [Positions { codes: 0, zero_point: 4 }, Positions { codes: 1, zero_point: 5 }];
+    let (sums, left) = (matmul_of_inputs(b, call, operands)?, for_rows(b, call.input(2)?)?);
     let y = rescaled(b, sums, [left, call.input(3)?])?;
     let y = plus_input(b, call, y, 6)?;
     Ok(b.convert(y, b.dtype(left))?)
