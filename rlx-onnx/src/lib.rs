@@ -23,5 +23,6 @@ mod signature;
 mod tests;
 
 pub use error::{Error, Result, UnknownOp};
+pub use file::MessageKind;
 pub use model::{Model, Specialized, Stage};
 pub use signature::{Dim, Input, Output};

@@ -1,46 +1,10 @@
 //! A protobuf message as a tree, which can be changed and still be well formed.
 
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
+pub use rlx_onnx::MessageKind as Kind;
 
 /// How deep messages are taken apart: room for a few nested graphs.
 const MAX_DEPTH: usize = 16;
-
-/// The messages of `onnx.proto` that are taken apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Model,
-    Opset,
-    Function,
-    Graph,
-    Node,
-    Attribute,
-    Tensor,
-    ValueInfo,
-    Type,
-    TensorType,
-    Shape,
-    Dimension,
-}
-
-impl Kind {
-    fn of_field(self, number: u32) -> Option<Kind> {
-        use Kind::*;
-        Some(match (self, number) {
-            (Model, 8) | (Function, 9) => Opset,
-            (Model, 25) => Function,
-            (Model, 7) | (Attribute, 6) => Graph,
-            (Graph, 1) | (Function, 7) => Node,
-            (Node, 5) | (Function, 11) => Attribute,
-            (Graph | Attribute, 5) => Tensor,
-            (Graph, 11 | 12) => ValueInfo,
-            (ValueInfo, 2) => Type,
-            (Type, 1) => TensorType,
-            (TensorType, 2) => Shape,
-            (Shape, 1) => Dimension,
-            _ => return None,
-        })
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Message {
