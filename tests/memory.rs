@@ -2,40 +2,17 @@
 //!
 //! `cargo test --test memory -- --ignored --nocapture` takes the full counts, and prints its figures.
 
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::process::ExitCode;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicIsize, Ordering};
 
 use rlx::{Compiler, Device, Graph, Options, Placement, Tensor};
-use rlx_testing::driver;
-
-static HEAP_BYTES: AtomicIsize = AtomicIsize::new(0);
+use rlx_testing::{driver, heap};
 
 /// The measures are the whole process's, so the tests take turns.
 static TURN: Mutex<()> = Mutex::new(());
 
-struct Counting;
-
-// SAFETY: it hands every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HEAP_BYTES.fetch_add(layout.size() as isize, Ordering::Relaxed);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HEAP_BYTES.fetch_sub(layout.size() as isize, Ordering::Relaxed);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: heap::Counting = heap::Counting;
 
 /// What Linux says of the process. Other systems give zeros for those.
 #[derive(Debug)]
@@ -49,7 +26,7 @@ struct Usage {
 }
 
 fn usage() -> Usage {
-    let heap_bytes = HEAP_BYTES.load(Ordering::Relaxed);
+    let heap_bytes = heap::bytes_in_use();
     let read =
         |name: &str| std::fs::read_to_string(format!("/proc/self/{name}")).unwrap_or_default();
     let (maps, status) = (read("maps"), read("status"));

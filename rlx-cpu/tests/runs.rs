@@ -1,41 +1,18 @@
 //! What a run on the CPU promises: no allocation, no interference, and errors in place of crashes.
 
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::num::NonZeroUsize;
 
 use rlx_cpu::{Cpu, Emitter};
 use rlx_ir::{Builder, DType, Graph, ScanOutputs, Tensor, TensorType};
 use rlx_kernel::{LoopForm, Tuning};
 use rlx_runtime::{Device, Error, Options, Program, lower};
+use rlx_testing::heap;
 
 const STEPS: usize = 30;
 const WIDTH: usize = 256;
 
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: it hands every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: heap::Counting = heap::Counting;
 
 /// Each step multiplies the state by a matrix that rotates it by one place, and adds 1.
 fn rotation() -> Graph {
@@ -77,9 +54,7 @@ fn compile(threads: usize) -> Program {
 fn a_run_into_the_same_outputs_allocates_nothing() {
     let (program, (inputs, expected)) = (compile(1), example(0));
     let mut outputs = program.run(&inputs).unwrap();
-    let before = ALLOCATIONS.get();
-    program.run_into(&inputs, &mut outputs).unwrap();
-    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(heap::allocations(|| program.run_into(&inputs, &mut outputs).unwrap()), 0);
     assert_eq!(outputs, expected);
 }
 

@@ -5,6 +5,8 @@
 
 mod case;
 mod compare;
+pub mod driver;
+pub mod heap;
 mod large;
 mod random;
 mod sample;
@@ -17,5 +19,3 @@ pub use large::{LARGE_GRAPHS, LargeGraph};
 pub use random::random_case;
 pub use smooth::{smooth_gradient, smooth_graph};
 pub use table::table;
-
-pub mod driver;

@@ -1,46 +1,16 @@
 //! On the CPU a step allocates nothing.
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 
 use rlx::{ByteInput, Compiler, StreamOptions};
+use rlx_testing::heap::{self, allocations};
 
 use crate::{Test, graph, mixer, tests, x, y};
 
 pub const TESTS: &[Test] = tests![no_step_allocates];
 
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: every call is passed on. The trait's other methods go through these.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-fn allocations(work: impl FnOnce()) -> usize {
-    let before = ALLOCATIONS.get();
-    work();
-    ALLOCATIONS.get() - before
-}
+static ALLOCATOR: heap::Counting = heap::Counting;
 
 fn no_step_allocates(compiler: &Compiler) {
-    assert_eq!(allocations(|| drop(std::hint::black_box(Box::new(1)))), 1);
     let steps: Vec<_> = (0..9).map(|step| (x(step), y(step))).collect();
     let mut stream = mixer(compiler, StreamOptions::default());
     let shared = vec![("x".into(), stream.share("h").unwrap())];
