@@ -196,3 +196,27 @@ def test_special_functions_at_their_poles():
 def test_functions_that_jax_writes_with_loops():
     a, x = np.abs(normal(9, dtype=np.float64)) * 3, np.linspace(0.05, 0.95, 9)
     check(lambda a, x: (lax.igamma(a, x), lax.igammac(a, 9 * x), lax.betainc(a, a + 1, x)), a, x)
+
+
+@pytest.mark.parametrize(("dtype", "large", "tolerance"), [(np.float32, 1e4, 1e-5), (np.float64, 1e6, 1e-11)])
+def test_incomplete_gamma_ends_and_is_accurate_for_any_large_order(dtype, large, tolerance):
+    """At `x = a = 1e30`, JAX's own series would take 2^52 steps in float64."""
+    a, deviations = np.meshgrid([large, 1e9, 1e30], [-4.0, -1.0, 0.0, 0.5, 4.0])
+    a, x = a.astype(dtype), (a + deviations * np.sqrt(a)).astype(dtype)
+    with jax.enable_x64():
+        functions = rlx.jax.jit(lambda a, x: [f(a, x) for f in (lax.igamma, lax.igammac, lax.igamma_grad_a)])
+        lower, upper, slope = map(np.asarray, functions(a, x))
+    a, x = a.astype(np.float64), x.astype(np.float64)
+    np.testing.assert_allclose(lower, scipy.special.gammainc(a, x), rtol=tolerance)
+    np.testing.assert_allclose(upper, scipy.special.gammaincc(a, x), rtol=tolerance)
+    step = np.sqrt(a) / 1e4
+    rise = scipy.special.gammainc(a + step, x) - scipy.special.gammainc(a - step, x)
+    np.testing.assert_allclose(slope[:, :2], (rise / (2 * step))[:, :2], rtol=1e-4)
+    # At 1e30 no step is small enough for a difference, and the distribution is normal.
+    density = np.exp(-((x - a) ** 2) / (2 * a)) / np.sqrt(2 * np.pi * a)
+    np.testing.assert_allclose(slope[:, 2], -density[:, 2], rtol=tolerance)
+
+
+def test_incomplete_gamma_at_the_ends_of_its_domain():
+    a, x = np.meshgrid([np.inf, np.nan, -1.0, 0.0, 1e-30, 3.5, 1e30], [np.inf, np.nan, -1.0, 0.0, 1e-30, 2.0])
+    check(lambda a, x: (lax.igamma(a, x), lax.igammac(a, x)), a, x)

@@ -10,7 +10,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from rlx._native import Graph
 
-from . import control, elementwise, indexing, layout, linalg, random, reductions  # noqa: F401
+from . import control, elementwise, gamma, indexing, layout, linalg, random, reductions  # noqa: F401
 from .arrays import is_float
 from .contents import has_custom_derivative, maps_example_by_example
 from .sources import SharedGradientError, UnsupportedError
