@@ -11,7 +11,7 @@ use rlx_kernel::Target;
 
 use crate::gpu::{Evictable, Statistics};
 use crate::stream::ports::StepQueue;
-use crate::{Address, Cancel, ForeignMemory, HostOpSpan, Plan, Program, Result};
+use crate::{Address, Cancel, Error, ForeignMemory, HostOpSpan, Plan, Program, Result};
 
 /// Something that runs kernels.
 pub trait Device: Any + Send + Sync {
@@ -84,7 +84,8 @@ pub trait Executable: Send + Sync {
 /// A device's memory for one plan, and its queue of work on that memory.
 ///
 /// Calls take effect in order, but may return before they have. An arena serves many runs, keeps
-/// its contents between them, and is dropped after an error.
+/// its contents between them, and is dropped after an error. A plan for a CPU uses its tensors in
+/// place, so such a device implements only [`run`](Arena::run), and finishes the work there.
 pub trait Arena: Any + Send {
     /// Starts a range of [`Plan::thunks`], and gives the number of launches that it makes.
     ///
@@ -98,20 +99,26 @@ pub trait Arena: Any + Send {
         cancel: &Cancel,
     ) -> Result<usize>;
 
-    /// Fills the slot at `to`. `bytes` is not empty, and the slot's padding may be overwritten.
-    fn write(&mut self, to: Address, bytes: &[u8]) -> Result<()>;
+    /// Fills the slot at an address. The bytes are not empty, and the slot's padding may be overwritten.
+    fn write(&mut self, _to: Address, _bytes: &[u8]) -> Result<()> {
+        Err(Error::InvalidPlan("this device takes no uploads".into()))
+    }
 
-    /// Waits for earlier work, then hands the spans to `receive`. There is at least one.
+    /// Waits for earlier work, then hands over each span's contents. There is at least one span.
     ///
     /// A span may come in parts, each with its offset from the start of the span.
     fn read(
         &mut self,
-        spans: &[HostOpSpan],
-        receive: &mut dyn FnMut(&HostOpSpan, usize, &[u8]),
-    ) -> Result<()>;
+        _spans: &[HostOpSpan],
+        _receive: &mut dyn FnMut(&HostOpSpan, usize, &[u8]),
+    ) -> Result<()> {
+        Err(Error::InvalidPlan("this device has nothing to read back".into()))
+    }
 
     /// Waits until all earlier work has finished.
-    fn wait(&mut self) -> Result<()>;
+    fn wait(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// What a stream needs of it, if it is a GPU's.
     #[doc(hidden)]

@@ -4,6 +4,7 @@
 //! - A slot that is used in place has the type of the tensor that it names.
 //! - A launch matches its kernel's arguments and parameters, and names no slot twice.
 //! - On a GPU, a launch names no more segments than there are bindings, and no function is called.
+//! - On a CPU, no input, constant or output is in the arena, and there is no host op or library.
 //! - The matrices of a library call lie within its slots, which are in the arena.
 //! - A function's slots have the sizes in its signature, and it names a result only once.
 //! - Nothing writes an input or a constant, and they are intact at the end, as are the outputs.
@@ -31,6 +32,8 @@ impl Plan {
         let mut verifier = Verifier::new(self);
         let constants = self.constants.iter().map(|constant| &constant.slot);
         let given: Vec<&Slot> = self.inputs.iter().chain(constants).collect();
+        let is_staged = given.iter().copied().chain(&self.outputs).any(|s| s.address().is_some());
+        require(!(verifier.is_cpu() && is_staged), || "a CPU would stage a tensor".into())?;
         given.iter().try_for_each(|slot| verifier.write(slot))?;
         verifier.read_only = given.iter().map(|slot| slot.id).collect();
         verifier.list(&self.thunks)?;
@@ -65,6 +68,10 @@ impl<'a> Verifier<'a> {
         }
     }
 
+    fn is_cpu(&self) -> bool {
+        matches!(self.plan.target.machine, Machine::Cpu(_))
+    }
+
     fn list(&mut self, thunks: &'a [Thunk]) -> Result<()> {
         thunks.iter().try_for_each(|thunk| self.thunk(thunk))
     }
@@ -81,16 +88,17 @@ impl<'a> Verifier<'a> {
                 self.accesses(thunk)
             }
             Thunk::Library(call) => {
+                require(!self.is_cpu(), || "a CPU would call a library".into())?;
                 check_matrices(call)?;
                 self.accesses(thunk)
             }
             Thunk::Function(call) => {
-                let is_cpu = matches!(self.plan.target.machine, Machine::Cpu(_));
-                require(is_cpu, || "a GPU would call a function".into())?;
+                require(self.is_cpu(), || "a GPU would call a function".into())?;
                 check_function(call)?;
                 self.accesses(thunk)
             }
             Thunk::HostOp(op) => {
+                require(!self.is_cpu(), || "a CPU would have a host op".into())?;
                 self.host_ops.push(op);
                 self.accesses(thunk)
             }

@@ -199,3 +199,15 @@ fn the_verifier_finds_slots_that_overlap_while_alive() {
     });
     assert!(verdict.contains("x:f32[64,4]@0x0 is overwritten while alive"), "{verdict}");
 }
+
+#[test]
+fn the_verifier_finds_what_only_a_gpu_can_do_in_a_plan_for_a_cpu() {
+    let cpu = Machine::Cpu(rlx_kernel::Costs::DESKTOP.host.cpu);
+    assert!(verdict(|plan| plan.target.machine = cpu).contains("a CPU would stage a tensor"));
+    let verdict = verdict(|plan| {
+        plan.target.machine = cpu;
+        (plan.inputs, plan.outputs, plan.constants) = Default::default();
+        plan.thunks.retain(|thunk| matches!(thunk, Thunk::HostOp(_)));
+    });
+    assert!(verdict.contains("a CPU would have a host op"), "{verdict}");
+}

@@ -11,8 +11,7 @@ use rlx_ir::{Graph, Port, Tensor, TensorType};
 use rlx_kernel::{FunctionCall, Target};
 use rlx_remote::{Hints, Patience, RemoteGraph};
 use rlx_runtime::{
-    Address, Arena, Cancel, Device, Error, Executable, HostOpSpan, Location, Plan, Program, Result,
-    Slot, Thunk,
+    Arena, Cancel, Device, Error, Executable, Location, Plan, Program, Result, Slot, Thunk,
 };
 
 use crate::Options;
@@ -130,21 +129,5 @@ impl Arena for Caller {
             output.bytes_mut().copy_from_slice(given.bytes());
         }
         Ok(0)
-    }
-
-    fn write(&mut self, _: Address, _: &[u8]) -> Result<()> {
-        unreachable!("the plan has no slot in an arena")
-    }
-
-    fn read(
-        &mut self,
-        _: &[HostOpSpan],
-        _: &mut dyn FnMut(&HostOpSpan, usize, &[u8]),
-    ) -> Result<()> {
-        unreachable!("the plan has no slot in an arena")
-    }
-
-    fn wait(&mut self) -> Result<()> {
-        Ok(())
     }
 }

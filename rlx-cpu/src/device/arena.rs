@@ -10,7 +10,7 @@ use std::{ptr, slice};
 
 use rlx_ir::Tensor;
 use rlx_kernel::FunctionCall;
-use rlx_runtime::{Address, Arena, Cancel, HostOpSpan, Location, Result, Slot};
+use rlx_runtime::{Arena, Cancel, Location, Result, Slot};
 
 use super::aligned::AlignedInputs;
 use super::failure;
@@ -30,7 +30,8 @@ unsafe impl Sync for Pointer {}
 
 pub(super) struct CpuArena {
     script: Arc<Script>,
-    segments: Vec<Pages>,
+    /// Backs the table's entries for the arena.
+    _segments: Vec<Pages>,
     inputs: AlignedInputs,
     /// Backs `Frame::private`. Threads share no page, since prefetchers run on within one.
     _private: Vec<Pages>,
@@ -78,7 +79,7 @@ impl CpuArena {
         Ok(CpuArena {
             inputs: AlignedInputs::new(plan)?,
             script,
-            segments,
+            _segments: segments,
             _private: private,
             frame,
         })
@@ -116,26 +117,6 @@ impl Arena for CpuArena {
         frame.launches = 0;
         frame.run(&steps, cancel)?;
         Ok(frame.launches)
-    }
-
-    fn write(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
-        self.segments[to.segment.0][to.offset.0..][..bytes.len()].copy_from_slice(bytes);
-        Ok(())
-    }
-
-    fn read(
-        &mut self,
-        spans: &[HostOpSpan],
-        receive: &mut dyn FnMut(&HostOpSpan, usize, &[u8]),
-    ) -> Result<()> {
-        for span in spans {
-            receive(span, 0, &self.segments[span.segment.0][span.lo.0..span.hi.0]);
-        }
-        Ok(())
-    }
-
-    fn wait(&mut self) -> Result<()> {
-        Ok(())
     }
 }
 

@@ -12,8 +12,7 @@ use crate::Compiled;
 
 pub(super) struct Script {
     pub plan: Arc<Plan>,
-    /// The steps for each range of thunks between host ops.
-    sections: Vec<(Range<usize>, Vec<Step>)>,
+    steps: Vec<Step>,
     /// What each entry of the table points to.
     pub table: Vec<Location>,
     /// The entries that point to each input.
@@ -87,7 +86,7 @@ impl Script {
     pub fn new(plan: Arc<Plan>, code: Vec<Arc<Compiled>>) -> Script {
         let launches = plan.launches();
         let mut script = Script {
-            sections: Vec::new(),
+            steps: Vec::new(),
             table: Vec::new(),
             input_entries: vec![Vec::new(); plan.inputs.len()],
             output_entries: vec![Vec::new(); plan.outputs.len()],
@@ -97,23 +96,17 @@ impl Script {
             shared_loops: 0,
             plan: plan.clone(),
         };
-        let (mut code, mut start) = (code.into_iter(), 0);
-        for thunks in plan.thunks.split(|thunk| matches!(thunk, Thunk::HostOp(_))) {
-            let steps = script.steps(thunks, &mut code);
-            script.sections.push((start..start + thunks.len(), steps));
-            start += thunks.len() + 1;
-        }
+        script.steps = script.steps(&plan.thunks, &mut code.into_iter());
         script
     }
 
-    /// The steps for all the thunks between two host ops, or for one thunk.
+    /// The steps for all the plan's thunks, or for one of them.
     pub fn steps_for(&self, thunks: &Range<usize>) -> Option<Cow<'_, [Step]>> {
-        let (whole, steps) = self.sections.iter().find(|(all, _)| all.contains(&thunks.start))?;
-        if whole == thunks {
-            return Some(Cow::Borrowed(steps));
+        if *thunks == (0..self.plan.thunks.len()) {
+            return Some(Cow::Borrowed(&self.steps));
         }
-        let mut skipped = (thunks.len() == 1).then_some(thunks.start - whole.start)?;
-        for step in steps {
+        let mut skipped = (thunks.len() == 1).then_some(thunks.start)?;
+        for step in &self.steps {
             match step {
                 Step::Batch(batch) if batch.counter.is_none() => match batch.calls.get(skipped) {
                     Some(call) => {
@@ -159,8 +152,7 @@ impl Script {
                     let arguments = self.entries(call.operands.iter().chain(&call.results));
                     steps.push(Step::Function { call: call.clone(), arguments });
                 }
-                Thunk::Library(_) => unreachable!("a CPU's target has no library"),
-                Thunk::HostOp(_) => unreachable!("a verified plan nests no host op"),
+                Thunk::Library(_) | Thunk::HostOp(_) => unreachable!("a verified plan has none"),
             }
         }
         steps

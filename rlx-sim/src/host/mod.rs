@@ -11,9 +11,7 @@ use std::time::Instant;
 
 use rlx_ir::{DType, Graph, MAX_TENSOR_BYTES, Tensor};
 use rlx_kernel::{CpuTarget, Machine, Target};
-use rlx_runtime::{
-    Address, Arena, Cancel, Device, Executable, Host, HostOpSpan, Options, Plan, Program, Result,
-};
+use rlx_runtime::{Arena, Cancel, Device, Executable, Host, Options, Plan, Program, Result};
 
 use crate::HostCosts;
 use crate::clock::Clock;
@@ -129,25 +127,5 @@ impl Arena for HostArena {
         };
         walk.run(&kernels.plan.thunks[thunks])?;
         Ok(walk.launches)
-    }
-
-    fn write(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
-        self.segments[to.segment.0][to.offset.0..][..bytes.len()].copy_from_slice(bytes);
-        Ok(())
-    }
-
-    fn read(
-        &mut self,
-        spans: &[HostOpSpan],
-        receive: &mut dyn FnMut(&HostOpSpan, usize, &[u8]),
-    ) -> Result<()> {
-        for span in spans {
-            receive(span, 0, &self.segments[span.segment.0][span.lo.0..span.hi.0]);
-        }
-        Ok(())
-    }
-
-    fn wait(&mut self) -> Result<()> {
-        Ok(())
     }
 }
