@@ -19,6 +19,7 @@ mod plan;
 mod print;
 mod program;
 mod registry;
+pub mod script;
 mod slot;
 mod staging;
 pub mod stream;

@@ -9,14 +9,15 @@ use std::time::Instant;
 use std::{ptr, slice};
 
 use rlx_ir::Tensor;
-use rlx_kernel::FunctionCall;
+use rlx_kernel::{Counter, FunctionCall};
+use rlx_runtime::script::Walk;
 use rlx_runtime::{Arena, Cancel, Location, Result, Slot};
 
 use super::aligned::AlignedInputs;
 use super::failure;
 use super::pace::Pace;
 use super::pages::Pages;
-use super::script::{Batch, Call, Entry, Script, Step};
+use super::script::{Batch, Call, Entry, Script, Work};
 use crate::threads::{Job, Team};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,7 +44,7 @@ struct Frame {
     team: Arc<Team>,
     /// Entries for inputs and outputs are set at the start of each run, and dangle after it.
     table: Vec<Pointer>,
-    counters: Vec<i64>,
+    counters: Vec<usize>,
     /// For each thread, a kernel's scratch and then its parameters.
     private: Vec<Pointer>,
     scratch_bytes: usize,
@@ -115,7 +116,7 @@ impl Arena for CpuArena {
             frame.point(entries, Pointer(output.bytes_mut().as_mut_ptr()));
         }
         frame.launches = 0;
-        frame.run(&steps, cancel)?;
+        frame.walk(&steps, cancel)?;
         Ok(frame.launches)
     }
 }
@@ -128,43 +129,6 @@ impl Frame {
                 self.table[entry.0] = pointer;
             }
         }
-    }
-
-    fn run(&mut self, steps: &[Step], cancel: &Cancel) -> Result<()> {
-        cancel.check()?;
-        for step in steps {
-            match step {
-                Step::Batch(batch) => {
-                    self.run_batch(batch, cancel)?;
-                    self.launches += batch.steps * batch.calls.len();
-                    if let Some(counter) = batch.counter {
-                        self.counters[counter.0] = batch.steps as i64;
-                    }
-                }
-                Step::Function { call, arguments } => self.call_function(call, *arguments)?,
-                Step::Repeat { counter, steps, body } => {
-                    self.counters[counter.0] = 0;
-                    for _ in 0..*steps {
-                        self.run(body, cancel)?;
-                        self.counters[counter.0] += 1;
-                    }
-                }
-                Step::While { counter, test, condition, body } => {
-                    self.counters[counter.0] = 0;
-                    self.run(test, cancel)?;
-                    while self.holds(*condition) {
-                        self.run(body, cancel)?;
-                        self.counters[counter.0] += 1;
-                        self.run(test, cancel)?;
-                    }
-                }
-                Step::Branch { condition, then_steps, else_steps } => {
-                    let chosen = if self.holds(*condition) { then_steps } else { else_steps };
-                    self.run(chosen, cancel)?;
-                }
-            }
-        }
-        Ok(())
     }
 
     fn run_batch(&mut self, batch: &Batch, cancel: &Cancel) -> Result<()> {
@@ -205,10 +169,29 @@ impl Frame {
         let results = written.iter().zip(&call.results).map(result).collect();
         Ok(call.op.call(&call.signature, operands, results, &*self.team)?)
     }
+}
 
-    fn holds(&self, condition: Entry) -> bool {
+impl Walk<Work, Entry> for Frame {
+    fn work(&mut self, work: &Work, cancel: &Cancel) -> Result<()> {
+        let batch = match work {
+            Work::Batch(batch) => batch,
+            Work::Function { call, arguments } => return self.call_function(call, *arguments),
+        };
+        self.run_batch(batch, cancel)?;
+        self.launches += batch.steps * batch.calls.len();
+        if let Some(counter) = batch.counter {
+            self.counters[counter.0] = batch.steps;
+        }
+        Ok(())
+    }
+
+    fn holds(&mut self, condition: &Entry) -> Result<bool> {
         // SAFETY: the entry points to a slot of one bool, and no job is running on this frame.
-        unsafe { self.table[condition.0].0.read() != 0 }
+        Ok(unsafe { self.table[condition.0].0.read() != 0 })
+    }
+
+    fn counter(&mut self, counter: Counter) -> &mut usize {
+        &mut self.counters[counter.0]
     }
 }
 
@@ -239,10 +222,10 @@ impl BatchJob<'_> {
         let params = scratch.wrapping_add(*scratch_bytes).cast::<i64>();
         for (position, &counter) in call.params.iter().enumerate() {
             let is_stepping = Some(counter) == self.batch.counter;
-            let value = if is_stepping { step as i64 } else { counters[counter.0] };
+            let value = if is_stepping { step } else { counters[counter.0] };
             // SAFETY: this thread's own memory has room for every kernel's parameters after the
             // scratch, whose size is a multiple of 64.
-            unsafe { params.add(position).write(value) };
+            unsafe { params.add(position).write(value as i64) };
         }
         // SAFETY: as above, with room for one more. The flag outlives this job.
         unsafe { params.add(call.params.len()).cast::<&AtomicU8>().write(self.cancel.flag()) };

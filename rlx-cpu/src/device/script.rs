@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::vec;
 
 use rlx_kernel::{Counter, FunctionCall};
-use rlx_runtime::{Launch, Location, Plan, Slot, Thunk};
+use rlx_runtime::script::{self, Translate};
+use rlx_runtime::{Location, Plan, Slot, Thunk};
 
 use crate::Compiled;
 
@@ -33,29 +34,15 @@ pub(super) struct Script {
 #[derive(Clone, Copy)]
 pub(super) struct Entry(pub usize);
 
+pub(super) type Step = script::Step<Work, Entry>;
+
 #[derive(Clone)]
-pub(super) enum Step {
+pub(super) enum Work {
     Batch(Batch),
     /// Its operands and then its results are neighbours in the table, from `arguments` on.
     Function {
         call: Box<FunctionCall<Slot>>,
         arguments: Entry,
-    },
-    Repeat {
-        counter: Counter,
-        steps: usize,
-        body: Vec<Step>,
-    },
-    While {
-        counter: Counter,
-        test: Vec<Step>,
-        condition: Entry,
-        body: Vec<Step>,
-    },
-    Branch {
-        condition: Entry,
-        then_steps: Vec<Step>,
-        else_steps: Vec<Step>,
     },
 }
 
@@ -96,7 +83,8 @@ impl Script {
             shared_loops: 0,
             plan: plan.clone(),
         };
-        script.steps = script.steps(&plan.thunks, &mut code.into_iter());
+        script.steps =
+            Writer { script: &mut script, code: code.into_iter() }.translate(&plan.thunks);
         script
     }
 
@@ -108,74 +96,21 @@ impl Script {
         let mut skipped = (thunks.len() == 1).then_some(thunks.start)?;
         for step in &self.steps {
             match step {
-                Step::Batch(batch) if batch.counter.is_none() => match batch.calls.get(skipped) {
-                    Some(call) => {
-                        let mut single = Vec::new();
-                        append_call(&mut single, call.clone());
-                        return Some(Cow::Owned(single));
+                Step::Work(Work::Batch(batch)) if batch.counter.is_none() => {
+                    match batch.calls.get(skipped) {
+                        Some(call) => {
+                            let mut single = Vec::new();
+                            append_call(&mut single, call.clone());
+                            return Some(Cow::Owned(single));
+                        }
+                        None => skipped -= batch.calls.len(),
                     }
-                    None => skipped -= batch.calls.len(),
-                },
+                }
                 _ if skipped == 0 => return Some(Cow::Borrowed(std::slice::from_ref(step))),
                 _ => skipped -= 1,
             }
         }
         None
-    }
-
-    fn steps(&mut self, thunks: &[Thunk], code: &mut vec::IntoIter<Arc<Compiled>>) -> Vec<Step> {
-        let mut steps = Vec::new();
-        for thunk in thunks {
-            match thunk {
-                Thunk::Launch(launch) => {
-                    let call = self.call(launch, code.next().expect("each launch has its code"));
-                    append_call(&mut steps, call);
-                }
-                Thunk::Repeat { counter, steps: count, body, .. } => {
-                    let body = self.steps(body, code);
-                    steps.push(self.repeat(*counter, *count, body));
-                }
-                Thunk::While { counter, test, condition, body, .. } => steps.push(Step::While {
-                    counter: *counter,
-                    test: self.steps(test, code),
-                    condition: self.entry(condition),
-                    body: self.steps(body, code),
-                }),
-                Thunk::Branch { condition, then_thunks, else_thunks, .. } => {
-                    steps.push(Step::Branch {
-                        condition: self.entry(condition),
-                        then_steps: self.steps(then_thunks, code),
-                        else_steps: self.steps(else_thunks, code),
-                    });
-                }
-                Thunk::Function(call) => {
-                    let arguments = self.entries(call.operands.iter().chain(&call.results));
-                    steps.push(Step::Function { call: call.clone(), arguments });
-                }
-                Thunk::Library(_) | Thunk::HostOp(_) => unreachable!("a verified plan has none"),
-            }
-        }
-        steps
-    }
-
-    /// A loop over nothing but launches is one batch, so that threads stay in it from step to step.
-    fn repeat(&mut self, counter: Counter, steps: usize, mut body: Vec<Step>) -> Step {
-        if let [Step::Batch(batch)] = &mut body[..]
-            && batch.counter.is_none()
-        {
-            (batch.counter, batch.steps) = (Some(counter), steps);
-            if batch.width > 1 {
-                batch.shared_loop = Some(self.shared_loops);
-                self.shared_loops += 1;
-            }
-            return body.remove(0);
-        }
-        Step::Repeat { counter, steps, body }
-    }
-
-    fn call(&mut self, launch: &Launch, code: Arc<Compiled>) -> Call {
-        let arguments = self.entries(&launch.slots);
-        Call { code, arguments, params: launch.params.clone(), pieces: launch.pieces }
     }
 
     /// Gives the first of the new entries.
@@ -199,19 +134,56 @@ impl Script {
     }
 }
 
+struct Writer<'a> {
+    script: &'a mut Script,
+    code: vec::IntoIter<Arc<Compiled>>,
+}
+
+impl Translate<'_, Work, Entry> for Writer<'_> {
+    fn work(&mut self, thunk: &Thunk, before: &mut Vec<Step>) {
+        match thunk {
+            Thunk::Launch(launch) => {
+                let code = self.code.next().expect("each launch has its code");
+                let (arguments, params) =
+                    (self.script.entries(&launch.slots), launch.params.clone());
+                append_call(before, Call { code, arguments, params, pieces: launch.pieces });
+            }
+            Thunk::Function(call) => {
+                let arguments = self.script.entries(call.operands.iter().chain(&call.results));
+                before.push(Step::Work(Work::Function { call: call.clone(), arguments }));
+            }
+            _ => unreachable!("a verified plan for a CPU has no library and no host op"),
+        }
+    }
+
+    fn condition(&mut self, slot: &Slot) -> Entry {
+        self.script.entry(slot)
+    }
+
+    /// A loop over nothing but launches is one batch, so that threads stay in it from step to step.
+    fn at_once(&mut self, counter: Counter, steps: usize, body: &[Step]) -> Option<Work> {
+        let [Step::Work(Work::Batch(batch @ Batch { counter: None, .. }))] = body else {
+            return None;
+        };
+        let shared_loop = (batch.width > 1).then_some(self.script.shared_loops);
+        self.script.shared_loops += usize::from(shared_loop.is_some());
+        Some(Work::Batch(Batch { counter: Some(counter), steps, shared_loop, ..batch.clone() }))
+    }
+}
+
 fn append_call(steps: &mut Vec<Step>, call: Call) {
     let width = call.pieces;
     match steps.last_mut() {
-        Some(Step::Batch(batch)) if batch.counter.is_none() => {
+        Some(Step::Work(Work::Batch(batch))) if batch.counter.is_none() => {
             batch.width = batch.width.max(width);
             batch.calls.push(call);
         }
-        _ => steps.push(Step::Batch(Batch {
+        _ => steps.push(Step::Work(Work::Batch(Batch {
             calls: vec![call],
             counter: None,
             steps: 1,
             shared_loop: None,
             width,
-        })),
+        }))),
     }
 }

@@ -10,7 +10,7 @@ use super::arrays::Arrays;
 use super::constants::{Constants, SharedConstant};
 use super::pool::{Allocation, Purpose};
 use super::stream::Stream;
-use super::walk::{Script, Walk};
+use super::walk::{Run, Script};
 use super::{Backend, Binding, Gpu, Region};
 use crate::stream::ports::StepQueue;
 use crate::{Address, Arena, Cancel, Executable, HostOpSpan, Plan, Result};
@@ -129,7 +129,7 @@ impl<B: Backend> Arena for GpuArena<B> {
     ) -> Result<usize> {
         let GpuArena { stream, segments, counters, replayed, loaded } = self;
         let script = replayed.as_ref().unwrap_or(&loaded.script);
-        Walk { stream, segments, counters, cancel, launches: 0 }.run(script, thunks)
+        Run { stream, segments, counters, launches: 0 }.queue(script, thunks, cancel)
     }
 
     fn write(&mut self, to: Address, bytes: &[u8]) -> Result<()> {

@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use rlx_ir::{DType, Graph, MAX_TENSOR_BYTES, Tensor};
 use rlx_kernel::{CpuTarget, Machine, Target};
+use rlx_runtime::script::{Translate, Walk};
 use rlx_runtime::{Arena, Cancel, Device, Executable, Host, Options, Plan, Program, Result};
 
 use crate::HostCosts;
@@ -19,7 +20,7 @@ use crate::engine::Engine;
 use crate::kernels::Kernels;
 use crate::memory::{Region, poisoned};
 use crate::timing::Processor;
-use walk::Walk;
+use walk::{Run, Unchanged};
 
 /// What plans and messages call it.
 const NAME: &str = "sim-host";
@@ -115,17 +116,16 @@ impl Arena for HostArena {
         let outputs = outputs.iter_mut().map(|output| Region::Written(output.bytes_mut()));
         let constants =
             kernels.plan.constants.iter().map(|known| Region::Read(known.tensor.bytes()));
-        let mut walk = Walk {
+        let mut run = Run {
             kernels,
             engine: &mut self.engine,
             clock,
-            cancel,
             launch_ticks,
             regions: segments.chain(inputs).chain(outputs).chain(constants).collect(),
             counters: &mut self.counters,
             launches: 0,
         };
-        walk.run(&kernels.plan.thunks[thunks])?;
-        Ok(walk.launches)
+        run.walk(&Unchanged.translate(&kernels.plan.thunks[thunks]), cancel)?;
+        Ok(run.launches)
     }
 }

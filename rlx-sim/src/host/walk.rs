@@ -2,7 +2,8 @@
 
 use rlx_ir::Tensor;
 use rlx_ir::custom::OneThread;
-use rlx_kernel::FunctionCall;
+use rlx_kernel::{Counter, FunctionCall};
+use rlx_runtime::script::{Step, Translate, Walk};
 use rlx_runtime::{Cancel, Launch, Location, Plan, Result, Slot, Thunk};
 
 use crate::clock::Clock;
@@ -10,12 +11,24 @@ use crate::engine::{Call, Engine};
 use crate::kernels::Kernels;
 use crate::memory::{Extent, Region};
 
+/// The host runs each thunk as it is.
+pub(super) struct Unchanged;
+
+impl<'a> Translate<'a, &'a Thunk, &'a Slot> for Unchanged {
+    fn work(&mut self, thunk: &'a Thunk, before: &mut Vec<Step<&'a Thunk, &'a Slot>>) {
+        before.push(Step::Work(thunk));
+    }
+
+    fn condition(&mut self, slot: &'a Slot) -> &'a Slot {
+        slot
+    }
+}
+
 /// One run of some of a plan's thunks.
-pub(super) struct Walk<'a> {
+pub(super) struct Run<'a> {
     pub kernels: &'a Kernels,
     pub engine: &'a mut Engine,
     pub clock: &'a Clock,
-    pub cancel: &'a Cancel,
     /// The plan's segments, and then its inputs, outputs and constants.
     pub regions: Vec<Region<'a>>,
     pub counters: &'a mut [usize],
@@ -23,39 +36,25 @@ pub(super) struct Walk<'a> {
     pub launches: usize,
 }
 
-impl Walk<'_> {
-    pub fn run(&mut self, thunks: &[Thunk]) -> Result<()> {
-        self.cancel.check()?;
-        for thunk in thunks {
-            match thunk {
-                Thunk::Launch(launch) => self.launch(launch)?,
-                Thunk::Function(call) => self.call_function(call)?,
-                Thunk::Repeat { counter, steps, body, .. } => {
-                    self.counters[counter.0] = 0;
-                    for _ in 0..*steps {
-                        self.run(body)?;
-                        self.counters[counter.0] += 1;
-                    }
-                }
-                Thunk::While { counter, test, condition, body, .. } => {
-                    self.counters[counter.0] = 0;
-                    self.run(test)?;
-                    while self.holds(condition) {
-                        self.run(body)?;
-                        self.counters[counter.0] += 1;
-                        self.run(test)?;
-                    }
-                }
-                Thunk::Branch { condition, then_thunks, else_thunks, .. } => {
-                    self.run(if self.holds(condition) { then_thunks } else { else_thunks })?;
-                }
-                Thunk::Library(_) => unreachable!("a CPU's target has no library"),
-                Thunk::HostOp(_) => unreachable!("the executor runs host ops"),
-            }
+impl Walk<&Thunk, &Slot> for Run<'_> {
+    fn work(&mut self, thunk: &&Thunk, cancel: &Cancel) -> Result<()> {
+        match thunk {
+            Thunk::Launch(launch) => self.launch(launch, cancel),
+            Thunk::Function(call) => self.call_function(call),
+            _ => unreachable!("a verified plan for a CPU has no library and no host op"),
         }
-        Ok(())
     }
 
+    fn holds(&mut self, condition: &&Slot) -> Result<bool> {
+        Ok(self.extent(condition).of(&self.regions)[0] != 0)
+    }
+
+    fn counter(&mut self, counter: Counter) -> &mut usize {
+        &mut self.counters[counter.0]
+    }
+}
+
+impl Run<'_> {
     fn extent(&self, slot: &Slot) -> Extent {
         let Plan { segments, inputs, outputs, .. } = &*self.kernels.plan;
         let (region, start) = match slot.location {
@@ -70,17 +69,13 @@ impl Walk<'_> {
         Extent { region, bytes: start..start + slot.ty.bytes() }
     }
 
-    fn holds(&self, condition: &Slot) -> bool {
-        self.extent(condition).of(&self.regions)[0] != 0
-    }
-
-    fn launch(&mut self, launch: &Launch) -> Result<()> {
+    fn launch(&mut self, launch: &Launch, cancel: &Cancel) -> Result<()> {
         let arguments: Vec<_> = launch.slots.iter().map(|slot| self.extent(slot)).collect();
         let params: Vec<_> = launch.params.iter().map(|counter| self.counters[counter.0]).collect();
         let regions = &mut self.regions;
         let call =
             Call { regions, arguments: &arguments, params: &params, pieces: 0..launch.pieces };
-        let ticks = self.kernels.launch(self.engine, launch, call, &|| self.cancel.check())?;
+        let ticks = self.kernels.launch(self.engine, launch, call, &|| cancel.check())?;
         self.clock.advance(ticks.saturating_add(self.launch_ticks));
         self.launches += 1;
         Ok(())
