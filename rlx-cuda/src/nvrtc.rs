@@ -21,9 +21,10 @@ const FLAGS: [&str; 5] =
 
 /// A compute capability. It displays as `sm_90`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Architecture {
+    /// The generation: 9 for `sm_90`.
     pub major: i32,
+    /// The revision within it.
     pub minor: i32,
 }
 

@@ -31,16 +31,22 @@ pub trait BlasQueue: Send {
 
 /// `c[m, n] = op(a)[m, k] op(b)[k, n]`, `batch` times, with every matrix stored by columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Gemm {
+    /// That of all three matrices.
     pub dtype: DType,
+    /// The number of products.
     pub batch: usize,
+    /// The rows of the result.
     pub m: usize,
+    /// The columns of the result.
     pub n: usize,
+    /// The length of each sum.
     pub k: usize,
+    /// The left operand.
     pub a: GemmOperand,
+    /// The right operand.
     pub b: GemmOperand,
-    /// It is never transposed.
+    /// The result, which is never transposed.
     pub c: GemmOperand,
 }
 

@@ -45,18 +45,36 @@ impl Handle {
 
 /// The two ends of a copy. The host's end is pinned memory.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub enum Transfer {
-    ToDevice { to: DevicePointer, from: *mut u8 },
-    ToHost { to: *mut u8, from: DevicePointer },
-    Within { to: DevicePointer, from: DevicePointer },
+    /// An upload.
+    ToDevice {
+        /// The first byte that is written.
+        to: DevicePointer,
+        /// The first byte that is read.
+        from: *mut u8,
+    },
+    /// A download.
+    ToHost {
+        /// The first byte that is written.
+        to: *mut u8,
+        /// The first byte that is read.
+        from: DevicePointer,
+    },
+    /// A copy on the device.
+    Within {
+        /// The first byte that is written.
+        to: DevicePointer,
+        /// The first byte that is read.
+        from: DevicePointer,
+    },
 }
 
 /// The threads of a launch, along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Grid {
+    /// At least 1.
     pub blocks: u32,
+    /// At most what the kernel's launch bounds allow.
     pub threads_per_block: u32,
     /// What each block gets beyond the shared arrays that its kernel declares.
     pub shared_bytes: u32,

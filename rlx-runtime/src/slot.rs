@@ -18,9 +18,10 @@ pub struct Offset(pub usize);
 
 /// A byte of the arena.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[allow(missing_docs)]
 pub struct Address {
+    /// The allocation that holds it.
     pub segment: Segment,
+    /// Its place in that.
     pub offset: Offset,
 }
 

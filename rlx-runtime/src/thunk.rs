@@ -12,7 +12,6 @@ use crate::{HostOpDesc, Slot};
 ///
 /// Host ops are never nested in another thunk.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub enum Thunk {
     /// Runs a kernel.
     Launch(Launch),
@@ -22,11 +21,40 @@ pub enum Thunk {
     /// staging and so may be nested.
     Function(Box<FunctionCall<Slot>>),
     /// Runs `body` `steps` times.
-    Repeat { name: Name, counter: Counter, steps: usize, body: Vec<Thunk> },
+    Repeat {
+        /// That of its node in the user's model, or nothing.
+        name: Name,
+        /// Holds the number of the step, and afterwards `steps`.
+        counter: Counter,
+        /// It may be 0.
+        steps: usize,
+        /// One step.
+        body: Vec<Thunk>,
+    },
     /// Runs `test`, which writes the bool `condition`; while that holds, `body` and `test` again.
-    While { name: Name, counter: Counter, test: Vec<Thunk>, condition: Slot, body: Vec<Thunk> },
+    While {
+        /// That of its node in the user's model, or nothing.
+        name: Name,
+        /// Holds the number of the steps that have finished.
+        counter: Counter,
+        /// Runs once more than the body.
+        test: Vec<Thunk>,
+        /// Whether there is another step.
+        condition: Slot,
+        /// One step.
+        body: Vec<Thunk>,
+    },
     /// Runs one list, chosen by the bool in `condition`.
-    Branch { name: Name, condition: Slot, then_thunks: Vec<Thunk>, else_thunks: Vec<Thunk> },
+    Branch {
+        /// That of its node in the user's model, or nothing.
+        name: Name,
+        /// An earlier thunk has written it.
+        condition: Slot,
+        /// The list for true.
+        then_thunks: Vec<Thunk>,
+        /// The list for false.
+        else_thunks: Vec<Thunk>,
+    },
     /// Runs a graph on the host. The executor does this, so a device skips it.
     HostOp(HostOpDesc),
 }
@@ -56,21 +84,25 @@ pub struct Launch {
 
 /// A product with its slots, which need not differ.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct LibraryCall {
     /// The name of the target's library.
     pub library: &'static str,
+    /// Its sizes, and where each matrix lies in its slot.
     pub product: Product,
+    /// Holds the left operand.
     pub left: Slot,
+    /// Holds the right operand.
     pub right: Slot,
+    /// Takes the result.
     pub result: Slot,
 }
 
 /// A thunk that gives a device work of its own.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub enum Call<'a> {
+    /// A kernel.
     Launch(&'a Launch),
+    /// A library's product.
     Library(&'a LibraryCall),
 }
 

@@ -88,10 +88,12 @@ pub struct Part {
 
 /// Bytes of a buffer. They start at a multiple of [`ALIGNMENT`](crate::ALIGNMENT), and whatever
 /// follows them up to the next multiple of 4 may be read and overwritten with them.
-#[allow(missing_docs)]
 pub struct Region<'a, Buffer> {
+    /// The allocation that holds them.
     pub buffer: &'a Buffer,
+    /// From its start to theirs.
     pub offset: usize,
+    /// How many there are.
     pub bytes: usize,
 }
 
