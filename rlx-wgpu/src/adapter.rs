@@ -27,6 +27,8 @@ pub(crate) fn target_with(features: Features, limits: &Limits) -> Target {
     // An `i32` must be able to index the bytes of a buffer.
     let bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
     let bytes = bytes.min(i32::MAX as u64) as usize;
+    // On Metal, the uniform block takes one of the places that storage buffers could have.
+    let buffers = limits.max_buffers_and_acceleration_structures_per_shader_stage.saturating_sub(1);
     Target {
         name: NAME.to_owned(),
         dtypes: DType::ALL.into_iter().filter(is_supported).collect(),
@@ -34,7 +36,7 @@ pub(crate) fn target_with(features: Features, limits: &Limits) -> Target {
         machine: Machine::Gpu(GpuTarget {
             thread_iterations: THREAD_ITERATIONS,
             shared_bytes: limits.max_compute_workgroup_storage_size as usize,
-            bindings: limits.max_storage_buffers_per_shader_stage as usize,
+            bindings: limits.max_storage_buffers_per_shader_stage.min(buffers) as usize,
             ..GpuTarget::PORTABLE
         }),
     }
@@ -87,6 +89,17 @@ mod tests {
         assert_eq!(lacking(target()), [DType::F64]);
         let plain = target_with(Features::empty(), &Limits::defaults());
         assert_eq!(lacking(plain), [DType::I64, DType::U64, DType::F64]);
+    }
+
+    #[test]
+    fn the_uniform_block_counts_against_a_limit_on_all_buffers() {
+        let metal = Limits {
+            max_storage_buffers_per_shader_stage: 29,
+            max_buffers_and_acceleration_structures_per_shader_stage: 29,
+            ..Limits::defaults()
+        };
+        let machine = target_with(Features::empty(), &metal).machine;
+        assert!(matches!(machine, Machine::Gpu(GpuTarget { bindings: 28, .. })), "{machine:?}");
     }
 
     #[test]
