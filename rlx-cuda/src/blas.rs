@@ -15,8 +15,10 @@ use rlx_gpu::{
     log_failure,
 };
 use rlx_ir::DType;
+use rlx_kernel::ProductLibrary;
 use rustc_hash::FxHashMap;
 
+use crate::Architecture;
 use crate::driver::{Context, OLDEST_RELEASE};
 use crate::status::{Status, call, first_missing};
 
@@ -42,6 +44,14 @@ const FUNCTIONS: [&str; 14] = [
     "cublasLtMatmulAlgoGetHeuristic",
     "cublasLtMatmul",
 ];
+
+/// Before Ampere no hardware has bf16, and on some of those GPUs the library refuses it.
+pub(crate) fn library(architecture: Architecture) -> ProductLibrary {
+    use DType::{BF16, F16, F32, F64};
+    let dtypes: &[DType] =
+        if architecture.major >= 8 { &[F16, BF16, F32, F64] } else { &[F16, F32, F64] };
+    ProductLibrary { name: "cuBLASLt", dtypes }
+}
 
 pub(crate) struct CublasLt {
     context: Arc<Context>,

@@ -6,8 +6,8 @@ use std::ptr;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use rlx_gpu::{
-    DevicePointer, Driver, Error, Grid, Handle, NOT_READY, Residency, Result, Transfer,
-    log_failure, text_in, with_extra,
+    Capabilities, DevicePointer, Driver, Error, Grid, Handle, NOT_READY, Residency, Result,
+    Transfer, log_failure, text_in, with_extra,
 };
 
 use crate::Architecture;
@@ -115,9 +115,8 @@ pub(crate) fn count() -> Result<usize> {
 pub(crate) struct Properties {
     pub name: String,
     pub architecture: Architecture,
-    pub cores: usize,
-    /// The most that one block can ask for.
-    pub shared_bytes: usize,
+    /// Those that it has with no library.
+    pub capabilities: Capabilities,
     pub residency: Option<Residency>,
 }
 
@@ -151,6 +150,8 @@ impl Context {
             let shared_bytes =
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
                     as usize;
+            let has_watchdog = attribute(Attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0;
+            let capabilities = Capabilities { cores, shared_bytes, has_watchdog, library: None };
             let maps = attribute(Attribute::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY)? != 0;
             let residency =
                 Residency { kernels: CONNECTIONS, cores, ticks_per_millisecond: 1_000_000 };
@@ -158,7 +159,7 @@ impl Context {
             let handle = Handle::created(|place| call!(cuDevicePrimaryCtxRetain(place, device)))?;
             Ok((
                 Context { device, handle },
-                Properties { name: text_in(&name), architecture, cores, shared_bytes, residency },
+                Properties { name: text_in(&name), architecture, capabilities, residency },
             ))
         }
     }

@@ -10,17 +10,19 @@ mod status;
 use std::sync::Arc;
 
 pub use nvrtc::{Architecture, compiler};
-use rlx_gpu::{Blas, Device, Hardware, Options, Result};
-use rlx_kernel::{ProductLibrary, Target};
+use rlx_gpu::{Blas, Capabilities, Device, Hardware, Options, Result};
+use rlx_kernel::Target;
 
 /// What plans and messages call this backend.
 const NAME: &str = "cuda";
 
-const LIBRARY: ProductLibrary = ProductLibrary { name: "cuBLASLt", has_half_floats: true };
-
 /// What an H100 with cuBLASLt can do, for planning when no device is present.
 pub fn target() -> Target {
-    rlx_gpu::target(NAME, 132, 227 << 10, Some(LIBRARY))
+    let library = Some(blas::library(Architecture { major: 9, minor: 0 }));
+    rlx_gpu::target(
+        NAME,
+        Capabilities { cores: 132, shared_bytes: 227 << 10, has_watchdog: false, library },
+    )
 }
 
 /// The number of devices.
@@ -36,14 +38,10 @@ pub fn open(number: usize, options: &Options) -> Result<Device> {
     let compiler = compiler(properties.architecture, release, options)?;
     let context = Arc::new(context);
     let blas = blas::CublasLt::find(&context, release, options);
+    let library = blas.as_ref().map(|_| blas::library(properties.architecture));
     Ok(Device::new(Hardware {
         description: format!("{}, {}", properties.name, properties.architecture),
-        target: rlx_gpu::target(
-            NAME,
-            properties.cores,
-            properties.shared_bytes,
-            blas.as_ref().map(|_| LIBRARY),
-        ),
+        target: rlx_gpu::target(NAME, Capabilities { library, ..properties.capabilities }),
         driver: context,
         number,
         residency: properties.residency,

@@ -36,14 +36,22 @@ pub struct Hardware {
     pub blas: Option<Arc<dyn Blas>>,
 }
 
-/// The target for a device with so many multiprocessors or compute units, where one block can have
-/// `shared_bytes` of shared memory.
-pub fn target(
-    name: &str,
-    cores: usize,
-    shared_bytes: usize,
-    library: Option<ProductLibrary>,
-) -> Target {
+/// What tells one device from another in planning.
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// Its multiprocessors or compute units.
+    pub cores: usize,
+    /// The shared memory that one block can have.
+    pub shared_bytes: usize,
+    /// Whether the system ends a kernel after a few seconds, as it does on a GPU that drives a display.
+    pub has_watchdog: bool,
+    /// Its library of products, if that is installed.
+    pub library: Option<ProductLibrary>,
+}
+
+/// The target for a device of the backend with this name.
+pub fn target(name: &str, capabilities: Capabilities) -> Target {
+    let Capabilities { cores, shared_bytes, has_watchdog, library } = capabilities;
     Target {
         name: name.to_owned(),
         dtypes: DType::ALL.into(),
@@ -51,7 +59,7 @@ pub fn target(
         largest_buffer: (1usize << 30).saturating_mul(8),
         machine: Machine::Gpu(GpuTarget {
             thread_iterations: THREAD_ITERATIONS,
-            has_watchdog: false,
+            has_watchdog,
             largest_team: 1024,
             core_registers: 64 << 10,
             shared_bytes: shared_bytes.saturating_sub(source::FOLD_BYTES),

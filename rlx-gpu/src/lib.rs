@@ -24,7 +24,7 @@ mod stream;
 
 pub use blas::{Blas, BlasQueue, Gemm, GemmOperand};
 pub use compiler::{Compiler, Rtc};
-pub use device::{Device, Hardware, target};
+pub use device::{Capabilities, Device, Hardware, target};
 pub use driver::{DevicePointer, Driver, Grid, Handle, Transfer, with_extra};
 pub use error::{Error, NOT_READY, Result, log_failure};
 pub use library::{Library, text_at, text_in};

@@ -109,13 +109,13 @@ pub struct GpuTarget {
     pub costs: Costs,
 }
 
-/// A vendor's library of matrix products. It has f32 and f64.
+/// A vendor's library of matrix products.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProductLibrary {
     /// What plans call it.
     pub name: &'static str,
-    /// Whether it also has f16 and bf16, with sums in f32.
-    pub has_half_floats: bool,
+    /// The types of float that it takes on this device. It sums in at least f32.
+    pub dtypes: &'static [DType],
 }
 
 impl GpuTarget {

@@ -11,21 +11,29 @@ mod hiprtc;
 use std::sync::Arc;
 
 pub use hiprtc::compiler;
-use rlx_gpu::{Blas, Device, Hardware, Options, Result};
+use rlx_gpu::{Blas, Capabilities, Device, Hardware, Options, Result};
+use rlx_ir::DType;
 use rlx_kernel::{ProductLibrary, Target};
 
 /// What plans and messages call this backend.
 const NAME: &str = "rocm";
 
 /// The function for half floats takes other type codes in each major release, so it is not used.
-const LIBRARY: ProductLibrary = ProductLibrary { name: "hipBLAS", has_half_floats: false };
+const LIBRARY: ProductLibrary =
+    ProductLibrary { name: "hipBLAS", dtypes: &[DType::F32, DType::F64] };
 
 /// What one workgroup can have on every architecture that ROCm 6 supports.
 const SHARED_BYTES: usize = 64 << 10;
 
 /// What an MI210 with hipBLAS can do, for planning when no device is present.
 pub fn target() -> Target {
-    rlx_gpu::target(NAME, 104, SHARED_BYTES, Some(LIBRARY))
+    target_with(104, Some(LIBRARY))
+}
+
+fn target_with(cores: usize, library: Option<ProductLibrary>) -> Target {
+    // Windows resets any GPU that is busy for too long.
+    let has_watchdog = cfg!(windows);
+    rlx_gpu::target(NAME, Capabilities { cores, shared_bytes: SHARED_BYTES, has_watchdog, library })
 }
 
 /// The number of devices.
@@ -43,12 +51,7 @@ pub fn open(number: usize, options: &Options) -> Result<Device> {
     let blas = blas::HipBlas::find(&gpu, release, options);
     Ok(Device::new(Hardware {
         description: format!("{}, {}", properties.name, properties.architecture),
-        target: rlx_gpu::target(
-            NAME,
-            properties.cores,
-            SHARED_BYTES,
-            blas.as_ref().map(|_| LIBRARY),
-        ),
+        target: target_with(properties.cores, blas.as_ref().map(|_| LIBRARY)),
         driver: gpu,
         number,
         residency: properties.residency,

@@ -25,6 +25,9 @@ pub fn trials() -> Vec<Trial> {
         ("a_damaged_or_outdated_kernel_is_compiled_again", cache),
         ("processes_share_the_kernel_cache", shared_cache),
     ]);
+    trials.push(
+        CUDA.trial("an_older_card_with_a_display_gets_short_launches_and_no_bf16_library", desktop),
+    );
     // A library of the machine's own would be found in place of the one that these take away.
     let nothing = rlx_gpu::Options::default();
     let has = |names: &[&str]| rlx_gpu::Library::search(names, &nothing).next().is_some();
@@ -91,6 +94,12 @@ impl Machine {
 
     pub fn stdout(&self, line: &str) -> String {
         succeeded(self.command(line).output().unwrap()).0
+    }
+
+    /// The plan for a graph, with all of it on the device.
+    fn plan(&self, text: &str) -> String {
+        fs::write(self.folder.path().join("other.rlx"), text).unwrap();
+        self.stdout(&format!("explain other.rlx --placement device --device {}", self.vendor.name))
     }
 
     fn run(&self, number: usize) -> Command {
@@ -200,6 +209,26 @@ fn no_library(vendor: &'static Vendor) {
         let plan = machine.stdout(&format!("explain model.rlx --device {}", vendor.name));
         assert_eq!(plan.contains("library"), has_library, "{plan}");
     }
+}
+
+/// Whether a large product of this type is a call to the library.
+fn calls_library(machine: &Machine, dtype: &str) -> bool {
+    let text = format!("rlx 1\ninput x: {dtype}[512,512]\ny = dot(x, x) contract=[1:0]\noutput y");
+    machine.plan(&text).contains("library")
+}
+
+fn desktop(vendor: &'static Vendor) {
+    let long_scan = "rlx 1\ninput start: f32[64]\nlast = scan(; start;) length=2000000 {\n\
+                     input h: f32[64]\nnext = tanh(h)\nyield next\n}\noutput last";
+    let observe = |machine: Machine| {
+        let products = ["f16", "bf16"].map(|dtype| calls_library(&machine, dtype));
+        (machine.plan(long_scan).contains("repeat"), products)
+    };
+    assert_eq!(observe(Machine::new(vendor, 3)), (false, [true, true]));
+    assert_eq!(
+        observe(Machine::new(vendor, 3).with("STAND_IN_DESKTOP", "1")),
+        (true, [true, false])
+    );
 }
 
 fn calls(vendor: &'static Vendor) {

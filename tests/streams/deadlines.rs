@@ -88,7 +88,13 @@ fn stepper(stage: Stage, abandoned: &Arc<AtomicUsize>) -> Stepper {
     let deadlines = Deadlines { online, ticket, stop };
     let settings = Settings { depth: 4, deadlines, resident: true, idle: stop, first_ticket: 0 };
     let host = rlx_cpu::Cpu::new(NonZeroUsize::MIN, Emitter::best()).unwrap();
-    let target = rlx_gpu::target("stuck", 1, 32 << 10, None);
+    let small = rlx_gpu::Capabilities {
+        cores: 1,
+        shared_bytes: 32 << 10,
+        has_watchdog: false,
+        library: None,
+    };
+    let target = rlx_gpu::target("stuck", small);
     let backend = Stuck { stage, target, next: 0, abandoned: abandoned.clone() };
     let device = GpuDevice::new(backend, &Default::default());
     let plan = rlx::plan_for(&graph(MIXER), device.target(), &Default::default()).unwrap();

@@ -1,7 +1,7 @@
 //! Hands large products to a GPU's library. Transposes and slices become its strides, and an operand
 //! in any other layout is copied first.
 
-use rlx_ir::{AxisPair, DType, Node, Op, Result, TensorType};
+use rlx_ir::{AxisPair, Node, Op, Result, TensorType};
 
 use super::Fuser;
 use crate::memory::Place;
@@ -67,11 +67,7 @@ impl Fuser<'_, '_> {
         let [left, right, result] = self.product_axes(node, batch, contract);
         let ([batch, rows, depth], [_, _, columns]) = (left.extents(), right.extents());
         let dtype = result.ty.dtype;
-        let has_type = match dtype {
-            DType::F16 | DType::BF16 => library.has_half_floats,
-            _ => dtype.is_float(),
-        };
-        if !has_type || depth == 0 || batch > LARGEST_BATCH {
+        if !library.dtypes.contains(&dtype) || depth == 0 || batch > LARGEST_BATCH {
             return Ok(false);
         }
         let is_large = rows.min(depth).min(columns) >= LEAST_EXTENT

@@ -144,13 +144,14 @@ int hiprtcCompileProgram(Program* program, int count, const char* const* options
 }
 
 int nvrtcGetNumSupportedArchs(int* count) {
-    *count = 2;
+    *count = 3;
     return 0;
 }
 
 int nvrtcGetSupportedArchs(int* architectures) {
-    architectures[0] = 80;
-    architectures[1] = 90;
+    architectures[0] = 75;
+    architectures[1] = 80;
+    architectures[2] = 90;
     return 0;
 }
 

@@ -58,10 +58,13 @@ int cuDeviceGetName(char* name, int room, int device) {
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
     DRIVER_CALL;
-    constexpr int MULTIPROCESSORS = 16, CAN_MAP = 19, MAJOR = 75, MINOR = 76, MOST_SHARED = 97;
-    const int capability = atoi(cuda_devices.all[device].architecture + strlen("sm_"));
+    constexpr int MULTIPROCESSORS = 16, TIME_LIMIT = 17, CAN_MAP = 19, MAJOR = 75, MINOR = 76,
+                  MOST_SHARED = 97;
+    // An older card that drives a display. It can be planned for, but loads no module.
+    const bool is_desktop = getenv("STAND_IN_DESKTOP");
+    const int capability = is_desktop ? 75 : atoi(cuda_devices.all[device].architecture + strlen("sm_"));
     const std::map<int, int> values = {
-        {MULTIPROCESSORS, cuda_devices.all[device].cores}, {CAN_MAP, 1},
+        {MULTIPROCESSORS, cuda_devices.all[device].cores}, {CAN_MAP, 1}, {TIME_LIMIT, is_desktop},
         {MAJOR, capability / 10}, {MINOR, capability % 10}, {MOST_SHARED, LARGEST_SHARED}};
     require(values.count(attribute), "an unknown attribute");
     *value = values.at(attribute);
