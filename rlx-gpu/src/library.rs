@@ -52,6 +52,29 @@ impl Library {
         Library::search(names, &Options { library_path, kernel_cache: None }).next()
     }
 
+    /// The files that match a pattern in the folder of the library that has this function.
+    pub fn files_beside(&self, function: &str, pattern: &str) -> Vec<PathBuf> {
+        let file = self.file_with(function).unwrap_or_else(|| self.path.clone());
+        let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty());
+        folder.map_or_else(Vec::new, |folder| matching(folder, pattern))
+    }
+
+    /// Where the system's loader has found it.
+    #[cfg(unix)]
+    fn file_with(&self, function: &str) -> Option<PathBuf> {
+        // SAFETY: the function is not called. Zeros are a valid `Dl_info`, and the loader keeps the name.
+        unsafe {
+            let mut found: libc::Dl_info = std::mem::zeroed();
+            let is_known = libc::dladdr(self.function(function).ok()?, &raw mut found) != 0;
+            is_known.then(|| text_at(found.dli_fname).into())
+        }
+    }
+
+    #[cfg(not(unix))]
+    fn file_with(&self, _: &str) -> Option<PathBuf> {
+        None
+    }
+
     fn load(path: PathBuf) -> Option<Library> {
         // SAFETY: loading runs the library's initialisers. It is a vendor's, from a place that the
         // user or the system has named.
@@ -77,10 +100,15 @@ impl Library {
 }
 
 fn folders_of(root: &Path) -> Vec<PathBuf> {
-    let Some(text) = root.to_str() else { return vec![root.to_owned()] };
-    let root = PathBuf::from(glob::Pattern::escape(text));
-    let matches = FOLDERS.map(|folder| glob::glob(&root.join(folder).to_string_lossy()));
-    matches.into_iter().flatten().flatten().flatten().collect()
+    match root.to_str() {
+        Some(_) => FOLDERS.into_iter().flat_map(|folder| matching(root, folder)).collect(),
+        None => vec![root.to_owned()],
+    }
+}
+
+fn matching(folder: &Path, pattern: &str) -> Vec<PathBuf> {
+    let pattern = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
+    glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten().collect()
 }
 
 /// The text of a C string. A null pointer has none.

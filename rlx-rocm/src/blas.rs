@@ -53,12 +53,18 @@ pub(crate) struct HipBlas {
 }
 
 impl HipBlas {
-    /// The library that goes with this major release of HIP, if it is installed.
-    pub fn find(gpu: &Arc<Gpu>, release: i32, options: &Options) -> Option<HipBlas> {
+    /// The library that goes with this major release of HIP, if it is installed for this
+    /// processor.
+    pub fn find(
+        gpu: &Arc<Gpu>,
+        processor: &str,
+        release: i32,
+        options: &Options,
+    ) -> Option<HipBlas> {
         // ROCm 6 has hipBLAS 2, and ROCm 7 has hipBLAS 3.
         let name = format!("libhipblas.so.{}", release - 4);
         let library = Library::search(&[&name, "hipblas.dll"], options).next()?;
-        let blas = HipBlas::new(gpu, &library);
+        let blas = check_kernels(&library, processor).and_then(|()| HipBlas::new(gpu, &library));
         blas.inspect_err(|problem| tracing::warn!("hipBLAS is not used: {problem}")).ok()
     }
 
@@ -75,6 +81,18 @@ impl HipBlas {
                 multiply_f64: library.function("hipblasDgemmStridedBatched")?,
             })
         }
+    }
+}
+
+/// rocBLAS, which does the work, aborts the process at the first product on a processor that it has no
+/// kernels for, as on many consumer cards. It keeps those in files that are named for the processor.
+fn check_kernels(library: &Library, processor: &str) -> Result<(), String> {
+    let has = |name: &str| {
+        !library.files_beside("hipblasCreate", &format!("rocblas/**/*{name}*")).is_empty()
+    };
+    match has(processor) || !has("gfx") {
+        true => Ok(()),
+        false => Err(format!("rocBLAS has no kernels for {processor}")),
     }
 }
 

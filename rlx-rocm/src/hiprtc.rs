@@ -41,7 +41,7 @@ fn set_up(architecture: &str, release: i32, options: &Options) -> Result<Compile
     let comgr = comgr.ok_or("hipRTC's code object manager (libamd_comgr) was not found")?;
     // hipRTC gives one version for many releases, so that of comgr has to tell them apart.
     let version = format!("hipRTC {release} with comgr {}", comgr_version(&comgr)?);
-    let processor = architecture.split(':').next().unwrap_or_default();
+    let processor = crate::processor(architecture);
     if !processors(&comgr)?.iter().any(|known| known == processor) {
         return Err(format!("{version} cannot compile for {processor}"));
     }

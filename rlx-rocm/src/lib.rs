@@ -36,6 +36,11 @@ fn target_with(cores: usize, library: Option<ProductLibrary>) -> Target {
     rlx_gpu::target(NAME, Capabilities { cores, shared_bytes: SHARED_BYTES, has_watchdog, library })
 }
 
+/// An architecture without its features: `gfx90a` for `gfx90a:xnack-`.
+fn processor(architecture: &str) -> &str {
+    architecture.split(':').next().unwrap_or_default()
+}
+
 /// The number of devices.
 pub fn count(options: &Options) -> Result<usize> {
     Ok(driver::Runtime::start(options)?.devices)
@@ -48,7 +53,7 @@ pub fn open(number: usize, options: &Options) -> Result<Device> {
     let (gpu, properties) = runtime.open(number)?;
     let compiler = compiler(&properties.architecture, release, options)?;
     let gpu = Arc::new(gpu);
-    let blas = blas::HipBlas::find(&gpu, release, options);
+    let blas = blas::HipBlas::find(&gpu, processor(&properties.architecture), release, options);
     Ok(Device::new(Hardware {
         description: format!("{}, {}", properties.name, properties.architecture),
         target: target_with(properties.cores, blas.as_ref().map(|_| LIBRARY)),

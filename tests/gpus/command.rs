@@ -28,6 +28,7 @@ pub fn trials() -> Vec<Trial> {
     trials.push(
         CUDA.trial("an_older_card_with_a_display_gets_short_launches_and_no_bf16_library", desktop),
     );
+    trials.push(ROCM.trial("products_are_kernels_where_the_library_lacks_the_gpu", other_kernels));
     // A library of the machine's own would be found in place of the one that these take away.
     let nothing = rlx_gpu::Options::default();
     let has = |names: &[&str]| rlx_gpu::Library::search(names, &nothing).next().is_some();
@@ -215,6 +216,16 @@ fn no_library(vendor: &'static Vendor) {
 fn calls_library(machine: &Machine, dtype: &str) -> bool {
     let text = format!("rlx 1\ninput x: {dtype}[512,512]\ny = dot(x, x) contract=[1:0]\noutput y");
     machine.plan(&text).contains("library")
+}
+
+fn other_kernels(vendor: &'static Vendor) {
+    let machine = Machine::new(vendor, 3);
+    let kernels = machine.folder.path().join("rocblas/library");
+    fs::create_dir_all(&kernels).unwrap();
+    for (processor, is_used) in [("gfx908", false), ("gfx90a", true)] {
+        fs::write(kernels.join(format!("TensileLibrary_lazy_{processor}.dat")), "").unwrap();
+        assert_eq!(calls_library(&machine, "f32"), is_used, "{processor}");
+    }
 }
 
 fn desktop(vendor: &'static Vendor) {
