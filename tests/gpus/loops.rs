@@ -220,11 +220,29 @@ fn reverse(target: &Target) -> Thunk {
     launch(b, vec![state()], &[], 1)
 }
 
+/// The largest team has as much shared memory as a kernel may declare, and many folds beside it.
+fn many_folds() -> Thunk {
+    let mut b = KernelBuilder::new(Scalar::I32);
+    let (array, member) = (b.argument(DType::U32, true), b.team(Kernel::MAX_TEAM));
+    let (shared, mut value) =
+        (b.shared(DType::U32, 10 << 10), b.load(Access::new(array, member.into())));
+    for _ in 0..70 {
+        let total = b.team_fold(Binary::Add, value, Kernel::MAX_TEAM);
+        value = b.binary(Binary::Xor, value, total);
+    }
+    b.store(Access::new(shared, member.into()), value);
+    b.barrier();
+    let position = b.bitcast(value, Scalar::I32);
+    let other = b.load(Access::new(shared, position.into()));
+    b.store(Access::new(array, member.into()), other);
+    launch(b, vec![state()], &[], 1)
+}
+
 /// Kernels with counters and with large shared arrays, for the real compilers.
-pub fn kernels(target: &Target) -> [Arc<Kernel>; 2] {
-    [mix(&[0, 1]), reverse(target)].map(|thunk| match thunk {
+pub fn kernels(target: &Target) -> [Arc<Kernel>; 3] {
+    [mix(&[0, 1]), reverse(target), many_folds()].map(|thunk| match thunk {
         Thunk::Launch(launch) => launch.kernel,
-        _ => unreachable!("both are launches"),
+        _ => unreachable!("all are launches"),
     })
 }
 

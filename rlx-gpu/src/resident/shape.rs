@@ -161,10 +161,9 @@ fn block_threads<'a>(
 ) -> Result<usize, &'static str> {
     let wanted = wanted.clamp(FEWEST_THREADS, MOST_THREADS).next_power_of_two();
     let suits = |&threads: &usize| {
-        let folds: usize = teams.clone().map(|team| team.fold_bytes(threads)).sum();
         let fits =
             |team: &Team| team.suits(threads) && team.block_bytes(threads) <= target.shared_bytes;
-        folds <= source::FOLD_BYTES && teams.clone().all(fits)
+        teams.clone().all(fits)
     };
     let sizes = (1..=target.largest_team.ilog2()).map(|power| 1usize << power).filter(suits);
     let nearest = sizes.min_by_key(|threads| threads.ilog2().abs_diff(wanted.ilog2()));

@@ -31,7 +31,7 @@ const BLOCK_THREADS: usize = 128;
 /// beside them, and a large plan still has modules for every core.
 const MODULE_BYTES: usize = 48 << 10;
 
-/// The shared memory that is left for team folds.
+/// The shared memory that is left for the prelude's folds and the mailbox, which take under 2 KiB.
 pub(crate) const FOLD_BYTES: usize = 8 << 10;
 
 /// CUDA lets a kernel declare 48 KiB of shared arrays. More has to come with the launch.

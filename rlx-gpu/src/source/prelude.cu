@@ -111,6 +111,13 @@ __device__ inline T exchange(T value, int distance) {
 #endif
 }
 
+// Where the warps of a team leave their totals. All folds of a type share it, however many there are.
+template <int TEAM, class T>
+__device__ inline T* warp_totals() {
+    __shared__ T totals[TEAM / WARP];
+    return totals;
+}
+
 // Combines a value over each group of WIDTH threads, and gives the total to all of the group.
 template <int TEAM, int WIDTH, class T, class Combine>
 __device__ inline T team_fold(T total, Combine combine) {
@@ -119,7 +126,7 @@ __device__ inline T team_fold(T total, Combine combine) {
         total = combine(total, exchange<TEAM>(total, distance));
     }
     if constexpr (WIDTH > WARP) {
-        __shared__ T totals[TEAM / WARP];
+        T* const totals = warp_totals<TEAM, T>();
         if (threadIdx.x % WARP == 0) {
             totals[threadIdx.x / WARP] = total;
         }

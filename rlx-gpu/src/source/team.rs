@@ -5,9 +5,6 @@ use rustc_hash::FxHashSet;
 
 use super::shared_bytes;
 
-/// As in the prelude.
-const WARP: usize = 32;
-
 /// A kernel as one part of a resident kernel.
 pub(crate) struct Team {
     /// In the form that is printed.
@@ -16,8 +13,6 @@ pub(crate) struct Team {
     pub(super) meets: bool,
     /// Whether how often they do depends on the piece, so that two teams cannot keep in step.
     is_solitary: bool,
-    /// Its folds that go through shared memory.
-    wide_folds: usize,
 }
 
 impl Team {
@@ -25,8 +20,8 @@ impl Team {
         let kernel = rlx_kernel::vectorize(kernel, 0).with_wide_accesses();
         let mut survey = Survey::default();
         survey.block(&kernel.body, true);
-        let Survey { meets, is_solitary, wide_folds, .. } = survey;
-        Team { kernel, meets, is_solitary, wide_folds }
+        let Survey { meets, is_solitary, .. } = survey;
+        Team { kernel, meets, is_solitary }
     }
 
     /// Whether it can run in a block of so many threads, which is a power of two.
@@ -43,11 +38,6 @@ impl Team {
     pub fn block_bytes(&self, threads: usize) -> usize {
         threads / self.kernel.team * self.own_bytes()
     }
-
-    /// The shared memory that its folds declare.
-    pub fn fold_bytes(&self, threads: usize) -> usize {
-        self.wide_folds * (threads / WARP) * size_of::<u64>()
-    }
 }
 
 #[derive(Default)]
@@ -56,7 +46,6 @@ struct Survey {
     common: FxHashSet<Val>,
     meets: bool,
     is_solitary: bool,
-    wide_folds: usize,
 }
 
 impl Survey {
@@ -67,10 +56,9 @@ impl Survey {
 
     fn stmt(&mut self, stmt: &Stmt, is_in_step: bool) {
         match stmt {
-            Stmt::Barrier => self.meet(is_in_step),
-            Stmt::Let(_, Expr::TeamFold(_, _, width)) => {
-                self.wide_folds += usize::from(*width > WARP);
-                self.meet(is_in_step);
+            Stmt::Barrier | Stmt::Let(_, Expr::TeamFold(..)) => {
+                self.meets = true;
+                self.is_solitary |= !is_in_step;
             }
             Stmt::Let(_, Expr::Piece | Expr::Member | Expr::Load(_)) => {}
             Stmt::Let(value, expr) => {
@@ -100,10 +88,5 @@ impl Survey {
 
     fn are_common(&self, values: &[Val]) -> bool {
         values.iter().all(|value| self.common.contains(value))
-    }
-
-    fn meet(&mut self, is_in_step: bool) {
-        self.meets = true;
-        self.is_solitary |= !is_in_step;
     }
 }
