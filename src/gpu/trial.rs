@@ -11,7 +11,7 @@ use std::time::Duration;
 use rlx_cpu::Cpu;
 use rlx_ir::{Graph, Op};
 use rlx_kernel::{Costs, Rate};
-use rlx_runtime::{Placement, Plan, Reason, cost};
+use rlx_runtime::{Alternative, Placement, Plan, Reason, cost};
 
 use super::saved::hash;
 use super::{Gpu, unless_refused};
@@ -29,11 +29,14 @@ const LONGEST_RUN: Duration = Duration::from_millis(20);
 const MOST_INPUT_BYTES: usize = 256 << 20;
 /// The trials whose times an open device remembers.
 const REMEMBERED: usize = 64;
-/// In the order of `Decisions::alternatives`, after the chosen one.
-const FORCED: [Placement; 2] = [Placement::Device, Placement::Host];
+/// In the order of `Decisions::alternatives`: the chosen placement, and then the forced ones.
+const PLACEMENTS: [Placement; 3] = [Placement::Auto, Placement::Device, Placement::Host];
+
+/// What a trial has measured for each of [`PLACEMENTS`]. One that took no part has zero.
+type Times = [Duration; PLACEMENTS.len()];
 
 /// The key and the times of each of the last trials, the latest first.
-pub(super) type Recent = VecDeque<(u64, Vec<Duration>)>;
+pub(super) type Recent = VecDeque<(u64, Times)>;
 
 pub(super) struct Trial<'a> {
     pub gpu: &'a Gpu,
@@ -44,8 +47,9 @@ pub(super) struct Trial<'a> {
 
 struct Entrant {
     plan: Plan,
-    /// Its places in `Decisions::alternatives`.
-    alternatives: Vec<usize>,
+    text: String,
+    /// Its places in [`PLACEMENTS`].
+    positions: Vec<usize>,
 }
 
 impl Trial<'_> {
@@ -54,11 +58,21 @@ impl Trial<'_> {
         let Some(costs) = chosen.target.costs().filter(|_| self.is_allowed(&chosen)) else {
             return Ok(chosen);
         };
-        let mut entrants = self.entrants(chosen, &costs)?;
-        let times = if entrants.len() > 1 { unless_refused(self.times(&entrants))? } else { None };
-        Ok(match times {
-            Some(times) => winner(entrants, &times),
-            None => entrants.swap_remove(0).plan,
+        let mut entrants =
+            vec![Entrant { text: chosen.to_string(), plan: chosen, positions: vec![0] }];
+        let times = unless_refused(self.times(&mut entrants, &costs))?.unwrap_or_default();
+        let mut chosen = entrants.remove(0).plan;
+        for (alternative, time) in chosen.decisions.alternatives.iter_mut().zip(times) {
+            alternative.measured = (!time.is_zero()).then_some(time);
+        }
+        let Some(winner) = clear_winner(times) else { return Ok(chosen) };
+        let plan = match entrants.into_iter().find(|own| own.positions.contains(&winner)) {
+            Some(entrant) => Some(entrant.plan),
+            None => self.forced(winner)?,
+        };
+        Ok(match plan {
+            Some(plan) => in_place_of(chosen, plan, winner),
+            None => chosen,
         })
     }
 
@@ -75,50 +89,61 @@ impl Trial<'_> {
             && runs_alike_on_any_data(self.graph)
     }
 
-    /// The chosen plan, and then each other one that might be faster.
-    fn entrants(&self, chosen: Plan, costs: &Costs) -> Result<Vec<Entrant>> {
-        let estimates = chosen.decisions.alternatives.clone();
-        let mut entrants = vec![Entrant { plan: chosen, alternatives: vec![0] }];
-        for (position, placement) in (1..).zip(FORCED) {
-            if estimates[position].time > estimates[0].time.mul_f64(DOUBT) {
-                continue;
-            }
-            let options = Options { placement, ..self.options.clone() };
-            let planned = self.gpu.plan_by_estimate(self.graph, self.cpu, &options);
-            let Some(plan) = unless_refused(planned)? else { continue };
-            let text = plan.to_string();
-            if let Some(same) = entrants.iter_mut().find(|other| other.plan.to_string() == text) {
-                same.alternatives.push(position);
-            } else if might_beat(&plan, &entrants[0].plan, costs)? {
-                entrants.push(Entrant { plan, alternatives: vec![position] });
-            }
-        }
-        Ok(entrants)
-    }
-
-    /// Those that were measured before, so that a graph keeps its plan, or else new ones.
-    fn times(&self, entrants: &[Entrant]) -> Result<Vec<Duration>> {
-        // A plan's text leaves out what its loops compute.
-        let plans = Vec::from_iter(entrants.iter().map(|entrant| entrant.plan.to_string()));
-        let key = hash((format!("{:#}", self.graph), plans));
+    /// Those that were measured before, so that a graph keeps its plan and the losers are not planned
+    /// again, or else new ones. `entrants` has the chosen plan, and gets the rivals that are planned.
+    fn times(&self, entrants: &mut Vec<Entrant>, costs: &Costs) -> Result<Times> {
+        // A plan's text leaves out what its loops compute. The rest decides what its rivals are.
+        let Options { memory_budget, .. } = self.options;
+        let limits =
+            format!("{:?}", (self.gpu.device.target(), self.options.lowering(), memory_budget));
+        let key = hash((format!("{:#}", self.graph), &entrants[0].text, limits));
         let mut recent = self.gpu.trials.lock().unwrap_or_else(PoisonError::into_inner);
         let saved = self.gpu.saved(self.cpu, self.options);
-        let remembered = recent.iter().find(|trial| trial.0 == key).map(|trial| trial.1.clone());
-        let known = remembered.or_else(|| saved.as_ref()?.trial(key));
-        if let Some(times) = known.filter(|times| times.len() == entrants.len()) {
+        let remembered = recent.iter().find(|trial| trial.0 == key).map(|trial| trial.1);
+        if let Some(times) = remembered.or_else(|| saved.as_ref()?.trial(key)?.try_into().ok()) {
             return Ok(times);
         }
-        let measure = |entrant: &Entrant| {
+        self.add_rivals(entrants, costs)?;
+        let mut times = Times::default();
+        for entrant in entrants.iter().filter(|_| entrants.len() > 1) {
             let program = self.gpu.load(entrant.plan.clone(), self.cpu)?;
-            Ok(cost::measured_time(self.gpu.device.as_ref(), &program)?)
-        };
-        let times = entrants.iter().map(measure).collect::<Result<Vec<_>>>()?;
+            let time = cost::measured_time(self.gpu.device.as_ref(), &program)?;
+            entrant.positions.iter().for_each(|&position| times[position] = time);
+        }
         if let Some(saved) = saved {
             saved.keep_trial(key, &times);
         }
-        recent.push_front((key, times.clone()));
+        recent.push_front((key, times));
         recent.truncate(REMEMBERED);
         Ok(times)
+    }
+
+    /// Adds each forced placement that might be faster than the chosen plan.
+    fn add_rivals(&self, entrants: &mut Vec<Entrant>, costs: &Costs) -> Result<()> {
+        let chosen = entrants[0].plan.decisions.alternatives[0].time;
+        // A gradient is planned twice, and each estimate may be that of either plan.
+        let has_one_plan = rlx_opt::count_sweeps(self.graph) == 0;
+        for position in 1..PLACEMENTS.len() {
+            let estimate = entrants[0].plan.decisions.alternatives[position].time;
+            if estimate == chosen && has_one_plan {
+                entrants[0].positions.push(position);
+            } else if estimate <= chosen.mul_f64(DOUBT)
+                && let Some(plan) = self.forced(position)?
+            {
+                let text = plan.to_string();
+                if let Some(same) = entrants.iter_mut().find(|other| other.text == text) {
+                    same.positions.push(position);
+                } else if might_beat(&plan, &entrants[0].plan, costs)? {
+                    entrants.push(Entrant { plan, text, positions: vec![position] });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn forced(&self, position: usize) -> Result<Option<Plan>> {
+        let options = Options { placement: PLACEMENTS[position], ..self.options.clone() };
+        unless_refused(self.gpu.plan_by_estimate(self.graph, self.cpu, &options))
     }
 }
 
@@ -145,20 +170,17 @@ fn with_faster_kernels(mut costs: Costs, factor: f64) -> Costs {
     costs
 }
 
-/// The fastest plan, with the estimates that were made for the first and the times of all.
-fn winner(mut entrants: Vec<Entrant>, times: &[Duration]) -> Plan {
-    let mut estimated = entrants[0].plan.decisions.clone();
-    for (entrant, &time) in entrants.iter().zip(times) {
-        for &position in &entrant.alternatives {
-            estimated.alternatives[position].measured = Some(time);
-        }
-    }
-    let is_clearly_faster = |&rival: &usize| times[rival].mul_f64(MARGIN) < times[0];
-    let best = (1..times.len()).filter(is_clearly_faster).min_by_key(|&rival| times[rival]);
-    let target = entrants[0].plan.target.clone();
-    let Entrant { mut plan, alternatives } = entrants.swap_remove(best.unwrap_or(0));
-    let own = estimated.alternatives[alternatives[0]];
-    (estimated.alternatives[0].time, estimated.alternatives[0].measured) = (own.time, own.measured);
+/// The position of the fastest forced placement, if it beats the chosen one.
+fn clear_winner(times: Times) -> Option<usize> {
+    let beats = |&rival: &usize| !times[rival].is_zero() && times[rival].mul_f64(MARGIN) < times[0];
+    (1..times.len()).filter(beats).min_by_key(|&rival| times[rival])
+}
+
+/// The plan of the forced placement at this position, with the estimates that were made for `chosen`.
+fn in_place_of(chosen: Plan, mut plan: Plan, position: usize) -> Plan {
+    let Plan { target, decisions: mut estimated, .. } = chosen;
+    let name = estimated.alternatives[0].name;
+    estimated.alternatives[0] = Alternative { name, ..estimated.alternatives[position] };
     (plan.target, plan.decisions.alternatives) = (target, estimated.alternatives);
     for choice in plan.decisions.choices.iter_mut().filter(|own| own.reason == Reason::Forced) {
         choice.reason = Reason::Trial;
