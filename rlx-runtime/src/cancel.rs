@@ -46,11 +46,7 @@ impl Cancel {
                 state.fire(DEADLINE_PASSED);
             }
         };
-        let thread = std::thread::Builder::new().name("rlx-deadline".to_owned());
-        thread.spawn(watch).map_err(|cause| Error::Device {
-            device: "cpu".to_owned(),
-            problem: format!("cannot start the thread that watches a deadline: {cause}"),
-        })?;
+        watch_deadline(watch)?;
         Ok(Cancel(Some(state)))
     }
 
@@ -83,6 +79,15 @@ impl Cancel {
         static UNSET: AtomicU8 = AtomicU8::new(RUNNING);
         self.0.as_ref().map_or(&UNSET, |state| &state.flag)
     }
+}
+
+/// Starts a thread that ends by itself.
+pub(crate) fn watch_deadline(watch: impl FnOnce() + Send + 'static) -> Result<()> {
+    let thread = std::thread::Builder::new().name("rlx-deadline".to_owned());
+    thread.spawn(watch).map(drop).map_err(|cause| Error::Device {
+        device: "cpu".to_owned(),
+        problem: format!("cannot start the thread that watches a deadline: {cause}"),
+    })
 }
 
 impl Default for Cancel {

@@ -45,7 +45,10 @@ pub struct Until<'a> {
 enum Step {
     /// Positions in [`Plan::thunks`].
     Device(Range<usize>),
-    Host(Box<(HostOpDesc, Program)>),
+    Host {
+        op: HostOpDesc,
+        body: Box<Program>,
+    },
 }
 
 impl Program {
@@ -193,11 +196,11 @@ impl<'a> Until<'a> {
                     let run = || workspace.arena.run(thunks.clone(), inputs, outputs, cancel);
                     counts.launches += program.files.reading(run)?;
                 }
-                Step::Host(op) => {
-                    let body = |operands: &_, results: &mut _| {
-                        op.1.until(cancel).run_into(operands, results)
+                Step::Host { op, body } => {
+                    let run = |operands: &_, results: &mut _| {
+                        body.until(cancel).run_into(operands, results)
                     };
-                    workspace.run_host_op(&op.0, body, inputs, &mut counts)?;
+                    workspace.run_host_op(op, run, inputs, &mut counts)?;
                 }
             }
             // A kernel that has seen the token fire leaves its results unfinished.
@@ -256,7 +259,8 @@ fn steps(thunks: &[Thunk], host: &dyn Host) -> Result<Vec<Step>> {
     for (position, thunk) in thunks.iter().enumerate() {
         match (thunk, steps.last_mut()) {
             (Thunk::HostOp(op), _) => {
-                steps.push(Step::Host(Box::new((op.clone(), host.compile_body(op.body())?))));
+                let body = Box::new(host.compile_body(op.body())?);
+                steps.push(Step::Host { op: op.clone(), body });
             }
             (_, Some(Step::Device(range))) => range.end += 1,
             _ => steps.push(Step::Device(position..position + 1)),

@@ -86,8 +86,7 @@ impl Until<'_> {
                         recorder.close(Track::Device, program.plan.thunks[thunk].label());
                     }
                 }
-                Step::Host(host_op) => {
-                    let (op, body) = &**host_op;
+                Step::Host { op, body } => {
                     let run = |operands: &[Tensor], results: &mut Vec<Tensor>| {
                         recorder.transfer("operands to the host", op.bytes_to_host());
                         body.until(cancel).run_into(operands, results)?;

@@ -4,6 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use crate::cancel::watch_deadline;
 use crate::{Cancel, Error, PerProcess, Result, lock};
 
 /// The thread sleeps for at least this long, however short the deadline.
@@ -54,11 +55,7 @@ impl Patrol {
                 }
             }
         };
-        let thread = std::thread::Builder::new().name("rlx-deadline".to_owned());
-        thread.spawn(patrol).map_err(|cause| Error::Device {
-            device: "cpu".to_owned(),
-            problem: format!("cannot start the thread that watches a deadline: {cause}"),
-        })?;
+        watch_deadline(patrol)?;
         Ok(Patrol { watch, _alive: alive })
     }
 }
