@@ -127,6 +127,11 @@ impl Op {
         }
     }
 
+    /// Whether it, or an op at any depth within it, is of some kind.
+    pub fn contains(&self, is_wanted: fn(&Op) -> bool) -> bool {
+        is_wanted(self) || self.graphs().iter().any(|graph| graph.contains(is_wanted))
+    }
+
     /// What a node of this op adds to [`Graph::size`].
     pub(crate) fn size(&self) -> usize {
         1 + self.graphs().iter().map(|graph| graph.size()).sum::<usize>()

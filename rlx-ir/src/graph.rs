@@ -110,6 +110,11 @@ impl Graph {
         &self.nodes
     }
 
+    /// Whether it has an op of some kind, at any depth.
+    pub fn contains(&self, is_wanted: fn(&Op) -> bool) -> bool {
+        self.nodes.iter().any(|node| node.op.contains(is_wanted))
+    }
+
     /// The number of inputs and node results.
     pub fn value_count(&self) -> usize {
         self.values.len()

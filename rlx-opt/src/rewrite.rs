@@ -215,8 +215,7 @@ pub(crate) fn splat(out: &Builder, mut value: Value) -> Option<Tensor> {
 
 /// Whether an op may fail or run for ever, so that it must not run where the user's graph skips it.
 pub(crate) fn may_diverge(op: &Op) -> bool {
-    let nested = |graph: &Graph| graph.nodes().iter().any(|node| may_diverge(&node.op));
-    matches!(op, Op::While(_) | Op::Custom(_)) || op.graphs().into_iter().any(|graph| nested(graph))
+    op.contains(|op| matches!(op, Op::While(_) | Op::Custom(_)))
 }
 
 /// Whether an op is an elementwise function that takes many instructions.

@@ -149,10 +149,7 @@ impl Trial<'_> {
 
 /// Made-up inputs might never end a loop, take another branch than real ones, or upset a user's code.
 fn runs_alike_on_any_data(graph: &Graph) -> bool {
-    graph.nodes().iter().all(|node| {
-        !matches!(node.op, Op::While(_) | Op::If(_) | Op::Custom(_))
-            && node.op.graphs().into_iter().all(|body| runs_alike_on_any_data(body))
-    })
+    !graph.contains(|op| matches!(op, Op::While(_) | Op::If(_) | Op::Custom(_)))
 }
 
 /// Whether it would, with its own kernels faster than estimated and those of the chosen plan slower.

@@ -132,7 +132,5 @@ pub(super) fn arrange(
 
 /// Whether a graph has a loop that only its data can end.
 pub(super) fn may_not_end(graph: &Graph) -> bool {
-    let is_open =
-        |op: &Op| matches!(op, Op::While(_)) || op.graphs().iter().any(|g| may_not_end(g));
-    graph.nodes().iter().any(|node| is_open(&node.op))
+    graph.contains(|op| matches!(op, Op::While(_)))
 }

@@ -134,8 +134,7 @@ pub(crate) fn title(op: &str, name: &Name) -> String {
 /// Tiles of a loop repeat the work that has no lane. A user's kernel may write an element more than
 /// once, so two copies of it could race.
 fn has_custom_op(op: &Op) -> bool {
-    let mut nodes = op.graphs().into_iter().flat_map(|graph| graph.nodes());
-    matches!(op, Op::Custom(_)) || nodes.any(|node| has_custom_op(&node.op))
+    op.contains(|op| matches!(op, Op::Custom(_)))
 }
 
 /// How deeply graphs nest in an op.

@@ -169,10 +169,7 @@ impl Cache {
 
 /// Whether no data decides how much work is done.
 fn is_steady(graph: &Graph) -> bool {
-    graph.nodes().iter().all(|node| {
-        !matches!(node.op, Op::While(_) | Op::If(_) | Op::Custom(_))
-            && node.op.graphs().into_iter().all(|nested| is_steady(nested))
-    })
+    !graph.contains(|op| matches!(op, Op::While(_) | Op::If(_) | Op::Custom(_)))
 }
 
 impl Runnable for Upload {

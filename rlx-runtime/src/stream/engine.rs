@@ -327,8 +327,7 @@ impl Engine {
 }
 
 fn has_custom_op(graph: &Graph) -> bool {
-    let has = |op: &Op| matches!(op, Op::Custom(_)) || op.graphs().iter().any(|g| has_custom_op(g));
-    graph.nodes().iter().any(|node| has(&node.op))
+    graph.contains(|op| matches!(op, Op::Custom(_)))
 }
 
 fn failed(ring: &Ring, cause: &Arc<Error>) -> Error {

@@ -147,8 +147,7 @@ impl Lowering<'_> {
 
 /// Whether a `While` is nested in an op. No kernel could bound its steps.
 fn holds_while(op: &Op) -> bool {
-    let mut nodes = op.graphs().into_iter().flat_map(|graph| graph.nodes());
-    nodes.any(|node| matches!(node.op, Op::While(_)) || holds_while(&node.op))
+    op.graphs().iter().any(|graph| graph.contains(|op| matches!(op, Op::While(_))))
 }
 
 /// The time of steps that are launches, with what it costs to start each. A branch counts as its
