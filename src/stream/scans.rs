@@ -2,7 +2,7 @@
 //!
 //! A model may leave its length open, and does not say which axis is time. So it is imported for each
 //! way to lengthen the inputs, until a scan walks what was lengthened. It is then imported at a second
-//! length, and has to give the same step.
+//! length and at a very long one, and has to give the same step.
 
 use std::collections::HashMap;
 
@@ -17,6 +17,11 @@ use crate::{Declaration, Error, Extent, Result};
 
 /// An open axis is made this many times longer. Other loops seldom have such lengths.
 const STRETCHES: [usize; 2] = [13, 17];
+
+/// A window such as `ys[-100:]` is the whole of a short sequence, so the last stretch is as long as
+/// these allow. The zeros are never read, and so take no memory.
+const LONGEST_STRETCH: usize = 1_000_003;
+const LONGEST_BYTES: usize = 1 << 30;
 
 /// Bounds the imports. Time is nearly always on the first or second axis, which are tried first.
 const MOST_GUESSES: usize = 256;
@@ -87,7 +92,7 @@ impl Recipe {
         })
     }
 
-    /// The draft for a guess, if it is the same at both lengths.
+    /// The draft for a guess, if it is the same at every length.
     fn confirm(&self, fed: &Named, guesses: &[Guess]) -> Attempt<Draft> {
         let [first, second] = STRETCHES.map(|stretch| self.sequences(fed, guesses, stretch));
         let (first, second) = (first?, second?);
@@ -96,12 +101,25 @@ impl Recipe {
         if is_open && !is_stretched {
             return Err((Miss::Import, invalid("the model's length was not found".into())));
         }
-        if is_stretched && self.attempt(fed, &second)?.0 != draft {
+        if is_stretched
+            && (self.attempt(fed, &second)?.0 != draft || self.changes_late(fed, guesses, &draft))
+        {
             let problem = "the model cannot run in a stream: it computes with the length of its \
-                           sequence, as a mean does, and a stream has none";
+                           sequence, as a mean or a window does, and a stream has none";
             return Err((Miss::Refused, invalid(problem.into())));
         }
         Ok(draft)
+    }
+
+    /// Whether a very long sequence needs another step. One that the model cannot take says nothing.
+    fn changes_late(&self, fed: &Named, guesses: &[Guess], draft: &Draft) -> bool {
+        let timed = fed.iter().zip(guesses).filter(|(_, guess)| **guess != Guess::Whole);
+        let step_bytes: usize = timed.map(|((_, tensor), _)| tensor.ty().bytes()).sum();
+        let stretch = (LONGEST_BYTES / step_bytes.max(1)).clamp(STRETCHES[1], LONGEST_STRETCH);
+        match self.sequences(fed, guesses, stretch).and_then(|long| self.attempt(fed, &long)) {
+            Ok((other, _)) => other != *draft,
+            Err((miss, _)) => miss != Miss::Import,
+        }
     }
 
     /// What the model would take. A sequence holds zeros.

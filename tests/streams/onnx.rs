@@ -36,6 +36,10 @@ fn layer(compiler: &Compiler, [gates, passes]: [usize; 2], nodes: &[&str]) -> Mo
         initializer("r", &noise(&[passes, 4 * gates, 4]), None),
         initializer("minus_one", &Tensor::scalar(-1i64), None),
     ];
+    let bounds = [("start", 0), ("early", 100), ("late", -50_000), ("end", i64::MAX)];
+    parts.extend(
+        bounds.map(|(name, at)| initializer(name, &Tensor::new([1], &[at]).unwrap(), None)),
+    );
     parts.extend(nodes.iter().map(|line| node(line)));
     load(compiler, &parts)
 }
@@ -76,7 +80,14 @@ fn recurrent_layers_stream_along_whichever_axis_is_time(compiler: &Compiler) {
 fn a_model_that_needs_its_length_or_its_future_is_refused(compiler: &Compiler) {
     let both_ways = layer(compiler, [4, 2], &["y = LSTM x w r direction=bidirectional"]);
     let mean = layer(compiler, [4, 1], &["z = LSTM x w r", "y = ReduceMean z"]);
-    for (model, reason) in [(both_ways, "it runs backwards"), (mean, "length of its sequence")] {
+    let windows = [
+        ["z = LSTM x w r", "v = Slice z start early", "y = ReduceSum v"],
+        ["z = LSTM x w r", "v = Slice z late end", "y = ReduceMax v"],
+        ["v = Slice x late end", "z = LSTM v w r", "y = Gather z minus_one"],
+    ];
+    let by_length = windows.map(|nodes| layer(compiler, [4, 1], &nodes)).into_iter().chain([mean]);
+    let by_length = by_length.map(|model| (model, "length of its sequence"));
+    for (model, reason) in by_length.chain([(both_ways, "it runs backwards")]) {
         let mut stream = model.stream(&StreamOptions::default()).unwrap();
         assert_refused(stream.step(&[("x", &noise(&[2, 3]))]), reason);
         assert_refused(stream.step(&[("x", &noise(&[1, 2, 3]))]), reason);
