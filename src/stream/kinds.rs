@@ -85,6 +85,9 @@ impl Stream {
         }
         for (name, view) in (0..inputs.count()).map(|position| inputs.at(position)) {
             roles.check_fed(name)?;
+            if fed.iter().any(|(earlier, _)| **earlier == *name) {
+                return Err(refusal(name, "it is supplied twice".into()));
+            }
             let bytes = roles.bytes.iter().find(|bytes| *bytes.input.0 == *name);
             let mut tensor = Tensor::zeros(bytes.map_or(view.ty(), |bytes| bytes.input.1.clone()))?;
             tensor.bytes_mut()[..view.bytes.len()].copy_from_slice(view.bytes);

@@ -50,6 +50,8 @@ fn no_byte_of_an_earlier_step_stays(compiler: &Compiler) {
         assert_eq!(results[1], Tensor::scalar(length as u32));
     }
     assert_refused(stream.step_views(&[("data", [9; 150][..].into())]), "at most 149 bytes");
+    let twice = [1, 200].map(|length| ("data", View::from(&[9; 200][..length])));
+    assert_refused(stream.step_views(&twice), "it is supplied twice");
     assert_refused(compiler.stream(&echo, &taking_bytes(Some(151))), "room for 151");
     let narrow = graph("rlx 1\ninput data: u8[150]\ninput length: i8[]\noutput data, length");
     assert_refused(compiler.stream(&narrow, &taking_bytes(None)), "that can hold 150");
