@@ -1,7 +1,7 @@
 //! A stream's state on the host, and the file that it is saved in.
 //!
-//! The file is safetensors, with the version of this format in its metadata. Every later release has to
-//! read each version that was ever written.
+//! The file is safetensors, with a note of this format's version and of a checksum: `1 89abcdef`. It is
+//! one note because several would be written in any order. Every later release has to read each version.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -13,7 +13,7 @@ use rlx_ir::{Name, Tensor, TensorType};
 use super::invalid;
 use crate::{Error, Result, tensor_file};
 
-const VERSION_KEY: &str = "rlx_stream_state";
+const NOTE_KEY: &str = "rlx_stream_state";
 const VERSION: &str = "1";
 
 /// The state of a [`Stream`](crate::Stream) between two steps. It belongs to no device.
@@ -32,27 +32,44 @@ impl State {
     /// The contents of its file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let tensors: Vec<_> = self.tensors.iter().map(|(name, tensor)| (&**name, tensor)).collect();
-        tensor_file::encode(&tensors, Some((VERSION_KEY, VERSION)))
+        tensor_file::encode(&tensors, Some((NOTE_KEY, &format!("{VERSION} {}", self.checksum()))))
     }
 
     /// Reads what [`to_bytes`](State::to_bytes) has given.
     pub fn from_bytes(bytes: &[u8]) -> Result<State> {
-        match tensor_file::note(bytes, VERSION_KEY)?.as_deref() {
-            Some(VERSION) => {}
-            Some(other) => {
-                return Err(invalid(format!(
-                    "expected a stream's state of version {VERSION}, found version {other:?}\n  \
-                     help: read it with the release that wrote it, or a later one"
-                )));
-            }
-            None => return Err(invalid("it holds tensors, but not a stream's state".into())),
+        let Some(note) = tensor_file::note(bytes, NOTE_KEY)? else {
+            return Err(invalid("it holds tensors, but not a stream's state".into()));
+        };
+        let (version, checksum) = note.split_once(' ').unwrap_or((&note, ""));
+        if version != VERSION {
+            return Err(invalid(format!(
+                "expected a stream's state of version {VERSION}, found version {version:?}\n  \
+                 help: read it with the release that wrote it, or a later one"
+            )));
         }
         let tensor = |(name, tensor): (String, Result<Tensor>)| match tensor {
             Ok(tensor) => Ok((name.into(), tensor)),
             Err(error) => Err(invalid(format!("state {name:?}: {error}"))),
         };
         let tensors = tensor_file::decode(bytes, &|_| true)?.map(tensor).collect::<Result<_>>()?;
-        Ok(State { tensors })
+        let state = State { tensors };
+        match state.checksum() {
+            found if found == checksum => Ok(state),
+            found => Err(invalid(format!(
+                "it is damaged: expected tensors whose checksum is {checksum:?}, found {found:?}"
+            ))),
+        }
+    }
+
+    /// The CRC-32 of each tensor's name, type and bytes, in the order of the names.
+    fn checksum(&self) -> String {
+        let (mut tensors, mut crc) = (Vec::from_iter(&self.tensors), crc32fast::Hasher::new());
+        tensors.sort_by_key(|(name, _)| name);
+        for (name, tensor) in tensors {
+            crc.update(format!("{name}: {}", tensor.ty()).as_bytes());
+            crc.update(tensor.bytes());
+        }
+        format!("{:08x}", crc.finalize())
     }
 
     /// Writes a file, which appears whole or not at all.

@@ -119,6 +119,11 @@ fn other_files_are_refused(_: &Compiler) {
     for length in 0..bytes.len() {
         assert_refused(State::from_bytes(&bytes[..length]), "truncated, damaged");
     }
+    for bit in 0..8 * bytes.len() {
+        let mut damaged = bytes.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        assert!(State::from_bytes(&damaged).is_err(), "bit {bit} went unnoticed");
+    }
     let encode = |note| rlx::tensor_file::encode(&[("h", &h(1))], note).unwrap();
     assert_refused(State::from_bytes(&encode(None)), "not a stream's state");
     let later = encode(Some(("rlx_stream_state", "2")));
