@@ -1,6 +1,6 @@
 //! Plans a graph so that its working memory stays within a budget.
 
-use rlx_ir::{Graph, MappedFiles, Op};
+use rlx_ir::{Graph, MappedFiles, Op, Tensor};
 use rlx_kernel::{Costs, Machine, Target};
 use rlx_opt::Room;
 use rlx_runtime::{Device, Host, Placement, Plan, Side, Thunk, lower, needs_costs};
@@ -20,7 +20,8 @@ pub(crate) fn plan_within_budget(
     options: &Options,
     costs: &dyn Fn() -> Result<Costs>,
 ) -> Result<Plan> {
-    let in_room = |room| first_that_fits(graph, target, options, room, costs);
+    let mut constants = Constants::default();
+    let mut in_room = |room| first_that_fits(graph, target, options, room, &mut constants, costs);
     let on_device = Room::Device(target.largest_buffer);
     MappedFiles::of_graph(graph).reading(|| match (target.machine, options.placement) {
         (Machine::Cpu(_), _) | (_, Placement::Host) => in_room(Room::Caches),
@@ -69,37 +70,36 @@ fn first_that_fits(
     target: &Target,
     options: &Options,
     room: Room,
+    constants: &mut Constants,
     costs: &dyn Fn() -> Result<Costs>,
 ) -> Result<Plan> {
-    let plan = |connected: &Graph, batch_bytes: Option<usize>| -> Result<Plan> {
-        let graph = rlx_opt::precompute(&rlx_opt::optimize(connected)?, &mut |constants| {
-            Ok::<_, Error>(options.cpu()?.compile_body(constants)?.run(&[])?)
-        })?;
-        let target = match needs_costs(&graph, target, options.placement) {
+    let plan = |graph: &Graph, batch_bytes: Option<usize>| -> Result<Plan> {
+        let target = match needs_costs(graph, target, options.placement) {
             true => &target.with_costs(costs()?),
             false => target,
         };
         let mut lowering = options.lowering();
         lowering.tuning.batch_bytes = batch_bytes.or(lowering.tuning.batch_bytes);
-        Ok(lower(&graph, target, &lowering)?)
+        Ok(lower(graph, target, &lowering)?)
     };
     let batches = match room {
         Room::Device(_) => &[None, Some(SMALL_BATCH_BYTES)][..],
         Room::Caches => &[None],
     };
     let Some(budget) = options.memory_budget else {
-        return match rlx_opt::count_sweeps(graph) {
-            0 => plan(graph, None),
-            _ => plan(&rlx_opt::choose_checkpoints(graph, default_allowance(), room)?, None),
+        let connected = match rlx_opt::count_sweeps(graph) {
+            0 => graph,
+            _ => &rlx_opt::choose_checkpoints(graph, default_allowance(), room)?,
         };
+        return plan(&constants.fold(connected, options)?, None);
     };
     // What a plan needs beyond its checkpoints is known only afterwards. Every budget tries the same
     // choices in the same order, so the least that the error names really is enough.
     let (host, mut least) = (options.cpu()?, usize::MAX);
     for connected in rlx_opt::checkpoint_choices(graph, room) {
-        let connected = connected?;
+        let folded = constants.fold(&connected?, options)?;
         for &batch_bytes in batches {
-            let candidate = plan(&connected, batch_bytes)?;
+            let candidate = plan(&folded, batch_bytes)?;
             least = least.min(working_bytes(&candidate, host.target())?);
             if least <= budget {
                 return Ok(candidate);
@@ -107,6 +107,25 @@ fn first_that_fits(
         }
     }
     Err(Error::Budget { budget, least })
+}
+
+/// What was computed from constants for the latest candidate plan. The next mostly needs the same.
+#[derive(Default)]
+struct Constants(Vec<(Graph, Vec<Tensor>)>);
+
+impl Constants {
+    /// The graph, optimised, with constants in place of what depends on constants alone.
+    fn fold(&mut self, graph: &Graph, options: &Options) -> Result<Graph> {
+        let earlier = std::mem::take(&mut self.0);
+        rlx_opt::precompute(&rlx_opt::optimize(graph)?, &mut |part| {
+            let tensors = match earlier.iter().find(|(known, _)| known == part) {
+                Some((_, tensors)) => tensors.clone(),
+                None => options.cpu()?.compile_body(part)?.run(&[])?,
+            };
+            self.0.push((part.clone(), tensors.clone()));
+            Ok(tensors)
+        })
+    }
 }
 
 /// Has each scan save what its backward sweep needs, as compiling for the CPU with no budget does.
