@@ -1,6 +1,6 @@
 //! Makes a model's graph give the gradients of its inputs and of its named constants.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rlx_ir::{Builder, Graph, Name, Op, Tensor, Value};
 
@@ -9,50 +9,44 @@ use crate::{Error, Result};
 /// The most names that an error offers.
 const MAX_CANDIDATES: usize = 40;
 
-/// What a model gives for its variables.
-#[derive(Clone, Debug, Default)]
-pub(crate) enum Derivative {
-    /// Its outputs, and the gradients of the first.
-    #[default]
-    OfLoss,
-    /// Its outputs alone.
-    None,
-    /// The gradients alone, given these outputs' cotangents.
-    Product(Vec<Name>),
-}
-
-/// What a model is differentiated for.
+/// What a model is differentiated for, and the weights that it takes as inputs.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Variables {
+    /// Each has a gradient.
     pub names: Vec<Name>,
-    pub derivative: Derivative,
-    /// Those that the file has values for. Each is an input that need not be supplied.
+    /// The outputs whose cotangents the model takes, if it gives the gradients alone. Otherwise they
+    /// are those of the first output, and follow the outputs.
+    pub seeded: Option<Vec<Name>>,
+    /// Inputs that need not be supplied, since the file has values for them.
     pub stored: Vec<(Name, Tensor)>,
 }
 
 impl Variables {
-    /// Looks up each name among a model's inputs and stored tensors.
-    pub fn find(names: &[&str], inputs: &[Name], stored: &[(Name, Tensor)]) -> Result<Variables> {
+    /// Looks up each name among a model's inputs and weights, and stores those that are weights.
+    pub fn store(
+        &mut self,
+        names: &[&str],
+        inputs: &[Name],
+        weights: &[(Name, Tensor)],
+    ) -> Result<()> {
         let mut known: HashMap<&str, Vec<&Tensor>> =
             inputs.iter().map(|name| (&**name, Vec::new())).collect();
-        stored.iter().for_each(|(name, tensor)| known.entry(name).or_default().push(tensor));
-        let mut variables = Variables::default();
+        weights.iter().for_each(|(name, tensor)| known.entry(name).or_default().push(tensor));
+        let mut seen = HashSet::new();
         for &name in names {
             let refusal = |problem| Err(Error::Gradient { name: name.into(), problem });
             match known.get(name).map(Vec::as_slice) {
-                None => return refusal(no_such_name(inputs, stored)),
+                None => return refusal(no_such_name(inputs, weights)),
+                Some(_) if !seen.insert(name) => return Err(asked_twice(name)),
                 Some([]) => {}
-                Some([tensor]) => variables.stored.push((name.into(), (*tensor).clone())),
+                Some([_]) if self.stored.iter().any(|(stored, _)| **stored == *name) => {}
+                Some([tensor]) => self.stored.push((name.into(), (*tensor).clone())),
                 Some(several) => {
                     return refusal(format!("{} constants have this name", several.len()));
                 }
             }
-            if variables.names.contains(&name.into()) {
-                return refusal("it is asked for twice".into());
-            }
-            variables.names.push(name.into());
         }
-        Ok(variables)
+        Ok(())
     }
 
     /// The stored values that no input replaces.
@@ -63,14 +57,12 @@ impl Variables {
 
     /// Adds the gradients to the outputs, and makes the `defaults` constants again.
     pub fn differentiate(&self, graph: Graph, defaults: &[(&str, &Tensor)]) -> Result<Graph> {
-        if self.names.is_empty() {
-            return Ok(graph);
-        }
         let names: Vec<&str> = self.names.iter().map(|name| &**name).collect();
-        let graph = match &self.derivative {
-            Derivative::OfLoss => rlx_opt::value_and_grad(&graph, &names)?,
-            Derivative::None => graph,
-            Derivative::Product(seeded) => {
+        let graph = match &self.seeded {
+            None if names.is_empty() && defaults.is_empty() => return Ok(graph),
+            None if names.is_empty() => graph,
+            None => rlx_opt::value_and_grad(&graph, &names)?,
+            Some(seeded) => {
                 let whole = rlx_opt::vjp(&with_outputs(&graph, seeded)?, &names)?;
                 let gradients = whole.outputs()[seeded.len()..].iter().map(|p| p.name.clone());
                 with_outputs(&whole, &Vec::from_iter(gradients))?
@@ -81,30 +73,34 @@ impl Variables {
 
     /// Whether an input of this name is a cotangent, which the file knows nothing of.
     pub fn is_cotangent(&self, name: &str) -> bool {
-        let Derivative::Product(seeded) = &self.derivative else { return false };
+        let Some(seeded) = &self.seeded else { return false };
         name.strip_prefix("cotangent_").is_some_and(|name| seeded.iter().any(|n| &**n == name))
     }
+}
 
-    /// Turns the constants of these names into inputs.
-    pub fn lift_constants(&self, graph: &Graph) -> Result<Graph> {
-        let is_input = |name: &Name| graph.inputs().iter().any(|port| port.name == *name);
-        let is_lifted = |name: &Name| self.names.contains(name) && !is_input(name);
-        let mut out = Builder::new();
-        let inputs = graph.inputs().iter().map(|p| out.input(&p.name, graph.ty(p.value).clone()));
-        let mut copies = inputs.collect::<rlx_ir::Result<Vec<Value>>>()?;
-        for node in graph.nodes() {
-            let operands: Vec<Value> = node.operands.iter().map(|x| copies[x.index()]).collect();
-            out.set_name(node.name.clone());
-            match &node.op {
-                Op::Constant(tensor) if is_lifted(&node.name) => {
-                    copies.push(out.input(&node.name, tensor.ty().clone())?);
-                }
-                op => copies.extend(out.push(op.clone(), &operands)?),
+pub(crate) fn asked_twice(name: &str) -> Error {
+    Error::Gradient { name: name.into(), problem: "it is asked for twice".into() }
+}
+
+/// Turns the constants of these names into inputs.
+pub(crate) fn lift_constants(graph: &Graph, names: &[Name]) -> Result<Graph> {
+    let is_input = |name: &Name| graph.inputs().iter().any(|port| port.name == *name);
+    let is_lifted = |name: &Name| names.contains(name) && !is_input(name);
+    let mut out = Builder::new();
+    let inputs = graph.inputs().iter().map(|p| out.input(&p.name, graph.ty(p.value).clone()));
+    let mut copies = inputs.collect::<rlx_ir::Result<Vec<Value>>>()?;
+    for node in graph.nodes() {
+        let operands: Vec<Value> = node.operands.iter().map(|x| copies[x.index()]).collect();
+        out.set_name(node.name.clone());
+        match &node.op {
+            Op::Constant(tensor) if is_lifted(&node.name) => {
+                copies.push(out.input(&node.name, tensor.ty().clone())?);
             }
+            op => copies.extend(out.push(op.clone(), &operands)?),
         }
-        let outputs = graph.outputs().iter().map(|p| (p.name.clone(), copies[p.value.index()]));
-        Ok(out.finish(outputs)?)
     }
+    let outputs = graph.outputs().iter().map(|p| (p.name.clone(), copies[p.value.index()]));
+    Ok(out.finish(outputs)?)
 }
 
 /// The graph with only the outputs of these names.

@@ -270,14 +270,9 @@ impl Model {
     }
 
     /// A model that takes `cotangent_NAME` for each of `outputs`, and gives `grad_NAME` for `names`.
-    fn _vjp(
-        slf: &Bound<'_, Model>,
-        names: Vec<String>,
-        outputs: Vec<String>,
-        weights: Vec<String>,
-    ) -> PyResult<Model> {
-        let change = |file: ModelFile, all: &[Vec<&str>]| file.with_vjp(&all[0], &all[1], &all[2]);
-        Model::derive(slf, "_vjp", vec![names, outputs, weights], change)
+    fn _vjp(slf: &Bound<'_, Model>, names: Vec<String>, outputs: Vec<String>) -> PyResult<Model> {
+        let change = |file: ModelFile, all: &[Vec<&str>]| file.with_vjp(&all[0], &all[1]);
+        Model::derive(slf, "_vjp", vec![names, outputs], change)
     }
 
     /// What a call with these inputs would run. One whose shape the model states may be left out.

@@ -1,6 +1,8 @@
 //! Reads a model of either format, and says what it takes and gives.
 
 mod specialize;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::collections::HashMap;
@@ -8,7 +10,7 @@ use std::path::Path;
 
 use rlx_ir::{Graph, Name, Tensor};
 
-use crate::gradients::{Derivative, Variables, named_constants};
+use crate::gradients::{Variables, asked_twice, lift_constants, named_constants};
 use crate::{Declaration, Error, Registry, Result, Signature};
 pub(crate) use specialize::Specialized;
 use text::{check_distinct, parse_text, read_text};
@@ -111,10 +113,8 @@ impl ModelFile {
                 Declaration::of_onnx(&output.name, output.dtype, output.dims.as_deref())
             })),
         };
-        match self.variables.derivative {
-            Derivative::None => return outputs,
-            Derivative::Product(_) => outputs.clear(),
-            Derivative::OfLoss => {}
+        if self.variables.seeded.is_some() {
+            outputs.clear();
         }
         let inputs: HashMap<Name, Declaration> =
             self.inputs().into_iter().map(|input| (input.name.clone(), input)).collect();
@@ -139,23 +139,19 @@ impl ModelFile {
     }
 
     /// Lets a value be supplied for each of these [weights](ModelFile::weights), and adds no output.
-    pub fn with_weights_as_inputs(self, names: &[&str]) -> Result<ModelFile> {
-        let mut file = self.with_gradients(names)?;
-        file.variables.derivative = Derivative::None;
-        Ok(file)
-    }
-
-    /// Makes the model take `cotangent_NAME` for each of `outputs`, and give nothing but `grad_NAME`
-    /// for each of `names`: the product of the cotangents with the Jacobian.
-    ///
-    /// Values may be supplied for `weights`, and for `names` as in [`ModelFile::with_gradients`].
-    pub fn with_vjp(self, names: &[&str], outputs: &[&str], weights: &[&str]) -> Result<ModelFile> {
-        let others = weights.iter().filter(|name| !names.contains(name));
-        let mut file = self.with_gradients(&Vec::from_iter(names.iter().chain(others).copied()))?;
-        file.variables.names = names.iter().map(|&name| name.into()).collect();
-        file.variables.derivative =
-            Derivative::Product(outputs.iter().map(|&name| name.into()).collect());
-        Ok(file)
+    pub fn with_weights_as_inputs(mut self, names: &[&str]) -> Result<ModelFile> {
+        if names.is_empty() {
+            return Ok(self);
+        }
+        let inputs = Vec::from_iter(self.inputs().into_iter().map(|input| input.name));
+        self.variables.store(names, &inputs, &self.weights())?;
+        let names = Vec::from_iter(names.iter().map(|&name| Name::from(name)));
+        match &mut self.format {
+            Format::Text(graph) => *graph = lift_constants(graph, &names)?,
+            #[cfg(feature = "onnx")]
+            Format::Onnx(model) => model.make_differentiable(&names),
+        }
+        Ok(self)
     }
 
     /// Makes the model also give `grad_NAME`, the gradient of its first output, for each name. That
@@ -164,30 +160,24 @@ impl ModelFile {
     /// A name is that of an input, of an ONNX initializer, or of a constant in an `.rlx` file. A
     /// value may then be supplied for an initializer or a constant too, as training needs.
     pub fn with_gradients(mut self, names: &[&str]) -> Result<ModelFile> {
-        if names.is_empty() {
-            return Ok(self);
+        if let Some(name) = self.variables.names.iter().find(|&name| names.contains(&&**name)) {
+            return Err(asked_twice(name));
         }
-        let earlier = self.variables.names.iter().map(|name| &**name);
-        let names: Vec<&str> = earlier.chain(names.iter().copied()).collect();
-        let weights = self.weights();
-        self.variables = match &mut self.format {
-            Format::Text(graph) => {
-                let inputs: Vec<Name> =
-                    graph.inputs().iter().map(|port| port.name.clone()).collect();
-                let variables = Variables::find(&names, &inputs, &weights)?;
-                *graph = variables.lift_constants(graph)?;
-                variables
-            }
-            #[cfg(feature = "onnx")]
-            Format::Onnx(model) => {
-                let inputs: Vec<Name> =
-                    model.inputs().iter().map(|input| input.name.clone()).collect();
-                let variables = Variables::find(&names, &inputs, &weights)?;
-                model.make_differentiable(&variables.names);
-                variables
-            }
-        };
-        Ok(self)
+        self.variables.names.extend(names.iter().map(|&name| name.into()));
+        self.with_weights_as_inputs(names)
+    }
+
+    /// Makes the model take `cotangent_NAME` for each of `outputs`, and give nothing but `grad_NAME`
+    /// for each of `names`: the product of the cotangents with the Jacobian.
+    ///
+    /// `names` are as in [`ModelFile::with_gradients`]. A model that gives gradients already is refused.
+    pub fn with_vjp(mut self, names: &[&str], outputs: &[&str]) -> Result<ModelFile> {
+        if let Some(name) = self.variables.names.first() {
+            let problem = "the model gives it already, and cannot be differentiated again".into();
+            return Err(Error::Gradient { name: name.clone(), problem });
+        }
+        self.variables.seeded = Some(outputs.iter().map(|&name| name.into()).collect());
+        self.with_gradients(names)
     }
 
     /// The inputs that the model takes, to check and convert arrays for.

@@ -92,6 +92,7 @@ impl ModelFile {
         };
         pinned.retain(|name| defaults.iter().all(|(default, _)| *default != &**name));
         let graph = self.variables.differentiate(graph, &defaults)?;
+        check_named(&graph, &cotangents, Missing::Allowed)?;
         let is_absent = |name: &Name| cotangents.iter().all(|pair| pair.0 != &**name);
         let mut names = graph.inputs().iter().map(|port| &port.name);
         match names.find(|name| self.variables.is_cotangent(name) && is_absent(name)) {

@@ -92,7 +92,7 @@ class _Programs:
 
     def backward(self, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Model:
         if (inputs, outputs) not in self._backward:
-            self._backward[inputs, outputs] = self.model._vjp(inputs, outputs, self.weights)
+            self._backward[inputs, outputs] = self.forward._vjp(inputs, outputs)
         return self._backward[inputs, outputs]
 
 
