@@ -10,7 +10,7 @@ const ROOTS: [&str; 5] = ["CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "VIRTUAL_ENV", 
 
 impl Options {
     /// The defaults, with the library path and the kernel cache that the command and the Python
-    /// package use. Nothing else in the library reads the environment.
+    /// package use. The library reads the environment only when it is asked to, as here.
     pub fn from_environment() -> Options {
         Options { library_path: library_path(), kernel_cache: kernel_cache(), ..Options::default() }
     }

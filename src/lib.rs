@@ -81,6 +81,7 @@ pub use model_file::ModelFile;
 pub use options::Options;
 pub use pool::Pool;
 pub use rlx_cpu::Emitter;
+/// For bindings, whose own threads and devices must not be used in the child of a fork.
 #[doc(hidden)]
 pub use rlx_cpu::{PerProcess, generation};
 /// Builder functions: linear algebra, random numbers, special functions and indexing.

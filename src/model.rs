@@ -39,7 +39,7 @@ const KEPT_PROGRAMS: usize = 16;
 #[derive(Debug)]
 pub struct Model {
     file: Arc<ModelFile>,
-    compiler: Arc<Compiler>,
+    compiler: Compiler,
     lengths: Lengths,
     /// The latest first.
     kept: Mutex<VecDeque<Arc<Specialization>>>,
@@ -69,12 +69,12 @@ impl Model {
 
     /// Opens the device that will run a file.
     pub fn new(file: ModelFile, options: &Options) -> Result<Model> {
-        Ok(Model::on(file, Arc::new(Compiler::new(options)?)))
+        Ok(Model::on(file, &Compiler::new(options)?))
     }
 
     /// A model on a device that is open already. Models on one compiler take each other's arrays.
-    pub fn on(file: ModelFile, compiler: Arc<Compiler>) -> Model {
-        let file = Arc::new(file);
+    pub fn on(file: ModelFile, compiler: &Compiler) -> Model {
+        let (file, compiler) = (Arc::new(file), compiler.clone());
         Model { file, compiler, lengths: Lengths::default(), kept: Mutex::default() }
     }
 
@@ -169,7 +169,7 @@ impl Model {
 
     /// Keeps the model's state on its device, to be fed one step at a time. The stream may outlive it.
     pub fn stream(&self, options: &StreamOptions) -> Result<Stream> {
-        Stream::new(self.file.clone(), Compiler::clone(&self.compiler), options)
+        Stream::new(self.file.clone(), self.compiler.clone(), options)
     }
 
     /// The model for exactly these inputs: one program, unless a size depends on data. Then

@@ -17,7 +17,7 @@ static DRIVER_STARTED_IN: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// A compiler, as the models, programs and arrays on it share it.
 pub struct Opened {
-    pub compiler: Arc<rlx::Compiler>,
+    pub compiler: rlx::Compiler,
     generation: usize,
     losses: usize,
     has_warned: AtomicBool,
@@ -52,12 +52,11 @@ impl Opened {
     }
 
     fn open(py: Python<'_>, options: &rlx::Options) -> PyResult<Arc<Opened>> {
-        let has_driver =
-            !matches!(options.device, Device::Cpu | Device::Sim | Device::Remote | Device::Auto);
+        let has_driver = has_driver(options.device);
         if has_driver {
             refuse_inherited_driver()?;
         }
-        let compiler = Arc::new(running::detached(py, || rlx::Compiler::new(options))?);
+        let compiler = running::detached(py, || rlx::Compiler::new(options))?;
         let generation = rlx::generation();
         if has_driver {
             DRIVER_STARTED_IN.fetch_min(generation, Relaxed);
@@ -111,6 +110,10 @@ impl<T> Drop for OnDevice<T> {
     }
 }
 
+fn has_driver(device: Device) -> bool {
+    !matches!(device, Device::Cpu | Device::Sim | Device::Remote | Device::Auto)
+}
+
 fn refuse_inherited_driver() -> PyResult<()> {
     if DRIVER_STARTED_IN.load(Relaxed) < rlx::generation() { Err(forked()) } else { Ok(()) }
 }
@@ -132,7 +135,6 @@ pub fn devices(
     let options = options::parse_for(py, Device::Remote, options)?;
     refuse_inherited_driver()?;
     let statuses = running::detached(py, || Ok(rlx::devices(&options)))?;
-    let has_driver = |device| !matches!(device, Device::Cpu | Device::Sim | Device::Remote);
     if statuses.iter().any(|status| status.available && has_driver(status.device)) {
         DRIVER_STARTED_IN.fetch_min(rlx::generation(), Relaxed);
     }

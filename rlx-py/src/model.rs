@@ -146,7 +146,7 @@ impl Model {
         Model {
             parameters: Parameters::new(py, &file),
             keys: file.outputs().into_iter().map(key).collect(),
-            model: OnDevice::new(rlx::Model::on(file, opened.compiler.clone()), opened),
+            model: OnDevice::new(rlx::Model::on(file, &opened.compiler), opened),
             pace: Pace::new(opened.device(), ops.is_some()),
             ops,
             origin,

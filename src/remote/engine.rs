@@ -52,7 +52,7 @@ pub fn bind(
     let costs = compiler.warm_up()?;
     let device = compiler.gpu_device().unwrap_or(Device::Cpu).to_string();
     let description = Description { device, figures: estimate::write(&costs) };
-    let serve = |(name, file)| (name, Arc::new(Served(Model::on(file, compiler.clone()))) as _);
+    let serve = |(name, file)| (name, Arc::new(Served(Model::on(file, &compiler))) as _);
     let models = models.into_iter().map(serve).collect();
     let concurrency = settings.limits.concurrency.get();
     Ok(Server::bind(Opened { compiler, description, concurrency }, models, settings)?)

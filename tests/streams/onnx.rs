@@ -1,7 +1,5 @@
 //! ONNX models, whose sizes are open and whose inputs may shape them.
 
-use std::sync::Arc;
-
 use rlx::{Compiler, DType, Model, ModelFile, StreamOptions, Tensor};
 use rlx_testing::compare;
 
@@ -18,7 +16,7 @@ pub const TESTS: &[Test] = tests![
 
 fn load(compiler: &Compiler, parts: &[Vec<u8>]) -> Model {
     let file = ModelFile::from_bytes(&model(parts), &Default::default()).unwrap();
-    Model::on(file, Arc::new(compiler.clone()))
+    Model::on(file, compiler)
 }
 
 fn noise(shape: &[usize]) -> Tensor {
