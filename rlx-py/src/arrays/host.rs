@@ -119,25 +119,11 @@ pub fn to_numpy(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyUntypedA
 
 /// An array with a copy of a tensor. For a small one that costs less than [`to_numpy`].
 pub fn copy_to_numpy<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
-    let (descr, shape) = (dtype::to_numpy(py, tensor.dtype())?.clone(), tensor.shape());
-    // SAFETY: NumPy copies the extents and takes over the reference to the type, even if it fails. The
-    // new array is row-major and has the tensor's size, and nothing else has seen it.
+    // SAFETY: the new array is row-major and has the tensor's size, and nothing else has seen it.
     unsafe {
-        let array = PY_ARRAY_API.PyArray_NewFromDescr(
-            py,
-            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
-            descr.into_dtype_ptr(),
-            shape.len() as i32,
-            shape.as_ptr().cast_mut().cast(),
-            ptr::null_mut(),
-            ptr::null_mut(),
-            0,
-            ptr::null_mut(),
-        );
-        let (array, bytes) = (Bound::from_owned_ptr_or_err(py, array)?, tensor.bytes());
-        let start = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_ptr().cast())).data;
-        start.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        Ok(array)
+        let array = new_array(py, tensor.dtype(), tensor.shape(), None, ptr::null_mut())?;
+        start_of(&array).copy_from_nonoverlapping(tensor.bytes().as_ptr(), tensor.bytes().len());
+        Ok(array.into_any())
     }
 }
 
@@ -154,10 +140,35 @@ pub unsafe fn view<'py>(
     start: *mut u8,
 ) -> PyResult<Bound<'py, PyUntypedArray>> {
     let py = owner.py();
+    // SAFETY: the caller answers for the memory. NumPy takes over the owner's reference, even if it fails.
+    unsafe {
+        let array = new_array(py, dtype, shape, strides, start)?;
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), owner.clone().into_ptr())
+        {
+            0 => Ok(array),
+            _ => Err(PyErr::fetch(py)),
+        }
+    }
+}
+
+/// If `start` is null, NumPy allocates the elements, and leaves them unset.
+///
+/// # Safety
+///
+/// Otherwise every element lies in memory that outlives the array.
+unsafe fn new_array<'py>(
+    py: Python<'py>,
+    dtype: DType,
+    shape: &[usize],
+    strides: Option<&[isize]>,
+    start: *mut u8,
+) -> PyResult<Bound<'py, PyUntypedArray>> {
     let descr = dtype::to_numpy(py, dtype)?.clone();
     let strides = strides.filter(|strides| strides.len() == shape.len());
-    // SAFETY: NumPy copies the extents and the strides, and takes over the references to the type and
-    // the owner, even if it fails. The caller answers for the memory.
+    // With no memory given, any flag asks for column-major order.
+    let flags = if start.is_null() { 0 } else { NPY_ARRAY_WRITEABLE };
+    // SAFETY: NumPy copies the extents and the strides, and takes over the type's reference, even if
+    // it fails.
     unsafe {
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
@@ -167,17 +178,16 @@ pub unsafe fn view<'py>(
             shape.as_ptr().cast_mut().cast(),
             strides.map_or(ptr::null_mut(), |strides| strides.as_ptr().cast_mut().cast()),
             start.cast(),
-            NPY_ARRAY_WRITEABLE,
+            flags,
             ptr::null_mut(),
         );
-        let array: Bound<PyUntypedArray> =
-            Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked();
-        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), owner.clone().into_ptr())
-        {
-            0 => Ok(array),
-            _ => Err(PyErr::fetch(py)),
-        }
+        Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
     }
+}
+
+fn start_of(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
+    // SAFETY: it is an array, which the reference keeps alive.
+    unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast() }
 }
 
 /// A tensor that reads an array in place if that is row-major, aligned and in the native byte order.
@@ -201,10 +211,7 @@ pub fn from_numpy(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
         }
     };
     // SAFETY: the array is contiguous, and does not move or free its memory while it has a reference.
-    unsafe {
-        let start = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data;
-        borrow(ty, start.cast(), array.clone().unbind()).map_err(raise)
-    }
+    unsafe { borrow(ty, start_of(array), array.clone().unbind()) }.map_err(raise)
 }
 
 /// Calls `read` on views of arrays, if each is a plain one of NumPy's that needs no copy.
@@ -220,11 +227,10 @@ pub fn viewing<T>(
         let (descr, shape) = (array.dtype(), array.shape());
         let is_plain = descr.num() < dtype::FIRST_USER_TYPE && is_in_order(array, &descr);
         let dtype = is_plain.then(|| dtype::from_numpy(&descr).ok())??;
+        let start = NonNull::new(start_of(array))?;
         // SAFETY: the array is contiguous, and does not move or free its memory while it has a reference.
-        let bytes = unsafe {
-            let start = NonNull::new((*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data)?;
-            std::slice::from_raw_parts(start.as_ptr().cast(), array.len() * dtype.size())
-        };
+        let bytes =
+            unsafe { std::slice::from_raw_parts(start.as_ptr(), array.len() * dtype.size()) };
         let name = name.cast::<PyString>().ok()?.to_str().ok()?;
         views.push((name, View::new(dtype, shape, bytes).ok()?));
     }
