@@ -129,11 +129,34 @@ impl Arguments<'_> {
     pub fn names(&self) -> PyResult<Vec<&str>> {
         self.keys.iter().map(|key| key.to_str()).collect()
     }
+
+    /// Each array with its name, if they were bound with no device.
+    pub fn on_host(&self) -> PyResult<Vec<(&str, &Tensor)>> {
+        let Arrays::Host(tensors) = &self.arrays else {
+            unreachable!("they were bound to a device")
+        };
+        Ok(self.names()?.into_iter().zip(tensors).collect())
+    }
 }
 
 /// The names of those that are required.
 impl fmt::Display for Parameters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&Vec::from_iter(self.positional.iter().map(|pair| &*pair.0)).join(", "))
+    }
+}
+
+/// One name, or any iterable of several.
+pub struct Names(pub Vec<String>);
+
+impl FromPyObject<'_, '_> for Names {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Names> {
+        if object.is_instance_of::<PyString>() {
+            return Ok(Names(vec![object.extract()?]));
+        }
+        let names = object.try_iter()?.map(|name| name?.extract::<String>());
+        names.collect::<PyResult<_>>().map(Names)
     }
 }

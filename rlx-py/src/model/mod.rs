@@ -1,21 +1,22 @@
-//! `rlx.load` and `rlx.Model`: a file that runs on named inputs.
+//! `rlx.Model`: a file that runs on named inputs.
+
+mod loading;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pyclass::{PyTraverseError, PyVisit};
-use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyMemoryView, PyString, PyTuple};
-use rlx::{Declaration, Explanation, Extent, ModelFile, Name};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyTuple};
+use rlx::{Declaration, Extent, ModelFile, Name};
 
-use crate::arguments::{Arguments, Parameters};
+use crate::arguments::{Names, Parameters};
 use crate::arrays::{self, Array, Arrays, DeviceArray, POOL, Results, dtype};
 use crate::device::{OnDevice, Opened};
 use crate::error::{ModelError, guarded};
-use crate::options;
 use crate::running::{Pace, detached};
 use crate::stream::Stream;
+pub use loading::{explain, load};
 
 /// A model on a device, from `rlx.load`. Any number of threads may call it at once.
 #[pyclass(frozen, weakref, module = "rlx")]
@@ -34,99 +35,6 @@ pub struct Model {
 enum Origin {
     Loaded { path: Option<PathBuf>, options: Py<PyDict> },
     Derived { parent: Py<Model>, method: &'static str, arguments: Vec<Vec<String>> },
-}
-
-/// Reads an `.onnx` or `.rlx` file, or the bytes of one, and opens the device that will run it.
-#[pyfunction]
-#[pyo3(signature = (source, /, **options))]
-pub fn load(source: &Bound<'_, PyAny>, options: Option<&Bound<'_, PyDict>>) -> PyResult<Model> {
-    let py = source.py();
-    let keywords = options::keep(py, options)?;
-    let parsed = options::parse(py, Some(&keywords))?;
-    let (file, path) = read(source, &parsed)?;
-    let ops = keywords.get_item("ops")?.map(Bound::unbind);
-    let origin = Origin::Loaded { path, options: keywords.unbind() };
-    Ok(Model::new(py, file, &Opened::new(py, &parsed)?, origin, ops))
-}
-
-/// What a model would run for these inputs. The device need not be present.
-#[pyfunction]
-#[pyo3(signature = (source, inputs=None, /, *, grad=None, graph=false, kernels=false, **options))]
-pub fn explain(
-    source: &Bound<'_, PyAny>,
-    inputs: Option<&Bound<'_, PyDict>>,
-    grad: Option<Names>,
-    graph: bool,
-    kernels: bool,
-    options: Option<&Bound<'_, PyDict>>,
-) -> PyResult<String> {
-    let (py, grad) = (source.py(), grad.map_or(Vec::new(), Names::into_vec));
-    let keywords = options::keep(py, options)?;
-    let options = options::parse(py, Some(&keywords))?;
-    let file = read(source, &options)?.0;
-    let file = detached(py, || file.with_gradients(&borrowed(&grad)))?;
-    let arguments = Parameters::new(py, &file).bind(&PyTuple::empty(py), inputs, None)?;
-    describe(py, &file, arguments, &options, |graph| rlx::plan(graph, &options), (graph, kernels))
-}
-
-fn read(
-    source: &Bound<'_, PyAny>,
-    options: &rlx::Options,
-) -> PyResult<(ModelFile, Option<PathBuf>)> {
-    let (py, registry) = (source.py(), &options.registry);
-    if PyMemoryView::from(source).is_ok() {
-        // This copies only what could change meanwhile.
-        let bytes = py.get_type::<PyBytes>().call1((source,))?;
-        let bytes = bytes.cast::<PyBytes>()?.as_bytes();
-        return Ok((detached(py, || ModelFile::from_bytes(bytes, registry))?, None));
-    }
-    let path: PathBuf = source.extract().map_err(|_| {
-        let found = source.get_type();
-        PyTypeError::new_err(format!("expected a path, or the bytes of a model, found {found}"))
-    })?;
-    // This raises Python's own error for a file that is not there, with its number and its name.
-    py.import("os")?.call_method1("stat", (source,))?;
-    let file = detached(py, || ModelFile::read_with(&path, registry))?;
-    Ok((file, Some(std::path::absolute(path)?)))
-}
-
-fn describe(
-    py: Python<'_>,
-    file: &ModelFile,
-    arguments: Arguments<'_>,
-    options: &rlx::Options,
-    plan: impl Fn(&rlx::Graph) -> rlx::Result<rlx::Plan> + Send,
-    (with_graphs, with_kernels): (bool, bool),
-) -> PyResult<String> {
-    let names = arguments.names()?;
-    let Arrays::Host(tensors) = &arguments.arrays else {
-        unreachable!("they were bound to no device")
-    };
-    let inputs = Vec::from_iter(names.into_iter().zip(tensors));
-    detached(py, move || {
-        Explanation::new(file.stages(&inputs, options)?, plan)?.text(with_graphs, with_kernels)
-    })
-}
-
-/// One name, or any iterable of several.
-pub struct Names(Vec<String>);
-
-impl FromPyObject<'_, '_> for Names {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Names> {
-        if object.is_instance_of::<PyString>() {
-            return Ok(Names(vec![object.extract()?]));
-        }
-        let names = object.try_iter()?.map(|name| name?.extract::<String>());
-        names.collect::<PyResult<_>>().map(Names)
-    }
-}
-
-impl Names {
-    pub fn into_vec(self) -> Vec<String> {
-        self.0
-    }
 }
 
 fn borrowed(names: &[String]) -> Vec<&str> {
@@ -256,7 +164,7 @@ impl Model {
     /// first output, which has to be a float scalar. It takes values for those weights too.
     #[pyo3(signature = (names, /))]
     fn grad(slf: &Bound<'_, Model>, names: Names) -> PyResult<Model> {
-        let names = names.into_vec();
+        let Names(names) = names;
         if names.is_empty() {
             return Err(ModelError::new_err("expected an input or a weight to differentiate for"));
         }
@@ -285,7 +193,7 @@ impl Model {
         let (model, arguments) = (self.model.get()?, self.parameters.bind(args, kwargs, None)?);
         let (file, compiler) = (model.file(), model.compiler());
         let plan = |graph: &rlx::Graph| compiler.plan(graph);
-        describe(args.py(), file, arguments, compiler.options(), plan, (false, false))
+        loading::describe(args.py(), file, arguments, compiler.options(), plan, (false, false))
     }
 
     /// What the model states of each input, by name and in order.

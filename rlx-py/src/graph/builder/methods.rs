@@ -1,6 +1,4 @@
-//! `Builder`: each method converts its arguments and calls one builder function.
-
-use std::sync::atomic::{AtomicU64, Ordering};
+//! What Python calls on a `Builder`: each method converts its arguments and calls one builder function.
 
 use pyo3::prelude::*;
 use rlx::functions::control::{self, Closure};
@@ -9,28 +7,13 @@ use rlx::functions::indexing::{self, Dimensions, Misfit};
 use rlx::functions::layout::{self, Margin};
 use rlx::functions::products::{self, Convolution, Sweep};
 use rlx::functions::{bits, elementary, linalg, order, random};
-use rlx::ir::{Error, Result, ScanInputs};
+use rlx::ir::{Result, ScanInputs};
 use rlx::{AxisPair, Op, SliceRange, Tensor, TensorType, WindowStep};
 
-use super::derivatives::{self, Mode};
-use super::{Graph, gaps, names};
-use crate::error::{guarded, raise};
-
-/// A tensor in one builder.
-#[pyclass(frozen, from_py_object, module = "rlx._native")]
-#[derive(Clone, Copy)]
-pub struct Value {
-    value: rlx::Value,
-    builder: u64,
-}
-
-/// Makes a `Graph`, checking each node as it is added. Types have their names in the text form.
-#[pyclass(module = "rlx._native")]
-pub struct Builder {
-    inner: rlx::Builder,
-    /// Tells its values from those of any other builder.
-    id: u64,
-}
+use super::{Builder, Value};
+use crate::error::raise;
+use crate::graph::derivatives::{self, Mode};
+use crate::graph::{Graph, gaps, names};
 
 /// What is added before an axis, after it, and between its elements.
 type Margins = (i64, i64, usize);
@@ -43,8 +26,7 @@ type Axes = [Vec<usize>; 5];
 impl Builder {
     #[new]
     fn new() -> Builder {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        Builder { inner: rlx::Builder::new(), id: COUNT.fetch_add(1, Ordering::Relaxed) }
+        Builder::default()
     }
 
     /// Names the nodes that follow.
@@ -55,7 +37,7 @@ impl Builder {
     /// The graph with these outputs. The builder is left empty.
     fn finish(&mut self, names: Vec<String>, outputs: Vec<Value>) -> PyResult<Graph> {
         let outputs = self.own(&outputs)?;
-        let finished = std::mem::replace(self, Builder::new()).inner;
+        let finished = std::mem::take(self).inner;
         finished.finish(names.into_iter().zip(outputs)).map(Graph).map_err(raise)
     }
 
@@ -378,37 +360,6 @@ impl Builder {
         let [arguments, results, residuals] = &self.groups(values)?;
         let rule = Rule { arguments, results, residuals, backward: &backward.0 };
         self.many(&[], |b, _| gradients::with_gradient(b, rule))
-    }
-}
-
-impl Builder {
-    fn own(&self, values: &[Value]) -> PyResult<Vec<rlx::Value>> {
-        if values.iter().any(|value| value.builder != self.id) {
-            return Err(raise(Error::Invalid("a value comes from another builder".into())));
-        }
-        Ok(values.iter().map(|value| value.value).collect())
-    }
-
-    fn groups(&self, [a, b, c]: [Vec<Value>; 3]) -> PyResult<[Vec<rlx::Value>; 3]> {
-        Ok([self.own(&a)?, self.own(&b)?, self.own(&c)?])
-    }
-
-    fn many<R: IntoIterator<Item = rlx::Value>>(
-        &mut self,
-        operands: &[Value],
-        build: impl FnOnce(&mut rlx::Builder, &[rlx::Value]) -> Result<R>,
-    ) -> PyResult<Vec<Value>> {
-        let operands = self.own(operands)?;
-        let results = guarded(|| build(&mut self.inner, &operands).map_err(raise))?;
-        Ok(results.into_iter().map(|value| Value { value, builder: self.id }).collect())
-    }
-
-    fn one(
-        &mut self,
-        operands: &[Value],
-        build: impl FnOnce(&mut rlx::Builder, &[rlx::Value]) -> Result<rlx::Value>,
-    ) -> PyResult<Value> {
-        Ok(self.many(operands, |b, values| build(b, values).map(Some))?[0])
     }
 }
 

@@ -1,22 +1,23 @@
 //! `rlx.Stream`: a model that keeps its state on the device, and takes one step at a time.
 
+mod options;
+
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
-use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pyclass::{PyTraverseError, PyVisit};
 use pyo3::types::{PyDict, PyMapping, PyString, PyTuple};
-use rlx::{ByteInput, Name, State, StreamOptions, Tensor};
+use rlx::{State, Tensor};
 use smallvec::SmallVec;
 
 use crate::arguments::{Arguments, Parameters};
 use crate::arrays::host::{copy_to_numpy, viewing};
-use crate::arrays::{self, Arrays, to_numpy};
+use crate::arrays::{self, to_numpy};
 use crate::device::OnDevice;
 use crate::error::{guarded, raise};
-use crate::model::{Model, Names};
+use crate::model::Model;
 use crate::running::detached;
 
 /// A model and its state on a device, from `Model.stream`. Threads that share one take turns.
@@ -40,15 +41,6 @@ pub struct Ticket(rlx::Ticket);
 #[pyclass(frozen, module = "rlx")]
 pub struct SharedState(OnDevice<rlx::SharedState>);
 
-/// The input for the length, and perhaps the bound.
-#[derive(FromPyObject)]
-enum Length {
-    #[pyo3(annotation = "str")]
-    Named(String),
-    #[pyo3(annotation = "tuple[str, int]")]
-    Bounded(String, usize),
-}
-
 impl Stream {
     /// `keywords` are those of `Model.stream`.
     pub fn new(
@@ -58,14 +50,8 @@ impl Stream {
     ) -> PyResult<Stream> {
         let ops = model.share_ops(py);
         let (opened, model) = (&model.model.opened, model.model.get()?);
-        let (parameters, mut options) =
-            (Parameters::new(py, model.file()), StreamOptions::default());
-        for (key, value) in keywords.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
-            let key = key.to_string();
-            set_option(&mut options, &key, &value, &parameters).inspect_err(|error| {
-                _ = error.add_note(py, format!("in the option `{key}` of the stream"));
-            })?;
-        }
+        let parameters = Parameters::new(py, model.file());
+        let options = options::parse(keywords, &parameters)?;
         let stream = detached(py, || model.stream(&options))?;
         opened.warn(py)?;
         Ok(Stream {
@@ -96,7 +82,7 @@ impl Stream {
         work: impl FnOnce(&mut rlx::Stream, &[(&str, &Tensor)]) -> rlx::Result<T> + Send,
     ) -> PyResult<T> {
         let arguments = guarded(|| self.parameters.bind(args, kwargs, None))?;
-        let inputs = named(&arguments)?;
+        let inputs = arguments.on_host()?;
         self.with(args.py(), |stream| work(stream, &inputs))
     }
 
@@ -185,7 +171,7 @@ impl Stream {
             let step = PyTuple::new(py, [step?.cast_into::<PyMapping>()?])?;
             batch.push(guarded(|| self.parameters.bind(&step, None, None))?.owned()?);
         }
-        let batch = batch.iter().map(named).collect::<PyResult<Vec<_>>>()?;
+        let batch = batch.iter().map(Arguments::on_host).collect::<PyResult<Vec<_>>>()?;
         Ok(self.with(py, |stream| stream.submit_batch(&batch))?.into_iter().map(Ticket).collect())
     }
 
@@ -232,7 +218,9 @@ impl Stream {
         let py = state.py();
         let state = if state.cast::<PyMapping>().is_ok() {
             State {
-                tensors: items(state, |_, array| arrays::to_tensor(array)?.owned().map_err(raise))?,
+                tensors: options::items(state, |_, array| {
+                    arrays::to_tensor(array)?.owned().map_err(raise)
+                })?,
             }
         } else {
             let path: PathBuf = state.extract()?;
@@ -299,76 +287,5 @@ impl Ticket {
 
     fn __repr__(&self) -> String {
         format!("<rlx.Ticket {}>", self.0.number())
-    }
-}
-
-fn named<'a>(arguments: &'a Arguments<'_>) -> PyResult<Vec<(&'a str, &'a Tensor)>> {
-    let Arrays::Host(tensors) = &arguments.arrays else {
-        unreachable!("they were bound to no device")
-    };
-    Ok(arguments.names()?.into_iter().zip(tensors).collect())
-}
-
-fn set_option(
-    options: &mut StreamOptions,
-    key: &str,
-    value: &Bound<'_, PyAny>,
-    parameters: &Parameters,
-) -> PyResult<()> {
-    let tensor = |name: &str, array: &Bound<'_, PyAny>| {
-        let array = arrays::input(array, name, parameters.dtype(name), None)?;
-        array.into_host(value.py())?.owned().map_err(raise)
-    };
-    match key {
-        "state" => options.state = items(value, |_, name| Ok(name.extract::<String>()?.into()))?,
-        "initial" => options.initial = items(value, tensor)?,
-        "constants" => options.constants = items(value, tensor)?,
-        "shared" => {
-            let share = |state: &Bound<'_, SharedState>| state.get().0.get().cloned();
-            options.shared = items(value, |_, state| share(state.cast()?))?;
-        }
-        "bytes" => {
-            let input = |(input, length)| match length {
-                Length::Named(length) => ByteInput { input, length: length.into(), most: None },
-                Length::Bounded(length, n) => {
-                    ByteInput { input, length: length.into(), most: Some(n) }
-                }
-            };
-            options.bytes =
-                items(value, |_, length| length.extract())?.into_iter().map(input).collect();
-        }
-        "outputs" => {
-            let names = value.extract::<Names>()?.into_vec();
-            options.outputs = Some(names.into_iter().map(Name::from).collect());
-        }
-        "stateless" => options.stateless = value.extract()?,
-        "depth" => options.depth = value.extract()?,
-        "timeout" => options.deadlines.ticket = seconds(value)?,
-        "online_timeout" => options.deadlines.online = seconds(value)?,
-        "stop_timeout" => options.deadlines.stop = seconds(value)?,
-        "resident" => options.resident = value.extract()?,
-        "idle" => options.idle = seconds(value)?,
-        _ => return Err(PyTypeError::new_err(format!("a stream has no option {key:?}"))),
-    }
-    Ok(())
-}
-
-/// The entries of a mapping from names.
-fn items<T>(
-    mapping: &Bound<'_, PyAny>,
-    read: impl Fn(&str, &Bound<'_, PyAny>) -> PyResult<T>,
-) -> PyResult<Vec<(Name, T)>> {
-    let item = |item: Bound<'_, PyAny>| {
-        let (name, value): (String, Bound<'_, PyAny>) = item.extract()?;
-        Ok((name.as_str().into(), read(&name, &value)?))
-    };
-    mapping.cast::<PyMapping>()?.items()?.into_iter().map(item).collect()
-}
-
-fn seconds(value: &Bound<'_, PyAny>) -> PyResult<Duration> {
-    let problem = |_| PyValueError::new_err(format!("expected a time in seconds, found {value}"));
-    match value.extract()? {
-        f64::INFINITY => Ok(Duration::MAX),
-        seconds => Duration::try_from_secs_f64(seconds).map_err(problem),
     }
 }
