@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use numpy::PyUntypedArray;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyDict, PyTuple};
 
-use crate::arrays::{self, Array, Arrays, POOL, Results};
+use crate::arrays::{self, Arrays, POOL, to_numpy};
 use crate::device::{OnDevice, Opened};
 use crate::error::InputError;
 use crate::graph::Graph;
@@ -34,7 +35,7 @@ impl Compiler {
 /// A compiled graph. Any number of threads may call it at once.
 #[pyclass(frozen, module = "rlx._native")]
 pub struct Program {
-    pub program: OnDevice<Arc<rlx::Program>>,
+    program: OnDevice<rlx::Program>,
     pace: Pace,
 }
 
@@ -43,77 +44,52 @@ impl Program {
         let program = detached(py, || opened.compiler.compile(graph))?;
         opened.warn(py)?;
         let pace = Pace::new(opened.device(), false);
-        Ok(Program { program: OnDevice::new(Arc::new(program), opened), pace })
+        Ok(Program { program: OnDevice::new(program, opened), pace })
     }
 
-    /// The outputs for one object for each input. Elements are converted as a model's are.
-    pub fn call<'a, 'py: 'a>(
+    /// The outputs, as NumPy arrays. Elements are converted as a model's are.
+    ///
+    /// An input may stay on the GPU that is `in_reach`. With none, all come through the host.
+    pub fn call<'py>(
         &self,
-        py: Python<'py>,
-        objects: impl ExactSizeIterator<Item = Borrowed<'a, 'py, PyAny>>,
-        results: Results,
-    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let (program, opened) = (self.program.get()?, &self.program.opened);
+        objects: &Bound<'py, PyTuple>,
+        in_reach: Option<&Arc<Opened>>,
+    ) -> PyResult<impl ExactSizeIterator<Item = PyResult<Bound<'py, PyUntypedArray>>> + use<'py>>
+    {
+        let (py, program) = (objects.py(), self.program.get()?);
         let slots = &program.plan().inputs;
         if objects.len() != slots.len() {
             let (expected, found) = (slots.len(), objects.len());
             return Err(InputError::new_err(format!("expected {expected} inputs, found {found}")));
         }
         let mut inputs = Arrays::with_capacity(slots.len());
-        for (object, slot) in objects.zip(slots) {
-            inputs.push(arrays::input(&object, &slot.name, Some(slot.ty.dtype), Some(opened))?);
+        for (object, slot) in objects.iter_borrowed().zip(slots) {
+            inputs.push(arrays::input(&object, &slot.name, Some(slot.ty.dtype), in_reach)?);
         }
-        results.prepare(&mut inputs, opened);
-        let outputs: Vec<Array> = self.pace.run(py, |cancel| match &inputs {
-            Arrays::Host(tensors) => {
-                Ok(POOL.run(program, tensors, cancel)?.into_iter().map(Array::Host).collect())
-            }
+        let outputs = self.pace.run(py, |cancel| match &inputs {
+            Arrays::Host(tensors) => POOL.run(program, tensors, cancel),
             Arrays::Device(arrays) => {
                 let outputs = program.until(cancel).run_on_device(arrays)?;
-                outputs.into_iter().map(|output| results.fetch(output)).collect()
+                outputs.iter().map(|output| Ok(output.download()?)).collect()
             }
         })?;
-        opened.warn(py)?;
-        outputs.into_iter().map(|output| results.wrap(py, output, opened)).collect()
+        self.program.opened.warn(py)?;
+        Ok(outputs.into_iter().map(move |output| to_numpy(py, output)))
     }
 }
 
 #[pymethods]
 impl Program {
-    #[new]
-    #[pyo3(signature = (graph, /, **options))]
-    fn new(
-        py: Python<'_>,
-        graph: &Graph,
-        options: Option<&Bound<'_, PyDict>>,
-    ) -> PyResult<Program> {
-        Compiler::new(py, options)?.compile(py, graph)
-    }
-
     /// The outputs, as NumPy arrays.
     #[pyo3(signature = (*args, **kwargs))]
     fn __call__<'py>(
         &self,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyList>> {
+    ) -> PyResult<Vec<Bound<'py, PyUntypedArray>>> {
         if kwargs.is_some_and(|kwargs| !kwargs.is_empty()) {
             return Err(InputError::new_err("a program takes its inputs by position"));
         }
-        PyList::new(args.py(), self.call(args.py(), args.iter_borrowed(), Results::NumPy)?)
-    }
-
-    /// The outputs, as arrays that stay on the device.
-    #[pyo3(signature = (*arrays))]
-    fn on_device<'py>(&self, arrays: &Bound<'py, PyTuple>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        self.call(arrays.py(), arrays.iter_borrowed(), Results::OnDevice)
-    }
-
-    /// What it runs, as a list of thunks.
-    fn explain(&self) -> PyResult<String> {
-        let plans = vec![self.program.get()?.plan().clone()];
-        rlx::Explanation { graphs: Vec::new(), plans }
-            .text(false, false)
-            .map_err(crate::error::raise)
+        self.call(args, Some(&self.program.opened))?.collect()
     }
 }

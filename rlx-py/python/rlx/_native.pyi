@@ -162,10 +162,7 @@ class Compiler:
 
 @final
 class Program:
-    def __new__(cls, graph: Graph, /, **options: Unpack[Options]) -> Self: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> list[NDArray[Any]]: ...
-    def on_device(self, *arrays: Any) -> list[DeviceArray]: ...
-    def explain(self) -> str: ...
 
 @final
 class HashFunction:
@@ -258,17 +255,15 @@ class Builder:
 
 @disjoint_base
 class Dispatcher:
-    def __new__(
-        cls,
-        static_positions: Sequence[int],
-        static_names: set[str],
-        flatten: Callable[[Any], Any],
-        settings: Callable[[], Hashable],
-        describe: Callable[[Any], Hashable],
-    ) -> Self: ...
+    def __new__(cls, static_positions: Sequence[int], static_names: set[str]) -> Self: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     @property
     def _routes(self) -> dict[Hashable, Route]: ...
+
+@final
+class JaxProgram:
+    def __new__(cls, program: Program, from_jax: Sequence[int], avals: Sequence[Any]) -> Self: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> list[Any]: ...
 
 @final
 class Route:

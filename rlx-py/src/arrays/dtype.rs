@@ -1,5 +1,7 @@
 //! Element types, as NumPy names them.
 
+use std::ffi::CStr;
+
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -11,22 +13,40 @@ pub const FIRST_USER_TYPE: i32 = 256;
 
 /// The type of these elements, in either byte order.
 pub fn from_numpy(descr: &Bound<'_, PyArrayDescr>) -> PyResult<DType> {
-    use DType::*;
-    let found = match (descr.kind(), descr.itemsize()) {
-        _ if descr.num() >= FIRST_USER_TYPE => {
-            (descr.typeobj().name()? == "bfloat16").then_some(BF16)
-        }
-        (b'b', 1) => Some(Bool),
-        (b'i', size) => of_size([I8, I16, I32, I64], size),
-        (b'u', size) => of_size([U8, U16, U32, U64], size),
-        (b'f', size) => of_size([F32, F64, F16], size),
-        _ => None,
+    let found = match descr.num() >= FIRST_USER_TYPE {
+        true => (descr.typeobj().name()? == "bfloat16").then_some(DType::BF16),
+        false => of_kind(descr.kind(), descr.itemsize()),
     };
     found.ok_or_else(|| {
         PyTypeError::new_err(format!(
             "expected bools, integers, or floats of 16 to 64 bits, found elements of type {descr}"
         ))
     })
+}
+
+/// The type of a buffer's elements, if they are plain numbers in the native byte order.
+pub fn from_format(format: &CStr, size: usize) -> Option<DType> {
+    let ([code] | [b'@' | b'=', code]) = format.to_bytes() else { return None };
+    let kind = match code {
+        b'?' => b'b',
+        b'b' | b'h' | b'i' | b'l' | b'q' => b'i',
+        b'B' | b'H' | b'I' | b'L' | b'Q' => b'u',
+        b'e' | b'f' | b'd' => b'f',
+        _ => return None,
+    };
+    of_kind(kind, size)
+}
+
+/// `kind` is NumPy's letter.
+fn of_kind(kind: u8, size: usize) -> Option<DType> {
+    use DType::*;
+    match kind {
+        b'b' => of_size([Bool], size),
+        b'i' => of_size([I8, I16, I32, I64], size),
+        b'u' => of_size([U8, U16, U32, U64], size),
+        b'f' => of_size([F32, F64, F16], size),
+        _ => None,
+    }
 }
 
 pub fn of_size(candidates: impl IntoIterator<Item = DType>, size: usize) -> Option<DType> {

@@ -4,13 +4,16 @@
 //! then unspecified, but no kernel's addresses depend on them unchecked.
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
+use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyMemoryView, PyString};
 use rlx::{DType, Pool, Tensor, TensorType, View};
 use smallvec::SmallVec;
 
@@ -212,6 +215,26 @@ pub fn from_numpy(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
     };
     // SAFETY: the array is contiguous, and does not move or free its memory while it has a reference.
     unsafe { borrow(ty, start_of(array), array.clone().unbind()) }.map_err(raise)
+}
+
+/// A tensor that reads a buffer in place, if that is row-major and holds plain numbers in the native
+/// byte order. Nothing else has `memory`, so it cannot be released early.
+pub fn from_buffer(memory: &Bound<'_, PyMemoryView>) -> Option<Tensor> {
+    let (mut buffer, request) = (MaybeUninit::uninit(), ffi::PyBUF_ND | ffi::PyBUF_FORMAT);
+    // SAFETY: a request that succeeds fills in the buffer, with a format, and an extent for each axis.
+    // The elements stay in place for as long as `memory` lives.
+    unsafe {
+        if ffi::PyObject_GetBuffer(memory.as_ptr(), buffer.as_mut_ptr(), request) != 0 {
+            drop(PyErr::take(memory.py()));
+            return None;
+        }
+        let buffer: &mut ffi::Py_buffer = buffer.assume_init_mut();
+        let dtype = dtype::from_format(CStr::from_ptr(buffer.format), buffer.itemsize as usize);
+        let shape = (0..buffer.ndim as usize).map(|axis| *buffer.shape.add(axis) as usize);
+        let (shape, start) = (Vec::from_iter(shape), buffer.buf.cast());
+        ffi::PyBuffer_Release(buffer);
+        borrow(TensorType::new(dtype?, shape), start, memory.clone().unbind()).ok()
+    }
 }
 
 /// Calls `read` on views of arrays, if each is a plain one of NumPy's that needs no copy.

@@ -72,7 +72,10 @@ impl Array {
         // A JAX array on the CPU hands over its buffer ten times as fast as its capsule.
         let buffer = (!is_plain && !is_subclass).then(|| PyMemoryView::from(object).ok());
         let source = match &buffer {
-            Some(Some(buffer)) => buffer.as_any(),
+            Some(Some(buffer)) => match host::from_buffer(buffer) {
+                Some(tensor) => return Ok(Array::Host(tensor)),
+                None => buffer.as_any(),
+            },
             Some(None) if object.hasattr(intern!(py, "__dlpack_device__"))? => {
                 // The library may have a way to the host for what it cannot share, as JAX has.
                 return dlpack::import(object, opened).or_else(|refusal| {

@@ -9,6 +9,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PySet, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
+use super::jax::Jax;
+
 /// What to do with one kind of arguments: `finish(run(*leaves))`.
 #[pyclass(frozen, module = "rlx._native")]
 pub struct Route {
@@ -44,28 +46,16 @@ pub struct Dispatcher {
     routes: Py<PyDict>,
     static_positions: Vec<isize>,
     static_names: Py<PySet>,
-    /// From a pytree to its leaves and its structure.
-    flatten: Py<PyAny>,
-    /// Gives all of JAX's settings that tracing depends on.
-    settings: Py<PyAny>,
-    /// Gives the abstract value of a leaf.
-    describe: Py<PyAny>,
     calls: AtomicU64,
 }
 
 #[pymethods]
 impl Dispatcher {
     #[new]
-    fn new(
-        static_positions: Vec<isize>,
-        static_names: Bound<'_, PySet>,
-        flatten: Py<PyAny>,
-        settings: Py<PyAny>,
-        describe: Py<PyAny>,
-    ) -> Dispatcher {
+    fn new(static_positions: Vec<isize>, static_names: Bound<'_, PySet>) -> Dispatcher {
         let (routes, calls) = (PyDict::new(static_names.py()).unbind(), AtomicU64::new(0));
         let static_names = static_names.unbind();
-        Dispatcher { routes, static_positions, static_names, flatten, settings, describe, calls }
+        Dispatcher { routes, static_positions, static_names, calls }
     }
 
     #[pyo3(signature = (*args, **kwargs))]
@@ -74,11 +64,12 @@ impl Dispatcher {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, this) = (slf.py(), slf.get());
+        let (py, this, jax) = (slf.py(), slf.get(), Jax::get(slf.py())?);
         let mut key = Vec::with_capacity(4);
-        key.push(this.settings.bind(py).call0()?);
-        let leaves = this.leaves(args, kwargs, &mut key)?;
-        this.describe_all(&leaves, &mut key)?;
+        // All of JAX's settings that tracing depends on.
+        key.push(jax.trace_context.bind(py).call0()?);
+        let leaves = this.leaves(jax, args, kwargs, &mut key)?;
+        describe_all(jax, &leaves, &mut key)?;
         let key = PyTuple::new(py, key)?;
         let route = match this.routes.bind(py).get_item(&key)? {
             Some(route) => route,
@@ -101,12 +92,15 @@ impl Dispatcher {
     /// The leaves of the arguments that are not static. Their structure and the rest go into `key`.
     fn leaves<'py>(
         &self,
+        jax: &Jax,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
         key: &mut Vec<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyTuple>> {
         let (py, kwargs) = (args.py(), kwargs.filter(|kwargs| !kwargs.is_empty()));
-        let is_array = |arg: Borrowed<'_, 'py, PyAny>| arg.is_exact_instance_of::<PyUntypedArray>();
+        let is_array = |arg: Borrowed<'_, 'py, PyAny>| {
+            arg.is_exact_instance_of::<PyUntypedArray>() || jax.is_array(&arg)
+        };
         if self.static_positions.is_empty()
             && kwargs.is_none()
             && args.iter_borrowed().all(is_array)
@@ -145,40 +139,43 @@ impl Dispatcher {
                 }
             }
         }
-        let flat = self.flatten.bind(py).call1(((PyTuple::new(py, dynamic)?, named),))?;
+        let flat = jax.flatten.bind(py).call1(((PyTuple::new(py, dynamic)?, named),))?;
         let (leaves, structure): (Bound<'py, PyList>, _) = flat.extract()?;
         key.push(structure);
         Ok(leaves.to_tuple())
     }
+}
 
-    /// Adds to `key` what tracing and running depend on in each leaf.
-    fn describe_all<'py>(
-        &self,
-        leaves: &Bound<'py, PyTuple>,
-        key: &mut Vec<Bound<'py, PyAny>>,
-    ) -> PyResult<()> {
-        let py = leaves.py();
-        let mut bytes = Vec::with_capacity(32 * leaves.len());
-        for leaf in leaves.iter_borrowed() {
-            if let Ok(array) = leaf.cast_exact::<PyUntypedArray>() {
-                let dtype = array.dtype();
-                bytes.extend([b'a', dtype.byteorder(), array.ndim() as u8]);
-                bytes.extend(dtype.num().to_ne_bytes());
-                array.shape().iter().for_each(|extent| bytes.extend(extent.to_ne_bytes()));
-            } else if leaf.is_exact_instance_of::<PyFloat>() {
-                bytes.push(b'f');
-            } else if leaf.is_exact_instance_of::<PyInt>() {
-                bytes.push(b'i');
-            } else if leaf.is_exact_instance_of::<PyBool>() {
-                bytes.push(b'b');
-            } else {
-                bytes.push(b'?');
-                // Tracing refuses a leaf that has no abstract value, and can say which it is.
-                let aval = self.describe.bind(py).call1((&leaf,)).ok();
-                key.extend([leaf.get_type().into_any(), aval.into_pyobject(py)?]);
-            }
+/// Adds to `key` what tracing and running depend on in each leaf.
+fn describe_all<'py>(
+    jax: &Jax,
+    leaves: &Bound<'py, PyTuple>,
+    key: &mut Vec<Bound<'py, PyAny>>,
+) -> PyResult<()> {
+    let py = leaves.py();
+    let mut bytes = Vec::with_capacity(32 * leaves.len());
+    for leaf in leaves.iter_borrowed() {
+        if let Ok(array) = leaf.cast_exact::<PyUntypedArray>() {
+            let dtype = array.dtype();
+            bytes.extend([b'a', dtype.byteorder(), array.ndim() as u8]);
+            bytes.extend(dtype.num().to_ne_bytes());
+            array.shape().iter().for_each(|extent| bytes.extend(extent.to_ne_bytes()));
+        } else if let Some(aval) = jax.stored_aval(&leaf)? {
+            bytes.push(b'j');
+            key.push(aval);
+        } else if leaf.is_exact_instance_of::<PyFloat>() {
+            bytes.push(b'f');
+        } else if leaf.is_exact_instance_of::<PyInt>() {
+            bytes.push(b'i');
+        } else if leaf.is_exact_instance_of::<PyBool>() {
+            bytes.push(b'b');
+        } else {
+            bytes.push(b'?');
+            // Tracing refuses a leaf that has no abstract value, and can say which it is.
+            let aval = jax.describe.bind(py).call1((&leaf,)).ok();
+            key.extend([leaf.get_type().into_any(), aval.into_pyobject(py)?]);
         }
-        key.push(PyBytes::new(py, &bytes).into_any());
-        Ok(())
     }
+    key.push(PyBytes::new(py, &bytes).into_any());
+    Ok(())
 }

@@ -6,6 +6,7 @@ mod frame;
 mod graphs;
 mod halves;
 mod handler;
+mod jax;
 mod subnormals;
 
 use pyo3::prelude::*;
@@ -14,6 +15,7 @@ use pyo3::types::PyDict;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<dispatch::Dispatcher>()?;
     module.add_class::<dispatch::Route>()?;
+    module.add_class::<jax::JaxProgram>()?;
     module.add_function(wrap_pyfunction!(check_options, module)?)?;
     module.add_function(wrap_pyfunction!(graphs::explain_graph, module)?)?;
     module.add_function(wrap_pyfunction!(graphs::halves, module)?)?;

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import resource
 import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,6 @@ import pytest
 from agreement import assert_agree, draw
 
 import rlx.jax
-from rlx.jax._arrays import adapt
 from rlx.jax._jit import CACHED_PROGRAMS
 
 X = draw(0, 3, 4)
@@ -164,16 +164,44 @@ def test_results_never_change_afterwards():
 
 
 def test_jax_arrays_are_not_copied_either_way():
-    x, addresses = jnp.ones(100_000), []
-    program = rlx._native.Program(rlx.jax.jit(jnp.sin).graph(x))
+    """A copy would fault its pages in, and a result that was copied would leave its memory idle."""
+    x, fast = jnp.ones(16 << 20).block_until_ready(), rlx.jax.jit(jnp.negative, threads=1)
+    fast(x)
+    gc.collect()
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    y = fast(x).block_until_ready()
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 30
+    rlx.release_memory()
+    del y
+    gc.collect()
+    assert rlx.release_memory() == x.nbytes
 
-    def watched(x):
-        (y,) = program(x)
-        addresses.extend([x.ctypes.data, y.ctypes.data])
-        return [y]
 
-    (y,) = adapt(watched, [x], [x.aval], [x.aval])(x)
-    assert addresses == [x.unsafe_buffer_pointer(), y.unsafe_buffer_pointer()]
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int32, np.float16, jnp.bfloat16, np.float32])
+def test_jax_arrays_of_any_type_and_shape(dtype):
+    fast = rlx.jax.jit(lambda x: (x, jnp.flip(x)))
+    for x in [jnp.asarray(np.abs(3 * part), dtype) for part in (X, X[0, 0], X[:0])]:
+        assert_agree(fast(x), (x, jnp.flip(x)))
+    x.delete()
+    with pytest.raises(RuntimeError, match="deleted"):
+        fast(x)
+
+
+def test_results_go_beside_the_first_committed_array(python):
+    script = """
+        import jax, numpy as np, rlx.jax
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+        fast, x, (first, second) = rlx.jax.jit(lambda a, b: a + b), jax.numpy.arange(4.0), jax.devices()
+        mesh = Mesh(jax.devices(), "i")
+        places = [second, first, *(NamedSharding(mesh, PartitionSpec(*axes)) for axes in ["i", ""])]
+        for other in [x, *(jax.device_put(x, place) for place in places)]:
+            for y in [fast(x, other), fast(other, np.asarray(x))]:
+                assert y.tolist() == [0, 2, 4, 6]
+                print(y.device.id, int(y.committed))
+    """
+    found = python(script, JAX_NUM_CPU_DEVICES="2").splitlines()
+    assert found == [line for line in ["0 0", "1 1", "0 1", "0 0", "0 0"] for _ in range(2)]
 
 
 def test_each_kind_of_arguments_is_traced_once():

@@ -17,7 +17,7 @@ from rlx import _native
 from rlx.jax._arrays import adapt
 from rlx.jax._functions import Function, Traced
 from rlx.jax._primitive import call, refuse_effects
-from rlx.jax._private import convert_constvars_jaxpr, describe, disable_jit, trace_context
+from rlx.jax._private import convert_constvars_jaxpr, disable_jit
 from rlx.jax._xla import encode_options
 
 # How many kinds of arguments a function keeps a program for.
@@ -49,8 +49,7 @@ class Jitted(_native.Dispatcher):
             raise TypeError(f"expected a function, found {type(fun).__name__}")
         _native.check_options(**options)
         positions, names = _find_static(fun, static_argnums, static_argnames)
-        flatten = jax.tree_util.default_registry.flatten
-        self = super().__new__(cls, positions, set(names), flatten, trace_context, describe)
+        self = super().__new__(cls, positions, set(names))
         functools.update_wrapper(self, fun, updated=())
         self._fun, self._positions, self._names, self._options = fun, positions, names, options
         return self
