@@ -1,6 +1,6 @@
 """An ML compiler that is fast on loops.
 
-`rlx.jax` and `rlx.torch` are imported when they are first used, so NumPy is all that `rlx` needs.
+`rlx.jax`, `rlx.ray` and `rlx.torch` are imported when they are first used, so `rlx` needs only NumPy.
 """
 
 import importlib
@@ -67,10 +67,11 @@ def devices(**options: Unpack[Options]) -> list[DeviceStatus]:
 
 if TYPE_CHECKING:
     from rlx import jax as jax
+    from rlx import ray as ray
     from rlx import torch as torch
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        if name in ("jax", "torch"):
+        if name in ("jax", "ray", "torch"):
             return importlib.import_module(f"rlx.{name}")
         raise AttributeError(f"module 'rlx' has no attribute {name!r}")
