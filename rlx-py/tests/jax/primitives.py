@@ -1,33 +1,15 @@
-"""Runs a function under JAX and under RLX, and compares element by element, NaN and infinity included."""
+"""Runs a function under JAX and under RLX, and compares the results or the gradients."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from agreement import compare
 
 import rlx.jax
-
-TOLERANCES = {2: 2e-2, 4: 1e-5, 8: 1e-12}
 
 
 def normal(*shape, dtype=np.float32, seed=0):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), dtype)
-
-
-def compare(found, expected, exact=False, floor=1.0):
-    """Floats may differ by their type's tolerance, of their own size or of `floor` if that is more."""
-    assert jax.tree.structure(found) == jax.tree.structure(expected)
-    for (path, ours), theirs in zip(jax.tree.leaves_with_path(found), jax.tree.leaves(expected), strict=True):
-        where = jax.tree_util.keystr(path)
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), where
-        if jax.dtypes.issubdtype(theirs.dtype, jax.dtypes.prng_key):
-            ours, theirs = jax.random.key_data(ours), jax.random.key_data(theirs)
-        if jnp.issubdtype(theirs.dtype, jnp.floating):
-            tolerance = 0 if exact else TOLERANCES[theirs.dtype.itemsize]
-            with np.errstate(invalid="ignore"):
-                ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
-            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * floor, err_msg=where)
-        elif theirs.dtype != jax.float0:
-            np.testing.assert_array_equal(ours, theirs, err_msg=where)
 
 
 def check(function, *arguments, **how):

@@ -9,7 +9,8 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from primitives import compare, weighted
+from agreement import compare
+from primitives import weighted
 
 import rlx.jax
 

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
+from agreement import compare
 from jax import lax
-from primitives import check, compare, normal
+from primitives import check, normal
 
 import rlx.jax
 
