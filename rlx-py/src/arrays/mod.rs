@@ -79,9 +79,15 @@ impl Array {
             Some(None) if object.hasattr(intern!(py, "__dlpack_device__"))? => {
                 // The library may have a way to the host for what it cannot share, as JAX has.
                 return dlpack::import(object, opened).or_else(|refusal| {
-                    let has_way = refusal.is_instance_of::<PyBufferError>(py)
-                        && object.hasattr(intern!(py, "__array__"))?;
-                    has_way.then(|| through_numpy(object).ok()).flatten().ok_or(refusal)
+                    let has_way = object.hasattr(intern!(py, "__array__"))?;
+                    if has_way && refusal.is_instance_of::<PyBufferError>(py) {
+                        through_numpy(object).map_err(|_| refusal)
+                    } else if has_way && refusal.is_instance_of::<PyTypeError>(py) {
+                        // So JAX meets an array that has been deleted, and only this way says so.
+                        through_numpy(object)
+                    } else {
+                        Err(refusal)
+                    }
                 });
             }
             _ => object,
