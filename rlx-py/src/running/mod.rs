@@ -16,14 +16,15 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use rlx::{Cancel, Device};
+use rayon_core::{Scope, ThreadPool, ThreadPoolBuilder};
+use rlx::{Cancel, Device, PerProcess};
 
 use crate::error::{guarded, raise};
 
 /// How often a waiting thread looks for signals.
 const POLL: Duration = Duration::from_millis(20);
 
-/// Beside a call this long, starting a thread is under 1%.
+/// Beside a call this long, handing it over is under 1%.
 const SHORT: Duration = Duration::from_millis(20);
 
 /// The most short calls that take the slow way after a restart. They lose about as much as it did.
@@ -42,7 +43,7 @@ pub fn detached<T: Send>(
 }
 
 /// As [`detached`]. If a signal's handler raises meanwhile, the token fires, and that is the outcome.
-/// Only the main thread comes here, and pays for the start of another.
+/// Only the main thread comes here, and pays for waking another.
 fn interruptible<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(&Cancel) -> rlx::Result<T> + Send,
@@ -52,11 +53,11 @@ fn interruptible<T: Send>(
     }
     let (pass, cancel) = (gate::enter(py), &Cancel::new());
     py.detach(move || {
-        std::thread::scope(|scope| {
+        with_helper(|helper| {
             let (sender, receiver) = mpsc::channel();
-            let worker = std::thread::Builder::new().name("rlx".into()).stack_size(STACK_BYTES);
-            let run = move || sender.send(pass.around(|| guarded(|| work(cancel).map_err(raise))));
-            worker.spawn_scoped(scope, run)?;
+            helper.spawn(move |_| {
+                _ = sender.send(pass.around(|| guarded(|| work(cancel).map_err(raise))));
+            });
             loop {
                 match receiver.recv_timeout(POLL) {
                     Ok(outcome) => return outcome,
@@ -68,6 +69,22 @@ fn interruptible<T: Send>(
             }
         })
     })
+}
+
+/// Lends `work` a thread that is kept from call to call. A signal's handler that calls meanwhile gets
+/// another, and so does the child of a fork.
+fn with_helper<'s, T>(work: impl FnOnce(&Scope<'s>) -> PyResult<T>) -> PyResult<T> {
+    thread_local! {
+        static IDLE: Cell<Option<PerProcess<ThreadPool>>> = const { Cell::new(None) };
+    }
+    let start = || {
+        let one = ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "rlx".into());
+        one.stack_size(STACK_BYTES).build().map(PerProcess::new).map_err(std::io::Error::other)
+    };
+    let helper = IDLE.take().filter(|idle| idle.get().is_some()).map_or_else(start, Ok)?;
+    let outcome = helper.get().expect("it is this process's").in_place_scope(work);
+    IDLE.set(Some(helper));
+    outcome
 }
 
 /// What is known of how long the calls of one model or program take.
