@@ -10,9 +10,9 @@ use rlx::custom::{
     Attribute, AttributeKind, Attributes, Backward, Call, CustomOp, Failure, Signature,
 };
 use rlx::ir::wording::counted;
-use rlx::{Builder, Op, Tensor, TensorType, Value};
+use rlx::{Builder, Op, TensorType, Value};
 
-use crate::arrays::{dtype, to_numpy, to_tensor};
+use crate::arrays::{POOL, dtype, to_numpy, to_tensor};
 use crate::error::{carry, raise};
 use crate::running::callbacks::call_back;
 
@@ -147,7 +147,9 @@ fn evaluate<'py>(
 ) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let py = function.py();
     let copy = |(ty, bytes): (&TensorType, &&[u8])| {
-        to_numpy(py, Tensor::from_bytes(ty.clone(), bytes).map_err(raise)?)
+        let mut copy = POOL.tensor(ty.clone()).map_err(raise)?;
+        copy.bytes_mut().copy_from_slice(bytes);
+        to_numpy(py, copy)
     };
     let operands =
         signature.operands.iter().zip(operands).map(copy).collect::<PyResult<Vec<_>>>()?;
