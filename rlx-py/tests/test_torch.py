@@ -129,3 +129,13 @@ def test_running_statistics_are_not_trained():
             (-each(x).mean()).backward()
             optimizer.step()
     torch.testing.assert_close(module(x), plain(x))
+
+
+def test_a_call_that_needs_no_gradient_gives_the_same_and_drops_no_tangent():
+    module, x = rlx.torch.Module(rlx.load(models.double([2, 2]))), torch.tensor([[1.0, 2], [3, 4]])
+    for given in [x, x.T, torch.complex(x, x).conj().imag, torch.nn.Parameter(x)]:
+        with torch.no_grad():
+            torch.testing.assert_close(module(given), 2 * given)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        module(torch.autograd.forward_ad.make_dual(x, x))
+    torch.testing.assert_close(torch.func.grad(lambda x: (x * module(x.detach())).sum())(x), 2 * x)

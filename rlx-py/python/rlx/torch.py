@@ -5,12 +5,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
+from torch.utils.dlpack import to_dlpack
 
 from rlx._native import Model
 from rlx.errors import InputError, ModelError
 
 # PyTorch's names for what a normalisation measures. A variance that is trained can turn negative.
 _STATISTICS = ("running_mean", "running_var")
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 class Module(torch.nn.Module):
@@ -62,7 +66,8 @@ class Module(torch.nn.Module):
             # By attribute, since `functional_call` and parametrizations put plain tensors there.
             owner, _, last = path.rpartition(".")
             inputs.setdefault(name, getattr(self.get_submodule(owner), last))
-        outputs = _Run.apply(self._rlx, tuple(inputs), *inputs.values())
+        run = _Run.apply if _is_differentiated(inputs.values()) else _Run.forward
+        outputs = run(self._rlx, tuple(inputs), *inputs.values())
         return outputs[0] if len(outputs) == 1 else outputs
 
     def extra_repr(self) -> str:
@@ -98,10 +103,22 @@ class _Programs:
 
 def _run(model: Model, names: tuple[str, ...], values: tuple[Any, ...]) -> tuple[torch.Tensor, ...]:
     """The outputs, on a GPU if some input is there."""
-    inputs = dict(zip(names, values, strict=True))
-    tensors = {name: x.detach() for name, x in inputs.items() if isinstance(x, torch.Tensor)}
-    device = next((x.device for x in tensors.values() if not x.is_cpu), "cpu")
-    return tuple(torch.from_dlpack(y).to(device) for y in model.on_device(inputs | tensors).values())
+    inputs, device = dict(zip(names, values, strict=True)), None
+    for name, x in inputs.items():
+        # A bare capsule is several times as fast as the protocol, either way.
+        if type(x) in _PLAIN and x.is_cpu and x.layout is torch.strided:
+            inputs[name] = to_dlpack(x.resolve_neg())
+        elif isinstance(x, torch.Tensor):
+            inputs[name], device = x.detach(), device or (None if x.is_cpu else x.device)
+    outputs = [torch.from_dlpack(y.__dlpack__()) for y in model.on_device(inputs).values()]
+    return tuple([y if device is None and y.is_cpu else y.to(device or "cpu") for y in outputs])
+
+
+def _is_differentiated(values: Iterable[Any]) -> bool:
+    """Whether autograd, in either mode, or a transformation of `torch.func` has to see a call."""
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return True
+    return torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in values)
 
 
 class _Run(torch.autograd.Function):

@@ -220,7 +220,25 @@ pub fn import(object: &Bound<'_, PyAny>, opened: Option<&Arc<Opened>>) -> PyResu
     if layout.place != place && !(layout.place.is_host() && place.is_host()) {
         return Err(PyBufferError::new_err("its capsule is not on the device that it names"));
     }
-    let Layout { ty, address, .. } = &layout;
+    take(&capsule, &layout, gpu)
+}
+
+/// A bare capsule for the host's memory. One for a GPU's could not wait for its producer's stream.
+pub fn import_capsule(capsule: &Bound<'_, PyCapsule>) -> PyResult<Array> {
+    let layout = Layout::read(capsule)?;
+    if !layout.place.is_host() {
+        return Err(PyBufferError::new_err("expected the array itself, found a capsule on a GPU"));
+    }
+    take(capsule, &layout, None)
+}
+
+/// `layout` is the capsule's, and `gpu` is where it is, unless that is the host.
+fn take(
+    capsule: &Bound<'_, PyCapsule>,
+    layout: &Layout,
+    gpu: Option<&Arc<Opened>>,
+) -> PyResult<Array> {
+    let (py, Layout { ty, address, .. }) = (capsule.py(), layout);
     if ty.elements() == 0 {
         return Tensor::zeros(ty.clone()).map(Array::Host).map_err(raise);
     }

@@ -12,7 +12,7 @@ use pyo3::exceptions::{PyBufferError, PyOverflowError, PyTypeError, PyValueError
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyFloat, PyInt, PyList, PyMemoryView, PyTuple};
+use pyo3::types::{PyCapsule, PyFloat, PyInt, PyList, PyMemoryView, PyTuple};
 use rlx::{DType, Tensor, TensorType};
 
 use crate::device::Opened;
@@ -58,6 +58,9 @@ impl Array {
         let py = object.py();
         if let Ok(array) = object.cast::<DeviceArray>() {
             return array.get().as_input(py, opened);
+        }
+        if let Ok(capsule) = object.cast::<PyCapsule>() {
+            return dlpack::import_capsule(capsule);
         }
         let is_plain = object.is_instance_of::<PyFloat>()
             || object.is_instance_of::<PyInt>()
