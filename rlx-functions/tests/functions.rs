@@ -63,6 +63,27 @@ fn functions_of_one_float_match_the_c_library() {
     }
 }
 
+/// Over all whole `k`, the sum of `(q + k)^-2` is `(pi / sin(pi q))^2`, and that of `(q + k)^-3`
+/// is that times `pi / tan(pi q)`.
+#[test]
+fn zeta_of_a_negative_number_counts_the_terms_on_both_sides_of_zero() {
+    use std::f64::consts::PI;
+    let points = [-1e-9, -0.25, -5.125, -9.75, -10.25, -11.875, -20.25, -1e6 - 0.25];
+    for (s, sign) in [(2.0, 1.0), (3.0, -1.0)] {
+        let [own, mirrored] = run(|b| {
+            let (s, q) = (b.scalar(DType::F64, s), tensor(b, DType::F64, &[points.len()], &points));
+            let mirrored = tensor(b, DType::F64, &[points.len()], &points.map(|q| 1.0 - q));
+            Ok([special::zeta(b, s, q)?, special::zeta(b, s, mirrored)?])
+        });
+        let found: Vec<f64> = own.iter().zip(mirrored).map(|(x, y)| x + sign * y).collect();
+        let expected = points.map(|q| {
+            let angle = PI * q.fract();
+            (PI / angle.sin()).powi(2) * if s == 2.0 { 1.0 } else { PI / angle.tan() }
+        });
+        assert_close(&found, &expected);
+    }
+}
+
 /// Both when the steps are written out and when they are a loop.
 #[test]
 fn factors_multiply_back_and_solve() {

@@ -113,21 +113,39 @@ pub fn zeta(b: &mut Builder, s: Value, q: Value) -> Result<Value> {
     of_floats(b, [s, q], |[s, q]| zeta_of(s, q))
 }
 
-/// The first terms, and the Euler-Maclaurin formula for the rest.
+/// The terms on each side of zero are summed apart: the nearest one by one, and the rest by [`tail`].
+/// A negative `q` needs a whole `s`.
 fn zeta_of<'f>(s: Term<'f>, q: Term<'f>) -> Term<'f> {
-    let far = q + f64::from(ASYMPTOTIC);
-    let (mut factor, mut rest) = (s / (far * 2.0), far / (s - 1.0) + 0.5);
-    for (number, k) in BERNOULLI.into_iter().zip(1..) {
-        let n = f64::from(2 * k);
-        rest = rest + factor * number;
-        factor = factor * ((s + (n - 1.0)) / far) * ((s + n) / far) / ((n + 1.0) * (n + 2.0));
-    }
-    let scale = far.pow(-s);
-    let rest = (rest * scale).unless(scale.eq(0.0), 0.0);
-    let sum = (0..ASYMPTOTIC).rev().fold(rest, |sum, k| sum + (q + f64::from(k)).pow(-s));
-    let at_pole = s.like(f64::NAN).unless((s % 2.0).eq(0.0), f64::INFINITY);
+    let (is_negative, is_even, near) = (q.lt(0.0), (s % 2.0).eq(0.0), f64::from(ASYMPTOTIC));
+    let steps = || (0..ASYMPTOTIC).rev().map(f64::from);
+    let first = q.unless(is_negative, q - q.floor());
+    let above = steps().fold(tail(s, first + near), |sum, k| sum + (first + k).pow(-s));
+
+    // The magnitudes of the negative bases are `least + k`, for `k` below `count`.
+    let (least, count) = ((-q - (-q).floor()).unless(!is_negative, 1.0), -q.floor());
+    let far = tail(s, least + near) - tail(s, least + count.max(near));
+    let below = steps().fold(far.unless(count.le(near), 0.0), |sum, k| {
+        sum + (least + k).pow(-s).unless(count.le(k), 0.0)
+    });
+
+    let sum = above + below.unless(!is_even, -below);
+    let at_pole = s.like(f64::NAN).unless(is_even, f64::INFINITY);
     let sum = sum.unless(s.lt(1.0) | (q.le(0.0) & s.ne(s.floor())), f64::NAN);
     sum.unless(q.le(0.0) & q.eq(q.floor()), at_pole).unless(s.eq(1.0), f64::INFINITY)
+}
+
+/// Hurwitz's function for `q` from [`ASYMPTOTIC`] up, by the Euler-Maclaurin formula.
+fn tail<'f>(s: Term<'f>, q: Term<'f>) -> Term<'f> {
+    let inverse = 1.0 / q;
+    let (mut factor, mut sum) = (s * inverse * 0.5, q / (s - 1.0) + 0.5);
+    for (number, k) in BERNOULLI.into_iter().zip(1..) {
+        let n = f64::from(2 * k);
+        sum = sum + factor * number;
+        let growth = ((s + (n - 1.0)) * inverse) * ((s + n) * inverse);
+        factor = factor * growth * ((n + 1.0) * (n + 2.0)).recip();
+    }
+    let scale = q.pow(-s);
+    (sum * scale).unless(scale.eq(0.0), 0.0)
 }
 
 /// The `order`-th derivative of [`digamma`]. The order is a float that holds a whole number.
