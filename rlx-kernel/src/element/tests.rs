@@ -6,19 +6,6 @@ use super::Elements;
 use super::harness::{GPU, MACHINES, kernel_for, run};
 use crate::ir::{Access, Index, KernelBuilder, Scalar, Val};
 
-const UNARY: [UnaryOp; 17] = {
-    use UnaryOp::*;
-    [
-        Neg, Abs, Sign, Not, Floor, Ceil, Round, Sqrt, Exp, Expm1, Log, Log1p, Tanh, Logistic, Sin,
-        Cos, Erf,
-    ]
-};
-
-const BINARY: [BinaryOp; 13] = {
-    use BinaryOp::*;
-    [Add, Sub, Mul, Div, Rem, Pow, Max, Min, And, Or, Xor, ShiftLeft, ShiftRight]
-};
-
 fn converted(x: Tensor, to: DType) -> Tensor {
     evaluate(&Op::Convert(to), &[x]).unwrap().remove(0)
 }
@@ -96,7 +83,7 @@ fn check(op: Op, operands: &[Tensor]) {
 #[test]
 fn unary_ops_match_the_interpreter() {
     for dtype in DType::ALL {
-        for op in UNARY.into_iter().filter(|op| op.accepts(dtype)) {
+        for op in UnaryOp::ALL.into_iter().filter(|op| op.accepts(dtype)) {
             check(Op::Unary(op), &[edges(dtype)]);
         }
     }
@@ -105,7 +92,7 @@ fn unary_ops_match_the_interpreter() {
 #[test]
 fn binary_ops_match_the_interpreter() {
     for dtype in DType::ALL {
-        for op in BINARY.into_iter().filter(|op| op.accepts(dtype)) {
+        for op in BinaryOp::ALL.into_iter().filter(|op| op.accepts(dtype)) {
             check(Op::Binary(op), &pairs(dtype));
         }
     }
@@ -204,9 +191,10 @@ fn identities_are_reductions_of_nothing() {
 #[test]
 fn narrow_ops_use_no_64_bit_type_on_a_gpu() {
     for dtype in DType::ALL.into_iter().filter(|dtype| dtype.size() < 8) {
-        let unary = UNARY.into_iter().filter(|op| op.accepts(dtype)).map(|op| (Op::Unary(op), 1));
+        let unary =
+            UnaryOp::ALL.into_iter().filter(|op| op.accepts(dtype)).map(|op| (Op::Unary(op), 1));
         let binary =
-            BINARY.into_iter().filter(|op| op.accepts(dtype)).map(|op| (Op::Binary(op), 2));
+            BinaryOp::ALL.into_iter().filter(|op| op.accepts(dtype)).map(|op| (Op::Binary(op), 2));
         for (op, operands) in unary.chain(binary) {
             let (kernel, _) = kernel_for(GPU, &op, &vec![edges(dtype); operands]);
             assert!(kernel.types.iter().all(|ty| ty.scalar.size() < 8), "{kernel}");
