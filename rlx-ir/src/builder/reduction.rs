@@ -6,6 +6,11 @@ use crate::{
     AxisPair, BinaryOp, CompareOp, DType, Op, ReduceOp, Result, TensorType, Value, other_axes,
 };
 
+/// The search for an extreme takes a long axis in blocks of this size.
+const SEARCH_BLOCK: usize = 512;
+/// With fewer blocks, a second pass costs less than the extra steps.
+const FEWEST_SEARCH_BLOCKS: usize = 32;
+
 impl Builder {
     /// Combines the elements along `axes`, which may be in any order, and removes those axes.
     pub fn reduce(&mut self, op: ReduceOp, x: Value, axes: &[usize]) -> Result<Value> {
@@ -81,19 +86,65 @@ impl Builder {
         if extent == 0 {
             return Err(self.refusal(name, format!("axis {axis} of {ty} is empty")));
         }
+        let first = self.first_extreme(op, x, axis)?;
+        self.convert(first, DType::I64)
+    }
+
+    /// One pass finds the extreme, and another finds its place. On a long axis the first pass finds
+    /// the block that holds it, so that the second is short.
+    fn first_extreme(&mut self, op: ReduceOp, x: Value, axis: usize) -> Result<Value> {
+        let ty = self.ty(x).clone();
+        let extent = ty.shape[axis];
+        // Some devices lack i64, so the search is in i32 where that is enough.
+        let index_type = if i32::try_from(extent).is_ok() { DType::I32 } else { DType::I64 };
+        if extent >= SEARCH_BLOCK * FEWEST_SEARCH_BLOCKS {
+            let rows = self.move_axis(x, axis, ty.rank() - 1)?;
+            return self.first_extreme_by_blocks(op, rows, index_type);
+        }
         let extreme = self.reduce_and_repeat(op, x, axis)?;
         let mut wins = self.compare(CompareOp::Eq, x, extreme)?;
         if ty.dtype.is_float() {
             let is_nan = self.compare(CompareOp::Ne, x, x)?;
             wins = self.binary(BinaryOp::Or, wins, is_nan)?;
         }
-        // Some devices lack i64, so the search is in i32 where that is enough.
-        let index_type = if i32::try_from(extent).is_ok() { DType::I32 } else { DType::I64 };
         let indices = self.iota(TensorType::new(index_type, ty.shape), axis)?;
         let past_the_end = self.scalar(index_type, extent as f64);
         let candidates = self.select(wins, indices, past_the_end)?;
-        let first = self.reduce(ReduceOp::Min, candidates, &[axis])?;
-        self.convert(first, DType::I64)
+        self.reduce(ReduceOp::Min, candidates, &[axis])
+    }
+
+    /// Along the last axis. The last block ends with the axis, so it may overlap the one before.
+    fn first_extreme_by_blocks(
+        &mut self,
+        op: ReduceOp,
+        x: Value,
+        index_type: DType,
+    ) -> Result<Value> {
+        let mut outer = self.shape(x).to_vec();
+        let (extent, last) = (outer.pop().expect("it has an axis"), outer.len());
+        let with = |inner: &[usize]| [&outer[..], inner].concat();
+        let mut extremes = Vec::new();
+        let (last_start, others) = (extent - SEARCH_BLOCK, (extent - 1) / SEARCH_BLOCK);
+        for (start, count) in [(0, others), (last_start, 1)] {
+            let blocks = self.slice_axis(x, last, start..start + count * SEARCH_BLOCK)?;
+            let blocks = self.reshape(blocks, &with(&[count, SEARCH_BLOCK]))?;
+            extremes.push(self.reduce(op, blocks, &[last + 1])?);
+        }
+        let extremes = self.concat(&extremes, last)?;
+        let block = self.first_extreme(op, extremes, last)?;
+        let block = self.convert(block, index_type)?;
+        let [size, last_start] =
+            [SEARCH_BLOCK, last_start].map(|n| self.scalar(index_type, n as f64));
+        let start = self.mul(block, size)?;
+        let start = self.min(start, last_start)?;
+
+        let offsets = self.iota(TensorType::new(index_type, with(&[SEARCH_BLOCK])), last)?;
+        let starts = self.reshape(start, &with(&[1]))?;
+        let positions = self.add(starts, offsets)?;
+        let block = self.apply(Op::Gather { batch: last }, &[x, positions])?;
+        let offset = self.first_extreme(op, block, last)?;
+        let offset = self.convert(offset, index_type)?;
+        self.add(start, offset)
     }
 
     /// Reduces along `axis`, and repeats the result to the shape of `x`.
