@@ -275,6 +275,19 @@ pub enum CompareOp {
     Ge,
 }
 
+impl CompareOp {
+    /// The comparison that gives the same answer with its operands swapped.
+    pub fn mirrored(self) -> CompareOp {
+        match self {
+            CompareOp::Eq | CompareOp::Ne => self,
+            CompareOp::Lt => CompareOp::Gt,
+            CompareOp::Le => CompareOp::Ge,
+            CompareOp::Gt => CompareOp::Lt,
+            CompareOp::Ge => CompareOp::Le,
+        }
+    }
+}
+
 /// How many elements become one. For bool, `Max` is "any" and `Min` is "all".
 ///
 /// Sums and products may be taken in any order, and f16 and bf16 ones accumulate in f32.

@@ -4,14 +4,20 @@ use rlx_ir::DType;
 
 /// `result[rows, columns] = left[rows, depth] right[depth, columns]`, `batch` times. No extent is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Product {
+    /// The type of all three matrices.
     pub dtype: DType,
+    /// The number of products.
     pub batch: usize,
+    /// Of the left operand and the result.
     pub rows: usize,
+    /// The length of each sum.
     pub depth: usize,
+    /// Of the right operand and the result.
     pub columns: usize,
+    /// The first operand.
     pub left: Matrix,
+    /// The second.
     pub right: Matrix,
     /// It is stored by rows, and has no element in common with an operand.
     pub result: Matrix,

@@ -55,7 +55,6 @@ pub struct Counter(pub usize);
 
 /// One item of work. Each finishes before the next begins.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub enum Task {
     /// Runs a kernel.
     Launch(Launch),
@@ -64,11 +63,40 @@ pub enum Task {
     /// Calls a custom op's Rust function. Only a CPU gets this.
     Function(FunctionCall),
     /// Runs `body` `steps` times.
-    Repeat { name: Name, counter: Counter, steps: usize, body: Vec<Task> },
+    Repeat {
+        /// The node's name in the user's model.
+        name: Name,
+        /// What its launches know the step by.
+        counter: Counter,
+        /// It may be 0.
+        steps: usize,
+        /// One step.
+        body: Vec<Task>,
+    },
     /// Runs `test`, which writes the bool `condition`; while that holds, `body` and `test` again.
-    While { name: Name, counter: Counter, test: Vec<Task>, condition: BufferId, body: Vec<Task> },
+    While {
+        /// The node's name in the user's model.
+        name: Name,
+        /// What its launches know the step by.
+        counter: Counter,
+        /// Runs before each step, and after the last.
+        test: Vec<Task>,
+        /// Holds one bool.
+        condition: BufferId,
+        /// One step.
+        body: Vec<Task>,
+    },
     /// Runs one list, chosen by the bool in `condition`.
-    Branch { name: Name, condition: BufferId, then_tasks: Vec<Task>, else_tasks: Vec<Task> },
+    Branch {
+        /// The node's name in the user's model.
+        name: Name,
+        /// Holds one bool.
+        condition: BufferId,
+        /// Run if it is true.
+        then_tasks: Vec<Task>,
+        /// Run if it is false.
+        else_tasks: Vec<Task>,
+    },
 }
 
 /// A product with its buffers.

@@ -17,8 +17,9 @@
 //!
 //! Since the rest is rewritten to them, an emitter must support:
 //!
-//! - every scalar expression, except `Narrow`, `Scale` and `DotBytes`;
+//! - every scalar expression, except `Narrow`, `Scale`, `DotBytes` and `Packed`;
 //! - `Const`, `Splat`, `Pack` and `Extract` of every vector type, masks included;
+//! - `Shuffle` and `Packed` of vectors;
 //! - scalar loads and stores without a mask, of every element type except f16 and bf16.
 //!
 //! # What it gives

@@ -23,10 +23,42 @@ impl Legalizer<'_> {
     }
 
     pub(super) fn store(&mut self, access: Access, value: Val) {
-        let dtype = self.kernel.dtype(access.array);
-        let is_native = stored_as(self.support, dtype) == dtype;
-        let value = if is_native { value } else { self.round_to_bits(dtype, value) };
+        let dtype = self.kernel.moved(access.array, self.builder.ty(value).scalar);
+        let value = match stored_as(self.support, dtype) == dtype {
+            true => self.before_fitting(dtype, value).unwrap_or(value),
+            false => self.stored_bits(dtype, value),
+        };
         self.transfer(access, self.builder.ty(value), Some(value));
+    }
+
+    /// What `value` was made from, if that was only wrapped or rounded to this type.
+    fn before_fitting(&self, dtype: DType, value: Val) -> Option<Val> {
+        let width = 8 * dtype.size() as i64;
+        match dtype {
+            DType::U8 | DType::U16 => {
+                let (x, mask) = self.operand_of(Binary::And, value)?;
+                (mask == (1 << width) - 1).then_some(x)
+            }
+            DType::I8 | DType::I16 => {
+                let (raised, down) = self.operand_of(Binary::ShiftRight, value)?;
+                let (x, up) = self.operand_of(Binary::ShiftLeft, raised)?;
+                ([up, down] == [32 - width; 2]).then_some(x)
+            }
+            _ => match *self.builder.definition(value)? {
+                Expr::Narrow(to, x) if to == dtype => Some(x),
+                _ => None,
+            },
+        }
+    }
+
+    /// The two operands, if `value` is `op` of something and a constant.
+    pub(super) fn operand_of(&self, op: Binary, value: Val) -> Option<(Val, i64)> {
+        match *self.builder.definition(value)? {
+            Expr::Binary(own, x, constant) if own == op => {
+                Some((x, self.builder.as_int(constant)?))
+            }
+            _ => None,
+        }
     }
 
     /// `index` is one of the old kernel's.
@@ -48,7 +80,8 @@ impl Legalizer<'_> {
             None => {}
         }
         // Before any branch, so that the sum is hoisted and shared.
-        access.index = self.reduce_index(&access, ty.lanes);
+        let covered = ty.lanes * self.kernel.elements_per_lane(access.array, ty.scalar);
+        access.index = self.reduce_index(&access, covered);
         let dtype = stored_as(self.support, self.kernel.moved(access.array, ty.scalar));
         let has = |masked: bool| self.support.access(dtype, ty.lanes, masked);
         let unmasked = Access { mask: None, ..access.clone() };
@@ -75,9 +108,10 @@ impl Legalizer<'_> {
     }
 
     fn transfer_lanes(&mut self, access: &Access, ty: Type, stored: Option<Val>) -> Vec<Val> {
-        let mut loaded = Vec::new();
+        let (mut loaded, width) =
+            (Vec::new(), self.kernel.elements_per_lane(access.array, ty.scalar));
         for lane in 0..ty.lanes {
-            let index = access.index.clone().plus(&Index::constant(lane as i64), 1);
+            let index = access.index.clone().plus(&Index::constant(lane as i64), width as i64);
             let mask = access.mask.map(|mask| self.lane(mask, lane));
             let stored = stored.map(|vector| self.lane(vector, lane));
             let element = Access { array: access.array, index, mask };
@@ -97,8 +131,8 @@ impl Legalizer<'_> {
     }
 
     /// The index as at most one term with stride 1, and an offset that can be a displacement.
-    fn reduce_index(&mut self, access: &Access, lanes: usize) -> Index {
-        let most = DISPLACEMENT_LIMIT / self.kernel.dtype(access.array).size() - lanes;
+    fn reduce_index(&mut self, access: &Access, covered: usize) -> Index {
+        let most = DISPLACEMENT_LIMIT / self.kernel.dtype(access.array).size() - covered;
         let fits = access.index.offset.unsigned_abs() < most as u64;
         let offset = if fits { access.index.offset } else { 0 };
         let rest = Index { offset: access.index.offset - offset, ..access.index.clone() };

@@ -3,7 +3,7 @@
 //! The 16 bits are the low half of an `I32`, whose high half is ignored.
 
 use rlx_ir::{CompareOp, DType};
-use rlx_kernel::ir::{Binary, Expr, Scalar, Val};
+use rlx_kernel::ir::{Binary, Expr, Scalar, Unary, Val};
 
 use super::Legalizer;
 
@@ -20,6 +20,9 @@ const EXTRA_FRACTION: i64 = 13;
 /// The difference between the two exponent biases, in the place of f32's exponent.
 const REBIAS: i64 = (127 - 15) << 23;
 
+/// How far back to look for proof that a value needs no rounding: past a transposition of 16 lanes.
+const PROOF_DEPTH: usize = 7;
+
 /// The bits of the f32 `2^exponent`.
 const fn power_of_two(exponent: i64) -> i64 {
     (127 + exponent) << 23
@@ -33,6 +36,37 @@ impl Legalizer<'_> {
             _ => self.widen_f16(bits),
         };
         self.bitcast(wide, Scalar::F32)
+    }
+
+    /// What memory holds for `x`. A bf16 that was only moved, or is rounded already, is just cut short.
+    pub(super) fn stored_bits(&mut self, dtype: DType, mut x: Val) -> Val {
+        if dtype == DType::F16 {
+            return self.round_to_bits(dtype, x);
+        }
+        if !self.has_no_low_half(x, PROOF_DEPTH) {
+            x = self.expr(Expr::Narrow(dtype, x), self.builder.ty(x));
+        }
+        if let Some(&Expr::Bitcast(raised)) = self.builder.definition(x)
+            && let Some((bits, 16)) = self.operand_of(Binary::ShiftLeft, raised)
+            && self.builder.ty(bits).scalar == Scalar::I32
+        {
+            return bits;
+        }
+        let bits = self.bitcast(x, Scalar::I32);
+        self.with_constant(Binary::ShiftRight, bits, 16)
+    }
+
+    fn has_no_low_half(&self, x: Val, depth: usize) -> bool {
+        let has_none = |x: Val| depth > 0 && self.has_no_low_half(x, depth - 1);
+        match self.builder.definition(x) {
+            Some(Expr::Narrow(DType::BF16, _)) => true,
+            Some(Expr::Const(bits)) => bits.trailing_zeros() >= 16,
+            Some(&(Expr::Bitcast(x) | Expr::Splat(x) | Expr::Extract(x, _))) => has_none(x),
+            Some(&Expr::Unary(Unary::Neg | Unary::Abs, x)) => has_none(x),
+            Some(&(Expr::Shuffle(a, b, _) | Expr::Select(_, a, b))) => has_none(a) && has_none(b),
+            Some(Expr::Pack(lanes)) => lanes.iter().copied().all(has_none),
+            _ => matches!(self.operand_of(Binary::ShiftLeft, x), Some((_, 16))),
+        }
     }
 
     /// The bits of the nearest f16 or bf16, ties to even.
@@ -102,29 +136,8 @@ impl Legalizer<'_> {
         self.bitcast(result, Scalar::I32)
     }
 
-    fn constant_like(&mut self, like: Val, number: i64) -> Val {
-        self.builder.int(self.builder.ty(like), number)
-    }
-
-    fn with_constant(&mut self, op: Binary, x: Val, number: i64) -> Val {
-        let constant = self.constant_like(x, number);
-        self.binary(op, x, constant)
-    }
-
     fn exceeds(&mut self, x: Val, number: i64) -> Val {
         let constant = self.constant_like(x, number);
-        self.expr(Expr::Compare(CompareOp::Gt, x, constant), self.builder.ty(x).with(Scalar::Bool))
-    }
-
-    fn binary(&mut self, op: Binary, a: Val, b: Val) -> Val {
-        self.expr(Expr::Binary(op, a, b), self.builder.ty(a))
-    }
-
-    fn select(&mut self, condition: Val, if_true: Val, if_false: Val) -> Val {
-        self.expr(Expr::Select(condition, if_true, if_false), self.builder.ty(if_true))
-    }
-
-    fn bitcast(&mut self, x: Val, to: Scalar) -> Val {
-        self.expr(Expr::Bitcast(x), self.builder.ty(x).with(to))
+        self.compare(CompareOp::Gt, x, constant)
     }
 }

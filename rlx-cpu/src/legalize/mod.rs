@@ -5,10 +5,13 @@
 //! | A vector expression, load or store | One for each lane, between `Extract` and `Pack` |
 //! | A mask on a scalar access | An `If` |
 //! | `Narrow`, and f16 or bf16 in memory | Operations on the bits |
+//! | Division of vectors of 64-bit integers | Two estimates in f64, if those vectors convert |
 //!
-//! It also reduces each index to one register and a displacement.
+//! It also reduces each index to one register and a displacement, and drops the wrapping or rounding
+//! of a value that a store would do again.
 
 mod access;
+mod division;
 mod half_floats;
 
 use rlx_ir::{CompareOp, DType};
@@ -133,6 +136,15 @@ impl Legalizer<'_> {
                 self.widen_bits(dtype, bits)
             }
             Expr::DotBytes(a, b, sum) => self.dot_bytes(a, b, sum),
+            Expr::Packed(..) if !ty.is_vector() => {
+                let pair = Type { lanes: 2, ..ty };
+                let both = expr.map(|word| self.builder.expr(Expr::Splat(word), pair));
+                let both = self.expr(both, pair);
+                self.lane(both, 0)
+            }
+            Expr::Binary(op @ (Binary::Div | Binary::Rem), a, b) if self.divides_by_floats(a) => {
+                self.divide(op, a, b)
+            }
             Expr::LanesBelow(bound) => self.pack(ty, |this, lane| this.is_below(lane, bound)),
             Expr::Fold(op, vector) => self.fold_lanes(op, vector),
             _ if ty.is_vector() => self.pack(ty, |this, lane| {
@@ -142,6 +154,31 @@ impl Legalizer<'_> {
             // Nothing can take its place, and the emitter will say so.
             _ => self.builder.expr(expr, ty),
         }
+    }
+
+    fn constant_like(&mut self, like: Val, number: i64) -> Val {
+        self.builder.int(self.builder.ty(like), number)
+    }
+
+    fn with_constant(&mut self, op: Binary, x: Val, number: i64) -> Val {
+        let constant = self.constant_like(x, number);
+        self.binary(op, x, constant)
+    }
+
+    fn binary(&mut self, op: Binary, a: Val, b: Val) -> Val {
+        self.expr(Expr::Binary(op, a, b), self.builder.ty(a))
+    }
+
+    fn compare(&mut self, op: CompareOp, a: Val, b: Val) -> Val {
+        self.expr(Expr::Compare(op, a, b), self.builder.ty(a).with(Scalar::Bool))
+    }
+
+    fn select(&mut self, condition: Val, if_true: Val, if_false: Val) -> Val {
+        self.expr(Expr::Select(condition, if_true, if_false), self.builder.ty(if_true))
+    }
+
+    fn bitcast(&mut self, x: Val, to: Scalar) -> Val {
+        self.expr(Expr::Bitcast(x), self.builder.ty(x).with(to))
     }
 
     fn pack(&mut self, ty: Type, mut lane: impl FnMut(&mut Self, usize) -> Val) -> Val {
@@ -164,17 +201,13 @@ impl Legalizer<'_> {
 
     /// One byte at a time, each moved to the top and then down again.
     fn dot_bytes(&mut self, a: Val, b: Val, sum: Val) -> Val {
-        let ty = self.builder.ty(sum);
         (0..4).fold(sum, |sum, byte| {
-            let mut with = |op, x, number| {
-                let number = self.builder.expr(Expr::Const(number), ty);
-                self.expr(Expr::Binary(op, x, number), ty)
-            };
+            let mut with = |op, x, number| self.with_constant(op, x, number);
             let (low, top) =
                 (with(Binary::ShiftRight, a, 8 * byte), with(Binary::ShiftLeft, b, 24 - 8 * byte));
             let (a, b) = (with(Binary::And, low, 0xff), with(Binary::ShiftRight, top, 24));
-            let product = self.expr(Expr::Binary(Binary::Mul, a, b), ty);
-            self.expr(Expr::Binary(Binary::Add, sum, product), ty)
+            let product = self.binary(Binary::Mul, a, b);
+            self.binary(Binary::Add, sum, product)
         })
     }
 

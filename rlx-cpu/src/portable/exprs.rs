@@ -8,7 +8,7 @@ use rlx_ir::CompareOp;
 use rlx_kernel::ir::{Binary, Expr, Scalar, Type, Unary, Val};
 
 use super::VECTOR_BYTES;
-use super::translate::{Translator, register_type};
+use super::translate::{Translator, integer_type, register_type, vector_of};
 use crate::jit::JitError;
 
 impl Translator<'_> {
@@ -37,6 +37,20 @@ impl Translator<'_> {
                 self.select(self.get(condition), self.get(a), self.get(b))
             }
             Expr::Fma(a, b, c) => self.fma([a, b, c].map(|x| self.get(x)), ty.lanes),
+            Expr::Packed(dtype, op, a, b) => {
+                let parts = vector_of(integer_type(dtype.size()));
+                let [a, b] = [a, b].map(|word| self.bitcast(self.get(word), parts));
+                let result = self.integer_binary(op, a, b, Scalar::holding(dtype));
+                self.bitcast(result, register)
+            }
+            Expr::Shuffle(a, b, ref lanes) => {
+                let size = ty.scalar.size();
+                let source = |byte: usize| {
+                    let lane = usize::from(lanes[byte / size % ty.lanes]);
+                    lane / ty.lanes * VECTOR_BYTES + lane % ty.lanes * size + byte % size
+                };
+                self.shuffle([self.get(a), self.get(b)], source, register)
+            }
             Expr::Convert(x) => self.convert(self.get(x), self.kernel.ty(x).scalar, ty),
             Expr::Bitcast(x) => self.bitcast(self.get(x), register),
             Expr::Load(ref access) => self.load(access, ty),

@@ -67,12 +67,22 @@ impl Translator<'_> {
         if old_size == size {
             return vector;
         }
-        let source = |byte: usize| ((byte / size * old_size + byte % size) % VECTOR_BYTES) as u8;
-        let sources: ConstantData = (0..VECTOR_BYTES).map(source).collect();
+        let source = |byte: usize| (byte / size * old_size + byte % size) % VECTOR_BYTES;
+        self.shuffle([vector; 2], source, vector_of(integer_type(size)))
+    }
+
+    /// `source` says which byte of the two vectors each byte of the result takes.
+    pub fn shuffle(
+        &mut self,
+        vectors: [Value; 2],
+        source: impl Fn(usize) -> usize,
+        to: ir::Type,
+    ) -> Value {
+        let sources: ConstantData = (0..VECTOR_BYTES).map(|byte| source(byte) as u8).collect();
         let sources = self.cursor.func.dfg.immediates.push(sources);
-        let bytes = self.bitcast(vector, I8X16);
-        let packed = self.cursor.ins().shuffle(bytes, bytes, sources);
-        self.bitcast(packed, vector_of(integer_type(size)))
+        let [a, b] = vectors.map(|vector| self.bitcast(vector, I8X16));
+        let shuffled = self.cursor.ins().shuffle(a, b, sources);
+        self.bitcast(shuffled, to)
     }
 
     /// Extends or truncates a scalar integer.

@@ -67,6 +67,7 @@ impl Support for PortableSupport {
         match *expr {
             Expr::Narrow(..) | Expr::Scale(..) | Expr::DotBytes(..) => false,
             Expr::Fold(..) => result.scalar == Scalar::Bool,
+            Expr::Packed(..) => result.is_vector(),
             _ if !result.is_vector() => true,
             Expr::Binary(Binary::Div | Binary::Rem, ..) => result.scalar.is_float(),
             Expr::Binary(Binary::ShiftLeft | Binary::ShiftRight, _, count) => {

@@ -3,6 +3,7 @@
 mod data;
 mod harness;
 mod random;
+mod strides;
 
 use harness::Case;
 use rand::SeedableRng;

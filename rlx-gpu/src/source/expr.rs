@@ -58,7 +58,11 @@ pub(super) fn expression(
         Expr::Param(position) => format!("param{position}"),
         Expr::DotBytes(..) => return Err(Error::Inexpressible("products of bytes")),
         Expr::Scale(..) => return Err(Error::Inexpressible("scaling by a power of two")),
-        Expr::Splat(_) | Expr::LanesBelow(_) | Expr::Fold(..) => {
+        Expr::Splat(_)
+        | Expr::LanesBelow(_)
+        | Expr::Fold(..)
+        | Expr::Packed(..)
+        | Expr::Shuffle(..) => {
             return Err(Error::Inexpressible("arithmetic on vectors"));
         }
     })

@@ -9,9 +9,11 @@ pub(crate) mod harness;
 mod integer;
 #[cfg(test)]
 mod tests;
+mod words;
 
 pub use cost::cost;
 use rlx_ir::{BinaryOp, CompareOp, DType, Op, ReduceOp, Tensor, UnaryOp};
+pub(crate) use words::{WORD_BYTES, Words, has_word_form};
 
 use crate::Machine;
 use crate::arithmetic::Arithmetic;

@@ -46,11 +46,9 @@ impl Emitter<'_> {
                 self.bind_point(&nest.axes, position);
                 point(self, &Affine::default());
             }),
-            Style::Loops { .. } => {
-                let cuts = cuts(nest);
-                let along =
-                    |axis: Var| cuts.iter().filter(|cut| cut.0 == axis).map(|cut| cut.1).collect();
-                self.sweep(&tiling.sweep, &along, &mut point);
+            Style::Loops { .. } => self.sweep(&tiling.sweep, &cuts_along(nest), &mut point),
+            Style::Words(part) => {
+                self.nest_in_words(&mut formula, &tiling.sweep, part, &cuts_along(nest))
             }
             Style::Threads(grid) => self.threads(&mut formula, grid),
             Style::Shared(sharing) => self.shared_nest(&mut formula, sharing),
@@ -191,7 +189,7 @@ impl Formula<'_> {
 }
 
 /// The positions along each axis at which a `Choose` changes sides.
-fn cuts(nest: &Nest) -> Vec<(Var, usize)> {
+fn cuts_along(nest: &Nest) -> impl Fn(Var) -> Vec<usize> {
     let mut cuts = Vec::new();
     for term in &nest.terms {
         if let TermKind::Choose { index, bound, .. } = &term.kind
@@ -217,5 +215,5 @@ fn cuts(nest: &Nest) -> Vec<(Var, usize)> {
             variants *= own;
         }
     }
-    cuts
+    move |axis| cuts.iter().filter(|cut| cut.0 == axis).map(|cut| cut.1).collect()
 }

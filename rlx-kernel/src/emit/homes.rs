@@ -120,6 +120,11 @@ impl Emitter<'_> {
         }
     }
 
+    /// Whether neighbouring elements of a buffer are neighbours in its home.
+    pub(super) fn is_contiguous(&self, buffer: BufferId) -> bool {
+        self.homes.get(&buffer).is_none_or(|home| home.stride == 1)
+    }
+
     pub(super) fn unspecified(&mut self, dtype: DType) -> Val {
         self.builder.int(Scalar::holding(dtype), 0)
     }

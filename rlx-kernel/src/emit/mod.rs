@@ -11,6 +11,7 @@ mod staging;
 mod sweep;
 mod teams;
 mod threads;
+mod words;
 
 use homes::Home;
 use lookahead::Element;

@@ -67,6 +67,7 @@ impl Emitter<'_> {
             Style::Shared(sharing) => {
                 self.reduce_shared(formula, sharing, vars.first().copied(), &sums, totals)
             }
+            Style::Words(_) => unreachable!("a nest of words has no reduction"),
             Style::Loops { kind, partials } => {
                 self.reduce_in_parts(formula, vars, &sums, totals, kind, partials)
             }

@@ -1,5 +1,7 @@
 //! Writes the loops over a sweep's tiles, and the lane regions within a tile.
 
+use std::ops::Range;
+
 use super::Emitter;
 use super::control::LONG_CYCLES;
 use crate::ir::{Binary, Control, Expr, LaneKind, Val};
@@ -9,12 +11,38 @@ use crate::tiling::{Sweep, Tile};
 /// Writes the code of one point. It takes the point's position within its tile.
 pub(super) type Point<'a, 'e> = dyn FnMut(&mut Emitter<'e>, &Affine) + 'a;
 
+/// Writes the code of one tile.
+type Tiler<'a, 'e> = dyn FnMut(&mut Emitter<'e>, &[Span]) + 'a;
+
 /// The points of one axis that are in the current tile.
 #[derive(Clone)]
-struct Span {
-    tile: Tile,
-    first: Affine,
-    len: usize,
+pub(super) struct Span {
+    pub tile: Tile,
+    pub first: Affine,
+    pub len: usize,
+    /// From each to the next.
+    pub step: usize,
+}
+
+impl Span {
+    pub fn part(&self, range: Range<usize>) -> Span {
+        Span {
+            first: self.first.clone() + (range.start * self.step) as i64,
+            len: range.len(),
+            ..*self
+        }
+    }
+
+    /// The parts between these ascending positions. A tile that holds one is not in a longer loop.
+    pub fn split_at(&self, cuts: &[usize]) -> Vec<Span> {
+        let first = *self.first.range().start() as usize;
+        let within = cuts
+            .iter()
+            .map(|cut| cut.saturating_sub(first))
+            .filter(|cut| (1..self.len).contains(cut));
+        let edges: Vec<usize> = [0].into_iter().chain(within).chain([self.len]).collect();
+        edges.windows(2).map(|pair| self.part(pair[0]..pair[1])).collect()
+    }
 }
 
 impl<'e> Emitter<'e> {
@@ -25,7 +53,17 @@ impl<'e> Emitter<'e> {
         cuts: &dyn Fn(Var) -> Vec<usize>,
         point: &mut Point<'_, 'e>,
     ) {
-        self.tile_loops(sweep, cuts, &[], point);
+        self.tiles(sweep, cuts, &mut |e, spans| e.tile_lanes(spans, &Affine::default(), point));
+    }
+
+    /// The same, but visits each tile as a whole.
+    pub(super) fn tiles(
+        &mut self,
+        sweep: &Sweep,
+        cuts: &dyn Fn(Var) -> Vec<usize>,
+        tiler: &mut Tiler<'_, 'e>,
+    ) {
+        self.tile_loops(sweep, cuts, &[], tiler);
     }
 
     fn tile_loops(
@@ -33,10 +71,10 @@ impl<'e> Emitter<'e> {
         sweep: &Sweep,
         cuts: &dyn Fn(Var) -> Vec<usize>,
         spans: &[Span],
-        point: &mut Point<'_, 'e>,
+        tiler: &mut Tiler<'_, 'e>,
     ) {
         let Some(&tile) = sweep.tiles.get(spans.len()) else {
-            return self.tile_lanes(spans, &Affine::default(), point);
+            return tiler(self, spans);
         };
         let mut edges = vec![0, tile.axis.extent / tile.size, tile.count()];
         edges.extend(
@@ -47,8 +85,9 @@ impl<'e> Emitter<'e> {
         for (first, end) in edges.windows(2).map(|pair| (pair[0], pair[1])) {
             let mut inner = |e: &mut Self, number: Affine| {
                 let len = tile.size.min(tile.axis.extent - first * tile.size);
-                let span = Span { tile, first: (number + first as i64) * tile.size as i64, len };
-                e.tile_loops(sweep, cuts, &[spans, &[span]].concat(), point);
+                let span =
+                    Span { tile, first: (number + first as i64) * tile.size as i64, len, step: 1 };
+                e.tile_loops(sweep, cuts, &[spans, &[span]].concat(), tiler);
             };
             let (mut start, mut stop) = (self.number(0), self.number((end - first) as i64));
             if let Some(share) = sweep.share.filter(|share| share.axis == tile.axis) {
@@ -79,13 +118,18 @@ impl<'e> Emitter<'e> {
     }
 
     /// Opens the regions of copies, and within them the region of vectors.
-    fn tile_lanes(&mut self, spans: &[Span], within: &Affine, point: &mut Point<'_, 'e>) {
+    pub(super) fn tile_lanes(
+        &mut self,
+        spans: &[Span],
+        within: &Affine,
+        point: &mut Point<'_, 'e>,
+    ) {
         let outermost = (0..spans.len()).min_by_key(|&i| spans[i].tile.kind == LaneKind::Vector);
         let Some(position) = outermost else { return point(self, within) };
         let mut rest = spans.to_vec();
-        let Span { tile, first, len } = rest.remove(position);
+        let Span { tile, first, len, step } = rest.remove(position);
         self.side_by_side(tile.kind, len, |e, lane| {
-            e.bindings.insert(tile.axis, first + lane.clone());
+            e.bindings.insert(tile.axis, first + lane.clone() * step as i64);
             e.tile_lanes(&rest, &(within.clone() * tile.size as i64 + lane), point);
             Vec::new()
         });

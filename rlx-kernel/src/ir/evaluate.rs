@@ -13,20 +13,47 @@ const UNWRITTEN: u8 = 0xDE;
 
 /// Something that a kernel or its caller must never do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs)]
 pub enum Fault {
     /// The caller gave the wrong number of arguments or parameters.
     #[error("the kernel takes {expected} {what}, but was given {found}")]
-    Count { what: &'static str, expected: usize, found: usize },
+    Count {
+        /// Which of the two.
+        what: &'static str,
+        /// The kernel's number.
+        expected: usize,
+        /// The caller's.
+        found: usize,
+    },
     /// An access that no mask turns off is outside its array.
     #[error("element {position} of {array} is accessed, but it has {len}")]
-    OutOfRange { array: Array, position: i128, len: usize },
+    OutOfRange {
+        /// What is accessed.
+        array: Array,
+        /// Where, in elements.
+        position: i128,
+        /// The elements that it has.
+        len: usize,
+    },
     /// An integer is divided by 0, or by -1.
     #[error("an integer is divided by {value}, which is {divisor}")]
-    Divisor { value: Val, divisor: i128 },
+    Divisor {
+        /// The second operand.
+        value: Val,
+        /// What it holds.
+        divisor: i128,
+    },
     /// With no barrier between them, one member of a team writes an element and another touches it.
     #[error("members {first} and {second} race on element {position} of {array}")]
-    Race { array: Array, position: usize, first: usize, second: usize },
+    Race {
+        /// A shared array.
+        array: Array,
+        /// The element.
+        position: usize,
+        /// The member that touched it earlier.
+        first: usize,
+        /// The other.
+        second: usize,
+    },
 }
 
 impl Kernel {
@@ -221,6 +248,11 @@ impl Evaluator<'_, '_> {
             Expr::Fma(a, b, c) => word(a).fma(word(b), word(c)),
             Expr::DotBytes(a, b, c) => word(a).dot_bytes(word(b), word(c)),
             Expr::Scale(x, exponent) => word(x).scale(word(exponent)),
+            Expr::Packed(dtype, op, a, b) => word(a).packed(dtype, op, word(b)),
+            Expr::Shuffle(a, b, ref lanes) => {
+                let chosen = usize::from(lanes[lane]);
+                self.word(if chosen < ty.lanes { a } else { b }, chosen % ty.lanes)
+            }
             Expr::Convert(x) => word(x).convert(ty.scalar),
             Expr::Bitcast(x) => Word::new(ty.scalar, word(x).bits),
             Expr::Narrow(dtype, x) => word(x).narrow(dtype),
@@ -252,7 +284,8 @@ impl Evaluator<'_, '_> {
         let term =
             |&(value, stride): &(Val, i64)| self.word(value, 0).integer() * i128::from(stride);
         let start = index.terms.iter().map(term).fold(index.offset.into(), i128::saturating_add);
-        let position = start.saturating_add(lane as i128);
+        let size = self.kernel.dtype(array).size();
+        let position = start.saturating_add((lane * moved.size() / size) as i128);
         let bytes: &mut [u8] = match array {
             Array::Argument(number) => self.arguments[number],
             Array::Scratch(number) if self.kernel.scratch[number].shared => {
@@ -261,7 +294,6 @@ impl Evaluator<'_, '_> {
             }
             Array::Scratch(number) => &mut self.scratch[number][self.active.start],
         };
-        let size = self.kernel.dtype(array).size();
         let len = bytes.len() / size;
         let first = usize::try_from(position).ok().filter(|&position| position < len);
         let element = first.and_then(|first| bytes[first * size..].get_mut(..moved.size()));

@@ -35,6 +35,9 @@ pub enum Expr {
     /// `(a, b, c)`, all `I32`: `c` plus the products of the four bytes of `a`, unsigned, with those
     /// of `b`, signed. It wraps. Only a CPU has it.
     DotBytes(Val, Val, Val),
+    /// `(dtype, op, a, b)`: `op` on each pair of the 8- or 16-bit integers that two `U64` are made of.
+    /// It is `Add`, `Sub`, `Max` or `Min`, or `Mul` for 16 bits. Only a CPU has it.
+    Packed(DType, Binary, Val, Val),
     /// Between two types of number. Integers wrap, and extend by the operand's signedness. A float
     /// is truncated to an integer, and the domain is the floats for which that fits.
     Convert(Val),
@@ -51,6 +54,8 @@ pub enum Expr {
     Pack(Vec<Val>),
     /// Vector form: one lane of a vector.
     Extract(Val, usize),
+    /// Vector form: for each lane, the one that it takes from two vectors of numbers, laid end to end.
+    Shuffle(Val, Val, Vec<u8>),
     /// Vector form: the mask of the lanes whose number is below a scalar of the index type, which
     /// may be negative or past the last lane.
     LanesBelow(Val),
@@ -61,9 +66,9 @@ pub enum Expr {
 
 /// Where a load or a store goes. A vector covers consecutive elements, from `index` on.
 ///
-/// A scalar `U64` in an array of u8 covers eight of them, little-endian, at any alignment. A GPU has
-/// that only if its [`access_bytes`](crate::GpuTarget::access_bytes) are as many. On a CPU, a
-/// scalar `I32` likewise covers four.
+/// A `U64` in an array of u8 is a **word**: it covers eight of them, little-endian, at any alignment.
+/// A GPU has that only if its [`access_bytes`](crate::GpuTarget::access_bytes) are as many. A CPU
+/// also has it for bools and for all integers of 8 and 16 bits, and there an `I32` covers four u8.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     /// What it reads or writes.
@@ -161,6 +166,7 @@ impl Expr {
             Splat(a) | Extract(a, _) | LanesBelow(a) | Fold(_, a) => vec![a],
             TeamFold(_, a, _) => vec![a],
             Binary(_, a, b) | Compare(_, a, b) | Scale(a, b) => vec![a, b],
+            Packed(_, _, a, b) | Shuffle(a, b, _) => vec![a, b],
             Select(a, b, c) | Fma(a, b, c) | DotBytes(a, b, c) => vec![a, b, c],
             Load(ref access) => access.operands().collect(),
             Pack(ref lanes) => lanes.clone(),
@@ -180,6 +186,8 @@ impl Expr {
             Fma(a, b, c) => Fma(f(a), f(b), f(c)),
             DotBytes(a, b, c) => DotBytes(f(a), f(b), f(c)),
             Scale(a, b) => Scale(f(a), f(b)),
+            Packed(dtype, op, a, b) => Packed(dtype, op, f(a), f(b)),
+            Shuffle(a, b, ref lanes) => Shuffle(f(a), f(b), lanes.clone()),
             Convert(a) => Convert(f(a)),
             Bitcast(a) => Bitcast(f(a)),
             Narrow(dtype, a) => Narrow(dtype, f(a)),

@@ -78,13 +78,23 @@ impl Kernel {
         }
     }
 
-    /// Whether a value of this type covers a word of bytes in an array. See [`Access`].
+    /// Whether a value of this type is a word of an array's elements. See [`Access`].
     pub fn is_word(&self, array: Array, value: Scalar) -> bool {
-        let is_word = value == Scalar::U64 || (value == Scalar::I32 && self.index == Scalar::I64);
-        self.dtype(array) == DType::U8 && is_word
+        let on_cpu = self.index == Scalar::I64;
+        match (self.dtype(array), value) {
+            (DType::U8, Scalar::U64) => true,
+            (DType::U8, Scalar::I32) => on_cpu,
+            (dtype, Scalar::U64) => on_cpu && dtype.size() <= 2 && !dtype.is_float(),
+            _ => false,
+        }
     }
 
-    /// What an access to an array moves for each lane of a value: an element, or a word of bytes.
+    /// How many of an array's elements each lane of a value covers.
+    pub fn elements_per_lane(&self, array: Array, value: Scalar) -> usize {
+        self.moved(array, value).size() / self.dtype(array).size()
+    }
+
+    /// What an access to an array moves for each lane of a value: an element, or a word.
     pub fn moved(&self, array: Array, value: Scalar) -> DType {
         if self.is_word(array, value) { value.dtype() } else { self.dtype(array) }
     }
@@ -145,7 +155,6 @@ pub struct Carry {
 
 /// One statement.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Stmt {
     /// Defines a value.
     Let(Val, Expr),
@@ -160,15 +169,42 @@ pub enum Stmt {
     /// CPU has it: a GPU's launches are short, and are cancelled between them.
     Poll,
     /// Runs `body` with `counter` from `start` up to, but not including, `end`: perhaps never.
-    For { counter: Val, start: Val, end: Val, carries: Vec<Carry>, body: Block },
+    For {
+        /// Visible in `body`. It and the bounds are scalars of the index type.
+        counter: Val,
+        /// The counter's first value.
+        start: Val,
+        /// One past its last.
+        end: Val,
+        /// What passes from step to step.
+        carries: Vec<Carry>,
+        /// Yields the next value of each carry.
+        body: Block,
+    },
     /// Runs `test`, which yields one scalar bool; while that holds, `body` and `test` again. Both
     /// see the carries, but `body` does not see what `test` defines.
-    While { carries: Vec<Carry>, test: Block, body: Block },
+    While {
+        /// What passes from step to step.
+        carries: Vec<Carry>,
+        /// Yields whether there is another step.
+        test: Block,
+        /// Yields the next value of each carry.
+        body: Block,
+    },
     /// Runs one block, whose yields become `results`. In vector form the condition is a scalar.
     ///
     /// In scheduled form it may differ between lanes, but then both blocks are free of stores, and
     /// `then_block` should be the rare case: it is skipped only when no lane needs it.
-    If { condition: Val, results: Vec<Val>, then_block: Block, else_block: Block },
+    If {
+        /// A bool.
+        condition: Val,
+        /// One for each yield of either block.
+        results: Vec<Val>,
+        /// Runs if the condition holds.
+        then_block: Block,
+        /// Runs if it does not.
+        else_block: Block,
+    },
     /// Scheduled form only.
     Lanes(Lanes),
 }

@@ -96,6 +96,8 @@ pub(super) fn describe(expr: &Expr, ty: Type) -> String {
         Expr::TeamFold(op, x, width) => return format!("teamfold.{} {x}, width {width}", word(op)),
         Expr::Load(ref access) => return format!("load {access}"),
         Expr::Extract(vector, lane) => return format!("extract {vector}, lane {lane}"),
+        Expr::Shuffle(a, b, ref lanes) => return format!("shuffle {a}, {b}, lanes {lanes:?}"),
+        Expr::Packed(dtype, op, ..) => format!("{}.{dtype}", word(op)),
         Expr::Unary(op, _) => word(op),
         Expr::Binary(op, ..) => word(op),
         Expr::Compare(op, ..) => word(op),

@@ -15,14 +15,20 @@ impl Val {
 
 /// What a register holds. Narrower types exist only in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[allow(missing_docs)]
 pub enum Scalar {
+    /// In a vector, a lane of a mask.
     Bool,
+    /// An i32, or a narrower signed integer.
     I32,
+    /// A u32, or a narrower unsigned integer.
     U32,
+    /// An i64.
     I64,
+    /// A u64.
     U64,
+    /// An f32, an f16 or a bf16.
     F32,
+    /// An f64.
     F64,
 }
 

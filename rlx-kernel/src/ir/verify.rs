@@ -233,8 +233,7 @@ impl Verifier<'_> {
     fn access(&self, access: &Access, data: Type) -> Verdict {
         self.element(access.array, &access.index)?;
         let dtype = self.kernel.dtype(access.array);
-        let moved =
-            if data.is_vector() { dtype } else { self.kernel.moved(access.array, data.scalar) };
+        let moved = self.kernel.moved(access.array, data.scalar);
         require(data.scalar == Scalar::holding(moved), || {
             format!("{access} holds {dtype}, but is accessed as {data}")
         })?;
@@ -291,6 +290,14 @@ impl Verifier<'_> {
             Expr::DotBytes(..) => {
                 all_are(ty) && scalar == Scalar::I32 && self.kernel.index == Scalar::I64
             }
+            Expr::Packed(dtype, op, ..) => {
+                let is_word = scalar == Scalar::U64 && self.kernel.index == Scalar::I64;
+                all_are(ty) && is_word && packed_takes(op, dtype)
+            }
+            Expr::Shuffle(_, _, ref lanes) => {
+                let exist = lanes.iter().all(|&lane| usize::from(lane) < 2 * ty.lanes);
+                ty.is_vector() && is_number(ty) && all_are(ty) && lanes.len() == ty.lanes && exist
+            }
             Expr::Convert(_) => converts(operands[0]),
             Expr::Bitcast(_) => converts(operands[0]) && operands[0].scalar.size() == scalar.size(),
             Expr::Narrow(dtype, _) => {
@@ -324,6 +331,12 @@ fn binary_takes(op: Binary, scalar: Scalar) -> bool {
         PickGreater | PickLess => scalar.is_float(),
         And | Or | Xor => !scalar.is_float(),
     }
+}
+
+fn packed_takes(op: Binary, dtype: DType) -> bool {
+    use Binary::*;
+    let has_op = matches!(op, Add | Sub | Max | Min) || (op == Mul && dtype.size() == 2);
+    has_op && dtype.is_integer() && dtype.size() <= 2
 }
 
 fn can_fold(op: Binary, scalar: Scalar) -> bool {

@@ -193,6 +193,16 @@ impl Word {
         Word::new(addend.scalar, sum as u64)
     }
 
+    /// See [`Expr::Packed`](super::Expr::Packed).
+    pub(super) fn packed(self, dtype: DType, op: Binary, other: Word) -> Word {
+        let (mut own, others) = (self.bits.to_le_bytes(), other.bits.to_le_bytes());
+        for (a, b) in own.chunks_mut(dtype.size()).zip(others.chunks(dtype.size())) {
+            let result = Word::load(dtype, a).binary(op, Word::load(dtype, b));
+            result.expect("it does not divide").store(dtype, a);
+        }
+        Word::new(self.scalar, u64::from_le_bytes(own))
+    }
+
     /// See [`Expr::Scale`](super::Expr::Scale).
     #[inline(always)]
     pub fn scale(self, exponent: Word) -> Word {

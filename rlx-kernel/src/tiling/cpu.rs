@@ -1,7 +1,8 @@
 //! Lists the tilings of a nest for a CPU, and takes the cheapest.
 
 use super::prefetch::next_panel;
-use super::profile::{Along, L1_BYTES, Profile, Shape, Stride, stride};
+use super::profile::{Along, L1_BYTES, Layout, Profile, Shape, Stride, stride};
+use super::words::word_part;
 use super::{Style, Sweep, Tile, Tiling, over_tiles};
 use crate::ir::LaneKind;
 use crate::lowering::{Lowering, Scope};
@@ -23,17 +24,8 @@ impl Lowering<'_> {
         let dependences = nest.dependences();
         let mut families = vec![self.scalar_tilings(nest, &dependences, scope)];
         if scope != Scope::Lane {
-            let free = || {
-                (0..nest.axes.len()).rev().filter(|&bit| !nest.ordered.contains(&nest.axes[bit]))
-            };
-            let reduces =
-                nest.terms.iter().any(|term| matches!(term.kind, TermKind::Reduce { .. }));
-            for along in free().map(Along::Axis).chain(reduces.then_some(Along::Reductions)) {
-                let others = free().filter(|&bit| along != Along::Axis(bit)).map(Some);
-                for copied in [None].into_iter().chain(others) {
-                    families.push(self.vector_tilings(nest, &dependences, along, copied, scope));
-                }
-            }
+            let tilings = |layout| self.vector_tilings(nest, &dependences, layout, scope);
+            families.extend(layouts(nest, &dependences).into_iter().map(tilings));
         }
         let cheapest = |tilings| self.dice.choose(tilings, |tiling: &Tiling| tiling.sweep.cycles);
         let best: Vec<Tiling> = families.into_iter().filter_map(cheapest).collect();
@@ -43,7 +35,7 @@ impl Lowering<'_> {
     }
 
     fn scalar_tilings(&self, nest: &Nest, dependences: &[Dependence], scope: Scope) -> Vec<Tiling> {
-        let profile = Profile::new(self, nest, dependences, Along::Nothing, None);
+        let profile = Profile::new(self, nest, dependences, Layout::plain(Along::Nothing, None));
         let (one, all) = (Shape { vectors: 1, copies: 1 }, points(&nest.axes) as f64);
         let partials = if scope == Scope::Lane { 1 } else { profile.partials(one) };
         let sweep =
@@ -62,11 +54,11 @@ impl Lowering<'_> {
         &self,
         nest: &Nest,
         dependences: &[Dependence],
-        along: Along,
-        copied: Option<usize>,
+        layout: Layout,
         scope: Scope,
     ) -> Vec<Tiling> {
-        let profile = Profile::new(self, nest, dependences, along, copied);
+        let Layout { along, copied, .. } = layout;
+        let profile = Profile::new(self, nest, dependences, layout);
         let (lanes, traffic) = (profile.lanes, self.traffic(nest));
         let vector = if let Along::Axis(bit) = along { Some(bit) } else { None };
         let extent = |bit: Option<usize>| bit.map_or(1, |bit| nest.axes[bit].extent);
@@ -74,9 +66,16 @@ impl Lowering<'_> {
         let repeats = (points(&nest.axes) / extent(vector) / rows) as f64;
         let order = self.loop_order(nest, dependences, vector, copied);
 
+        let all_copies = match profile.joint_copies {
+            Some(copies) => copies..=copies,
+            None if layout.is_joint => return Vec::new(),
+            None if copied.is_some() => 2..=rows.min(MAX_COPIES),
+            None => 1..=1,
+        };
+
         let mut tilings = Vec::new();
         for vectors in 1..=if vector.is_some() { columns.min(MAX_VECTORS) } else { 4 } {
-            for copies in if copied.is_some() { 2..=rows.min(MAX_COPIES) } else { 1..=1 } {
+            for copies in all_copies.clone() {
                 let shape = Shape { vectors, copies };
                 if !profile.fits(shape, self.cpu().vector_registers) {
                     break;
@@ -93,9 +92,10 @@ impl Lowering<'_> {
                     axis if Some(bit) == copied => Tile { size: copies, ..Tile::single(axis) },
                     axis => Tile::single(axis),
                 };
-                let style = match vector {
-                    Some(_) => Style::Loops { kind: LaneKind::Copies, partials },
-                    None => Style::Loops { kind: LaneKind::Vector, partials: vectors * lanes },
+                let style = match (layout.word_part, vector) {
+                    (Some(part), _) => Style::Words(part),
+                    (_, Some(_)) => Style::Loops { kind: LaneKind::Copies, partials },
+                    _ => Style::Loops { kind: LaneKind::Vector, partials: vectors * lanes },
                 };
                 let sweep = Sweep {
                     tiles: order.iter().map(tile).collect(),
@@ -212,4 +212,28 @@ impl Lowering<'_> {
         }
         packs
     }
+}
+
+/// Each choice of what fills the vectors, and of the axis that has copies.
+fn layouts(nest: &Nest, dependences: &[Dependence]) -> Vec<Layout> {
+    let free = || (0..nest.axes.len()).rev().filter(|&bit| !nest.ordered.contains(&nest.axes[bit]));
+    let reduces = nest.terms.iter().any(|term| term.kind.is_reduction());
+    let mut all = Vec::new();
+    for along in free().map(Along::Axis).chain(reduces.then_some(Along::Reductions)) {
+        let plain = Layout::plain(along, None);
+        all.push(plain);
+        if let Along::Axis(bit) = along
+            && let word_part @ Some(_) = word_part(nest, dependences, bit)
+        {
+            all.push(Layout { word_part, ..plain });
+        }
+        for bit in free().filter(|&bit| along != Along::Axis(bit)) {
+            let copied = Layout::plain(along, Some(bit));
+            all.push(copied);
+            if nest.indices().any(|index| index.factor(nest.axes[bit]) == 1) {
+                all.push(Layout { is_joint: true, ..copied });
+            }
+        }
+    }
+    all
 }

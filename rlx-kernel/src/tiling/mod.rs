@@ -7,6 +7,7 @@ mod gpu;
 mod prefetch;
 mod profile;
 mod share;
+mod words;
 
 pub(crate) use gpu::{
     CACHE_LATENCY, Grid, INSTRUCTION_LATENCY, MEMORY_BYTES, MEMORY_LATENCY, Operand, SCHEDULERS,
@@ -14,6 +15,7 @@ pub(crate) use gpu::{
     pruned, read_strides,
 };
 pub(crate) use profile::{LANE_MOVE, Stride, stride};
+use rlx_ir::DType;
 
 use crate::costs::Effort;
 use crate::ir::LaneKind;
@@ -34,6 +36,9 @@ pub(crate) enum Style {
     Unrolled,
     /// Loops over the tiles. Each reduction keeps `partials` running results, laid out as `kind`.
     Loops { kind: LaneKind, partials: usize },
+    /// The same with no reductions, and a word of narrow integers in each lane of a vector. This is
+    /// the unsigned type of their size.
+    Words(DType),
     /// The threads of a GPU. The sweep is empty.
     Threads(Grid),
     /// One team of a GPU, within a longer kernel. The sweep is empty.

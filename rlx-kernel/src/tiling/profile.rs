@@ -2,11 +2,12 @@
 //!
 //! The figures are cycles of a core with two vector multiply-add units and two vector loads a cycle.
 
-use rlx_ir::{BinaryOp, Op};
+use rlx_ir::{BinaryOp, DType, Op};
 
 use crate::element;
 use crate::lowering::Lowering;
 use crate::nest::{Affine, Atom, Dependence, Nest, TermKind, Var, points};
+use crate::vectorize::{interleaves, is_dense, transposes};
 
 const ARITHMETIC: f64 = 0.5;
 const LOAD: f64 = 0.5;
@@ -15,6 +16,8 @@ const FAR_LOAD: f64 = 1.1;
 const STORE: f64 = 1.0;
 /// Moving one lane between memory and a vector.
 pub(crate) const LANE_MOVE: f64 = 1.5;
+/// A shuffle, with the load of its pattern.
+const SHUFFLE: f64 = 0.75;
 const LATENCY: f64 = 4.0;
 /// Combining the lanes of a vector.
 const FOLD: f64 = 8.0;
@@ -36,16 +39,22 @@ pub(crate) enum Stride {
 
 /// `data_moves` says whether a term in the index depends on the variable.
 pub(crate) fn stride(index: &Affine, var: Var, data_moves: impl Fn(usize) -> bool) -> Stride {
+    match distance(index, var, data_moves) {
+        Some(0) => Stride::Same,
+        Some(1) => Stride::Unit,
+        _ => Stride::Scattered,
+    }
+}
+
+/// How far each step of a variable moves an index, if that is a constant.
+fn distance(index: &Affine, var: Var, data_moves: impl Fn(usize) -> bool) -> Option<i64> {
     let moving = index.atoms().into_iter().filter(|atom| match atom {
         Atom::Var(other) => *other == var,
         Atom::Data { term, .. } => data_moves(*term),
         _ => false,
     });
-    match moving.count() {
-        0 => Stride::Same,
-        1 if index.factor(var) == 1 => Stride::Unit,
-        _ => Stride::Scattered,
-    }
+    let factor = index.factor(var);
+    (moving.count() == usize::from(factor != 0)).then_some(factor)
 }
 
 /// What fills the lanes of a vector.
@@ -56,6 +65,24 @@ pub(super) enum Along {
     Axis(usize),
     /// The innermost variable of each reduction loop.
     Reductions,
+}
+
+/// What the tilings of one family have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub along: Along,
+    /// The position of the axis along which a tile has copies.
+    pub copied: Option<usize>,
+    /// Whether a tile has just the copies that one transposition or interleaving takes.
+    pub is_joint: bool,
+    /// If each lane has a word of elements, the unsigned type of their size.
+    pub word_part: Option<DType>,
+}
+
+impl Layout {
+    pub fn plain(along: Along, copied: Option<usize>) -> Layout {
+        Layout { along, copied, is_joint: false, word_part: None }
+    }
 }
 
 /// The size of a tile: so many vectors, by so many copies along a second axis.
@@ -90,6 +117,8 @@ pub(super) struct Profile<'n> {
     along: Along,
     /// The lanes of one vector.
     pub lanes: usize,
+    /// If some access is transposed or interleaved, the copies that take part.
+    pub joint_copies: Option<usize>,
     outside: Work,
     loops: Vec<Work>,
 }
@@ -99,8 +128,7 @@ impl<'n> Profile<'n> {
         lowering: &Lowering<'_>,
         nest: &'n Nest,
         dependences: &[Dependence],
-        along: Along,
-        copied: Option<usize>,
+        Layout { along, copied, is_joint, word_part }: Layout,
     ) -> Self {
         let is_vector = |id: usize| match along {
             Along::Nothing => false,
@@ -109,10 +137,19 @@ impl<'n> Profile<'n> {
         };
         let vectors = (0..nest.terms.len()).filter(|&id| is_vector(id));
         let widest = vectors.map(|id| nest.terms[id].dtype.size()).fold(4, usize::max);
+        let widest = word_part.map_or(widest, DType::size);
         let lanes = if along == Along::Nothing { 1 } else { lowering.cpu().vector_bytes / widest };
         let loops = vec![Work::default(); nest.loops.len()];
-        let mut profile = Profile { nest, along, lanes, outside: Work::default(), loops };
+        let mut profile =
+            Profile { nest, along, lanes, joint_copies: None, outside: Work::default(), loops };
         let scattered = LANE_MOVE * lanes as f64;
+        // The copies of an access, if they are neighbours.
+        let neighbours = |index: &Affine| {
+            let bit = copied.filter(|_| is_joint)?;
+            let data_moves = |id: usize| dependences[id].axes & (1 << bit) != 0;
+            (distance(index, nest.axes[bit], data_moves) == Some(1))
+                .then(|| nest.axes[bit].extent.min(lanes))
+        };
         let own = [nest.axes.clone(), nest.loops.concat()].concat();
 
         for (id, term) in nest.terms.iter().enumerate() {
@@ -136,13 +173,26 @@ impl<'n> Profile<'n> {
                     };
                     let is_far = lowering.memory[*buffer].ty.bytes() > L1_BYTES;
                     work.reads.0[class] += 1.0;
-                    work.memory_cycles.0[class] +=
-                        match var.map(|var| stride(index, var, is_vector)) {
-                            None | Some(Stride::Same) => LOAD,
-                            Some(Stride::Scattered) if !packs() => scattered,
-                            _ if is_far => FAR_LOAD,
-                            _ => LOAD,
-                        };
+                    let load = if is_far { FAR_LOAD } else { LOAD };
+                    let distance = var.map_or(Some(0), |var| distance(index, var, is_vector));
+                    // A read that strays has a mask, and then goes lane by lane.
+                    let is_inside = index.is_within(lowering.memory.elements(*buffer));
+                    work.memory_cycles.0[class] += match (distance, neighbours(index)) {
+                        (Some(0), _) => LOAD,
+                        (Some(1), _) => load,
+                        _ if packs() => load,
+                        _ if !is_inside => scattered,
+                        (Some(stride), Some(copies)) if transposes(stride, lanes, copies) => {
+                            profile.joint_copies = Some(copies);
+                            load * lanes as f64 / copies as f64 + SHUFFLE * f64::from(lanes.ilog2())
+                        }
+                        (Some(stride), _)
+                            if var.is_some_and(|var| is_dense(stride, lanes.min(var.extent))) =>
+                        {
+                            (load + SHUFFLE) * stride.abs() as f64
+                        }
+                        _ => scattered,
+                    };
                 }
                 TermKind::Reduce { body, .. } => {
                     work.accumulators.0[class] += 1.0;
@@ -160,10 +210,19 @@ impl<'n> Profile<'n> {
             }
         }
         for write in &nest.writes {
-            let stride = profile.vector_var(None).map(|var| stride(&write.index, var, is_vector));
-            let class = usize::from(stride.is_some()) + 2 * usize::from(copied.is_some());
-            profile.outside.memory_cycles.0[class] +=
-                if stride == Some(Stride::Scattered) { scattered } else { STORE };
+            let var = profile.vector_var(None);
+            let class = usize::from(var.is_some()) + 2 * usize::from(copied.is_some());
+            let distance = var.map_or(Some(0), |var| distance(&write.index, var, is_vector));
+            profile.outside.memory_cycles.0[class] += match (distance, neighbours(&write.index)) {
+                (Some(0 | 1), _) => STORE,
+                _ if write.guard.is_some() => scattered,
+                (Some(-1), _) => STORE + SHUFFLE,
+                (Some(stride), Some(copies)) if interleaves(stride, lanes, copies) => {
+                    profile.joint_copies = Some(copies);
+                    STORE + SHUFFLE * (copies - 1) as f64
+                }
+                _ => scattered,
+            };
         }
         profile
     }
@@ -222,7 +281,7 @@ impl<'n> Profile<'n> {
         let code: f64 =
             self.loops.iter().chain([&self.outside]).map(|w| w.instructions.total(shape)).sum();
         let has_room = match self.loops().next() {
-            None => size <= registers / 8,
+            None => size <= registers / 8 || (shape.vectors == 1 && self.joint_copies.is_some()),
             Some(_) => self.loops().all(|(work, _)| in_loop(work)),
         };
         size == 1 || (has_room && code <= MAX_TILE_CODE)

@@ -1,14 +1,17 @@
-//! Expands loads and stores: into one vector access, one scalar access, or one for each lane.
+//! Expands loads and stores: into accesses of vectors, one scalar access, or one for each lane.
 
 use super::expander::Expander;
 use super::grid::Position;
 use super::shape::VECTOR_AXIS;
+use super::shuffles::is_dense;
 use crate::ir::{Access, Array, Binary, Expr, Index, Scalar, Type, Val};
 
 /// The elements that the live lanes of one vector reach.
 enum Reach {
     Same(Index),
     Consecutive(Index),
+    /// The first, and the distance from each to the next.
+    Strided(Index, i64),
     Scattered,
 }
 
@@ -30,7 +33,16 @@ impl Expander<'_, '_> {
                 let scalar = self.emit_load(Access { array, index, mask }, element.into());
                 self.splat(scalar)
             }
-            Reach::Scattered => self.pack(at, |this, lane| this.scalar_load(access, element, lane)),
+            Reach::Strided(index, stride)
+                if is_dense(stride, self.grid.live_lanes(at))
+                    && !self.analysis.shapes.of_all(access.mask).has_vector() =>
+            {
+                let mask = access.mask.map(|mask| self.vector(mask, at));
+                self.strided_load(&Access { array, index, mask }, stride, element, at)
+            }
+            Reach::Strided(..) | Reach::Scattered => {
+                self.pack(at, |this, lane| this.scalar_load(access, element, lane))
+            }
         }
     }
 
@@ -48,7 +60,10 @@ impl Expander<'_, '_> {
             Reach::Same(_) if !shapes.of_all(access.mask).has_vector() => {
                 self.scalar_store(access, value, at);
             }
-            Reach::Same(_) | Reach::Scattered => {
+            Reach::Strided(index, -1) if access.mask.is_none() => {
+                self.reversed_store(Access::new(access.array, index), value, at);
+            }
+            Reach::Same(_) | Reach::Strided(..) | Reach::Scattered => {
                 for lane in self.grid.lanes_of(at) {
                     self.scalar_store(access, value, &lane);
                 }
@@ -59,7 +74,7 @@ impl Expander<'_, '_> {
     pub fn prefetch(&mut self, array: Array, index: &Index, at: &Position) {
         let lanes = match self.reach(index, at) {
             Reach::Same(_) | Reach::Consecutive(_) => vec![at.clone()],
-            Reach::Scattered => self.grid.lanes_of(at),
+            Reach::Strided(..) | Reach::Scattered => self.grid.lanes_of(at),
         };
         for lane in lanes {
             let index = self.index(index, &lane);
@@ -118,31 +133,34 @@ impl Expander<'_, '_> {
         Access { array: access.array, index: self.index(&access.index, at), mask }
     }
 
-    /// Words of bytes that start at consecutive bytes overlap, and are no vector.
+    /// Words make a vector only if each starts where the one before it ends.
     fn reach_of(&mut self, access: &Access, element: Scalar, at: &Position) -> Reach {
-        let is_word = self.analysis.kernel.is_word(access.array, element);
+        let width = self.analysis.kernel.elements_per_lane(access.array, element) as i64;
         match self.reach(&access.index, at) {
-            Reach::Consecutive(_) if is_word => Reach::Scattered,
+            Reach::Strided(index, stride) if stride == width => Reach::Consecutive(index),
+            Reach::Consecutive(_) | Reach::Strided(..) if width > 1 => Reach::Scattered,
             reach => reach,
         }
     }
 
     /// Compares the lanes' own indices, so `lane % 32` is consecutive within each vector too.
     fn reach(&mut self, index: &Index, at: &Position) -> Reach {
-        let is_affine =
-            index.terms.iter().all(|term| self.analysis.vector_stride(term.0).is_some());
+        let is_affine = self.analysis.stride_along(index, VECTOR_AXIS).is_some();
         let live = self.grid.live_lanes(at);
         let lanes_to_compare = if is_affine { live.min(2) } else { live };
         let first = self.index(index, at);
-        let (mut same, mut consecutive) = (true, true);
+        let (mut previous, mut stride) = (first.offset, None);
         for lane in 1..lanes_to_compare {
             let other = self.index(index, &at.with_vector_lane(at.lane(VECTOR_AXIS) + lane));
-            same &= other == first;
-            consecutive &= other.terms == first.terms && other.offset == first.offset + lane as i64;
-            if !same && !consecutive {
+            let step = other.offset - std::mem::replace(&mut previous, other.offset);
+            if other.terms != first.terms || *stride.get_or_insert(step) != step {
                 return Reach::Scattered;
             }
         }
-        if same { Reach::Same(first) } else { Reach::Consecutive(first) }
+        match stride {
+            None | Some(0) => Reach::Same(first),
+            Some(1) => Reach::Consecutive(first),
+            Some(stride) => Reach::Strided(first, stride),
+        }
     }
 }

@@ -88,13 +88,22 @@ impl<'k> Analysis<'k> {
 
     /// How much an index grows from one lane of a vector to the next, if that is a constant.
     pub fn vector_stride(&self, value: Val) -> Option<i64> {
+        self.value_stride(value, VECTOR_AXIS)
+    }
+
+    /// The same for a sum, along any region.
+    pub fn stride_along(&self, index: &Index, axis: usize) -> Option<i64> {
+        let part = |&(value, factor): &(Val, i64)| Some(self.value_stride(value, axis)? * factor);
+        index.terms.iter().map(part).sum()
+    }
+
+    fn value_stride(&self, value: Val, axis: usize) -> Option<i64> {
         match self.form(value) {
-            Form::Scalar => Some(0),
-            Form::Vector | Form::PerLane => None,
-            Form::Affine(sum) => {
-                let lane = sum.terms.iter().find(|term| self.varies_along_vector(term.0));
-                Some(lane.map_or(0, |term| term.1))
-            }
+            _ if !self.shapes.of(value).has(axis) => Some(0),
+            // Only a lane is a term of itself.
+            Form::Affine(sum) if sum.terms == [(value, 1)] => Some(1),
+            Form::Affine(sum) => self.stride_along(sum, axis),
+            Form::Scalar | Form::Vector | Form::PerLane => None,
         }
     }
 
@@ -169,7 +178,7 @@ impl<'k> Analysis<'k> {
             self.constants.insert(value, bits);
         }
         if let Expr::Compare(op, a, b) = *expr {
-            let threshold = self.as_threshold(op, a, b).or(self.as_threshold(mirror(op), b, a));
+            let threshold = self.as_threshold(op, a, b).or(self.as_threshold(op.mirrored(), b, a));
             self.thresholds.extend(threshold.map(|threshold| (value, threshold)));
         }
         if self.kernel.ty(value).scalar != self.kernel.index {
@@ -304,16 +313,5 @@ impl<'k> Analysis<'k> {
         if *self.form(value) == Form::PerLane {
             self.forms.insert(value, Form::Vector);
         }
-    }
-}
-
-/// The comparison that gives the same answer with its operands swapped.
-pub fn mirror(op: CompareOp) -> CompareOp {
-    match op {
-        CompareOp::Eq | CompareOp::Ne => op,
-        CompareOp::Lt => CompareOp::Gt,
-        CompareOp::Le => CompareOp::Ge,
-        CompareOp::Gt => CompareOp::Lt,
-        CompareOp::Ge => CompareOp::Le,
     }
 }

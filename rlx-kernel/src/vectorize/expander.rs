@@ -83,7 +83,13 @@ impl<'k> Expander<'_, 'k> {
     fn block(&mut self, block: &'k Block, folds: &[Fold]) {
         let mut straight = Vec::new();
         for stmt in &block.stmts {
-            if walk::blocks(stmt).is_empty() && !matches!(stmt, Stmt::Barrier | Stmt::Poll) {
+            if let Some(axis) = self.joint_axis(stmt) {
+                // A load that goes first keeps what is still to come out of registers.
+                if matches!(stmt, Stmt::Store(..)) || !self.load_may_pass(&straight) {
+                    self.straight_line(straight.drain(..));
+                }
+                self.joint_access(stmt, axis);
+            } else if walk::blocks(stmt).is_empty() && !matches!(stmt, Stmt::Barrier | Stmt::Poll) {
                 straight.push(Work::Stmt(stmt));
             } else {
                 self.straight_line(straight.drain(..));
@@ -91,6 +97,14 @@ impl<'k> Expander<'_, 'k> {
             }
         }
         self.straight_line(straight.into_iter().chain(folds.iter().copied().map(Work::Fold)));
+    }
+
+    /// Whether none of this work stores, or computes what may be a part of an index.
+    fn load_may_pass(&self, work: &[Work<'k>]) -> bool {
+        let kernel = self.analysis.kernel;
+        work.iter().all(|work| {
+            matches!(work, Work::Stmt(Stmt::Let(value, _)) if kernel.ty(*value).scalar != kernel.index)
+        })
     }
 
     fn straight_line(&mut self, work: impl Iterator<Item = Work<'k>>) {

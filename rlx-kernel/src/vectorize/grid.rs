@@ -31,8 +31,13 @@ impl Position {
 
     /// The same position, in another lane of the vector region.
     pub fn with_vector_lane(&self, lane: usize) -> Position {
+        self.with_lane(VECTOR_AXIS, lane)
+    }
+
+    /// The same position, in another lane of any region.
+    pub fn with_lane(&self, axis: usize, lane: usize) -> Position {
         let mut moved = self.clone();
-        moved.lanes[VECTOR_AXIS] = lane;
+        moved.lanes[axis] = lane;
         moved
     }
 
@@ -118,11 +123,7 @@ impl Grid {
         for axis in self.nesting(shape) {
             let Axis { count, step } = self.axes[axis];
             let along_axis = |outer: Position| {
-                (0..count).step_by(step).map(move |lane| {
-                    let mut inner = outer.clone();
-                    inner.lanes[axis] = lane;
-                    inner
-                })
+                (0..count).step_by(step).map(move |lane| outer.with_lane(axis, lane))
             };
             positions = positions.into_iter().flat_map(along_axis).collect();
         }

@@ -23,12 +23,14 @@ mod order;
 mod ranges;
 mod rare_branch;
 mod shape;
+mod shuffles;
 #[cfg(test)]
 mod tests;
 mod values;
 mod walk;
 
 use rustc_hash::FxHashMap;
+pub(crate) use shuffles::{interleaves, is_dense, transposes};
 
 use crate::ir::{Kernel, KernelBuilder};
 

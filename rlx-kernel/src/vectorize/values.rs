@@ -2,7 +2,7 @@
 
 use rlx_ir::CompareOp;
 
-use super::analysis::{Form, Threshold, is_small, mirror};
+use super::analysis::{Form, Threshold, is_small};
 use super::expander::{Expander, Slot};
 use super::grid::Position;
 use super::shape::{Shape, VECTOR_AXIS};
@@ -107,8 +107,13 @@ impl Expander<'_, '_> {
 
     /// The mask of a vector's live lanes: a constant.
     pub fn live_mask(&mut self, at: &Position) -> Val {
-        let live = self.builder.int(self.builder.index_type(), self.grid.live_lanes(at) as i64);
-        self.lanes_below(live)
+        self.first_lanes(self.grid.live_lanes(at))
+    }
+
+    /// The mask of so many lanes.
+    pub fn first_lanes(&mut self, count: usize) -> Val {
+        let count = self.builder.int(self.builder.index_type(), count as i64);
+        self.lanes_below(count)
     }
 
     /// Makes one copy of a value.
@@ -197,7 +202,7 @@ impl Expander<'_, '_> {
         // Restated as `lane op crossing`.
         let (op, crossing) = match self.analysis.vector_stride(moving) {
             Some(1) => (op, self.builder.binary(Binary::Sub, limit, first)),
-            _ => (mirror(op), self.builder.binary(Binary::Sub, first, limit)),
+            _ => (op.mirrored(), self.builder.binary(Binary::Sub, first, limit)),
         };
         let one = self.builder.int(index, 1);
         let after = self.builder.binary(Binary::Add, crossing, one);

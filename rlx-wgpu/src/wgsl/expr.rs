@@ -50,6 +50,8 @@ pub(super) fn expression(kernel: &Kernel, value: Val, expr: &Expr) -> Result<Str
         Expr::Splat(_)
         | Expr::Pack(_)
         | Expr::Extract(..)
+        | Expr::Packed(..)
+        | Expr::Shuffle(..)
         | Expr::LanesBelow(_)
         | Expr::Fold(..) => {
             return Err(Error::Inexpressible("vector values"));

@@ -61,7 +61,7 @@ impl Selector<'_> {
                 self.set_flags(by_width([Mnemonic::Vucomiss, Mnemonic::Vucomisd], a.ty), &[a, b]);
                 Condition::unsigned(op)
             }
-            Lt | Le => self.compare_scalars(mirrored(op), b, a),
+            Lt | Le => self.compare_scalars(op.mirrored(), b, a),
             Eq | Ne => {
                 let mask = self.compare_lanes(op, a, b);
                 let bits = self.mask_bits(mask);
@@ -235,16 +235,5 @@ impl Selector<'_> {
 
 /// The same comparison, with the operand that suits memory on the right.
 fn with_memory_last(op: CompareOp, a: Value, b: Value) -> (CompareOp, Value, Value) {
-    if a.suits_memory_more_than(b) { (mirrored(op), b, a) } else { (op, a, b) }
-}
-
-fn mirrored(op: CompareOp) -> CompareOp {
-    use CompareOp::*;
-    match op {
-        Eq | Ne => op,
-        Lt => Gt,
-        Le => Ge,
-        Gt => Lt,
-        Ge => Le,
-    }
+    if a.suits_memory_more_than(b) { (op.mirrored(), b, a) } else { (op, a, b) }
 }

@@ -121,7 +121,7 @@ impl Selector<'_> {
     }
 
     /// A vector of `U32`, each with a bf16 in its high half and junk in its low half.
-    pub fn round_to_bf16(&mut self, x: Value) -> Value {
+    fn round_to_bf16(&mut self, x: Value) -> Value {
         let x = self.in_register(x).as_vector();
         let bits = x.cast(Scalar::U32);
         let constant = |value| Value::constant(bits.ty, value);

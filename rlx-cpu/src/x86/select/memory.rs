@@ -14,6 +14,9 @@ use crate::x86::invariants::Name;
 use crate::x86::operation::{Address, Base, WriteMask};
 use crate::x86::registers::{GENERAL, MASK, VECTOR, View};
 
+/// A predicate of `vpcmpub`.
+const NOT_EQUAL: usize = 4;
+
 const AVX2_MASKED_MOVE: [Mnemonic; 2] = [Mnemonic::Vmaskmovps, Mnemonic::Vmaskmovpd];
 
 impl Selector<'_> {
@@ -47,9 +50,17 @@ impl Selector<'_> {
     pub fn widen(&mut self, stored: Value, dtype: DType, ty: Type) -> Value {
         use Mnemonic::{Movsx, Movzx, Vpmovsxbd, Vpmovsxwd, Vpmovzxbd, Vpmovzxwd};
         let (scalar, vector, view) = match dtype {
+            DType::Bool if View::of(ty, self.isa) == View::Mask => {
+                let zero = Value::constant(stored.ty, 0);
+                return self.op(
+                    Mnemonic::Vpcmpub,
+                    ty,
+                    &[zero, stored, Value::immediate(NOT_EQUAL)],
+                );
+            }
             DType::Bool | DType::U8 => (Movzx, Vpmovzxbd, View::Byte),
             DType::I8 => (Movsx, Vpmovsxbd, View::Byte),
-            DType::U16 | DType::BF16 => (Movzx, Vpmovzxwd, View::Word),
+            DType::U16 => (Movzx, Vpmovzxwd, View::Word),
             DType::I16 => (Movsx, Vpmovsxwd, View::Word),
             DType::F16 => return self.op(Mnemonic::Vcvtph2ps, ty, &[stored]),
             _ => return stored,
@@ -59,10 +70,8 @@ impl Selector<'_> {
         } else {
             self.op(scalar, Scalar::I32, &[stored.viewed_as(view)])
         };
-        let constant = |bits| Value::constant(integers.ty, bits);
         match dtype {
-            DType::Bool => self.compare(CompareOp::Gt, integers, constant(0)),
-            DType::BF16 => self.binary(Binary::ShiftLeft, integers, constant(16)).retyped(ty),
+            DType::Bool => self.compare(CompareOp::Gt, integers, Value::constant(integers.ty, 0)),
             _ => integers.retyped(ty),
         }
     }
@@ -100,12 +109,16 @@ impl Selector<'_> {
     fn narrow_for_memory(&mut self, value: Value, dtype: DType) -> Value {
         match dtype {
             DType::F16 => self.f16_from(value),
-            DType::BF16 => {
-                let rounded = self.round_to_bf16(value);
-                let low = self.binary(Binary::ShiftRight, rounded, Value::constant(rounded.ty, 16));
-                self.truncate_lanes(low, 2)
-            }
             _ if dtype.size() >= 4 || !value.ty.is_vector() => value,
+            DType::Bool if self.isa == Isa::Avx512 => {
+                let (bytes, mask) = (raw(value.ty.lanes), self.write_mask(value, true));
+                self.masked_op(
+                    Mnemonic::Vmovdqu8,
+                    bytes,
+                    mask,
+                    &[Value::constant(bytes, 0x0101_0101)],
+                )
+            }
             DType::Bool => {
                 let [zero, one] =
                     [0, 1].map(|bit| Value::constant(value.ty.with(Scalar::U32), bit));

@@ -8,6 +8,7 @@ mod instruction;
 mod lanes;
 mod memory;
 mod opcodes;
+mod shuffle;
 mod value;
 
 use iced_x86::Mnemonic;
@@ -132,6 +133,10 @@ impl<'k> Selector<'k> {
                 let a = self.in_register(a);
                 self.update(Mnemonic::Vpdpbusd, sum, &[a, b])
             }
+            (&Expr::Packed(dtype, op, ..), &[a, b]) => {
+                self.op(opcodes::packed(op, dtype), ty, &[a, b])
+            }
+            (Expr::Shuffle(_, _, lanes), &[a, b]) => self.shuffle([a, b], lanes),
             (Expr::Convert(_), &[x]) => self.convert(x, ty.scalar),
             (Expr::Bitcast(_), &[x]) => self.bitcast(x, ty.scalar),
             (&Expr::Narrow(dtype, _), &[x]) => self.narrow(dtype, x),

@@ -18,6 +18,7 @@ pub(crate) fn supports(isa: Isa, expr: &Expr, result: Type, operand_types: &[Typ
         Expr::Scale(..) => isa == Isa::Avx512,
         // Narrower vectors would get an encoding that needs another extension.
         Expr::DotBytes(..) => result.lanes == 16 && isa.has_byte_products(),
+        Expr::Packed(..) => result.is_vector(),
         Expr::Binary(op, ..) | Expr::Fold(op, _) => has_binary(op, operand_types[0]),
         Expr::Convert(_) if result.is_vector() => {
             let (from, to) = (operand_types[0].scalar, result.scalar);
@@ -29,7 +30,7 @@ pub(crate) fn supports(isa: Isa, expr: &Expr, result: Type, operand_types: &[Typ
 
 /// Whether a load or a store can be emitted as it is.
 pub(crate) fn supports_access(isa: Isa, dtype: DType, lanes: usize, masked: bool) -> bool {
-    !masked || lanes == 1 || isa == Isa::Avx512 || dtype.size() >= 4
+    dtype != DType::BF16 && (!masked || lanes == 1 || isa == Isa::Avx512 || dtype.size() >= 4)
 }
 
 /// Whether selection has another way to do this on integer vectors that lack an instruction.
@@ -123,6 +124,21 @@ pub fn binary(op: Binary, ty: Type, isa: Isa) -> Option<Mnemonic> {
     let needs_avx512 =
         matches!(mnemonic, Vpmullq | Vpmaxsq | Vpmaxuq | Vpminsq | Vpminuq | Vpsravq);
     (isa == Isa::Avx512 || !needs_avx512).then_some(mnemonic)
+}
+
+/// The instruction for integers of 8 or 16 bits.
+pub fn packed(op: Binary, dtype: DType) -> Mnemonic {
+    let row = match (op, dtype.is_signed()) {
+        (Binary::Add, _) => [Vpaddb, Vpaddw],
+        (Binary::Sub, _) => [Vpsubb, Vpsubw],
+        (Binary::Max, true) => [Vpmaxsb, Vpmaxsw],
+        (Binary::Max, false) => [Vpmaxub, Vpmaxuw],
+        (Binary::Min, true) => [Vpminsb, Vpminsw],
+        (Binary::Min, false) => [Vpminub, Vpminuw],
+        (Binary::Mul, _) => return Vpmullw,
+        _ => unreachable!("{op:?} is not for packed integers"),
+    };
+    row[dtype.size() - 1]
 }
 
 /// The shift of a vector by a constant.

@@ -215,7 +215,9 @@ fn accesses_touch_only_the_lanes_below_their_bound() {
     for (isa, dtype) in available().into_iter().flat_map(|isa| DType::ALL.map(|dtype| (isa, dtype)))
     {
         let scalar = Scalar::holding(dtype);
-        for lanes in [1, 2, 4, 8, 16].into_iter().filter(|&n| n <= widest(isa, scalar).lanes) {
+        let exists =
+            |&n: &usize| n <= widest(isa, scalar).lanes && supports_access(isa, dtype, n, false);
+        for lanes in [1, 2, 4, 8, 16].into_iter().filter(exists) {
             let ty = Type { scalar, lanes };
             let mut b = KernelBuilder::new(I64);
             let arrays = [dtype, scalar.dtype()].map(|d| [false, true].map(|w| b.argument(d, w)));
