@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyString, PyTuple};
 use rlx::ir::wording::counted;
@@ -105,8 +106,10 @@ fn sole_mapping<'py>(args: &Bound<'py, PyTuple>) -> PyResult<Option<Bound<'py, P
     if let Ok(dict) = only.cast_exact::<PyDict>() {
         return dict.copy().map(Some);
     }
-    // Asking an abstract class is slow, and an array is the usual case.
-    if only.is_instance_of::<numpy::PyUntypedArray>() {
+    // Asking an abstract class is slow, and runs Python, in which an exit may end a daemon thread.
+    if only.is_instance_of::<numpy::PyUntypedArray>()
+        || !only.hasattr(intern!(args.py(), "keys"))?
+    {
         return Ok(None);
     }
     let Ok(mapping) = only.cast::<PyMapping>() else { return Ok(None) };

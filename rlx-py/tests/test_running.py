@@ -173,3 +173,16 @@ def test_the_interpreter_exits_while_another_thread_runs(python):
         time.sleep(0.2)
     """
     python(PRELUDE + script)
+
+
+@pytest.mark.parametrize("argument", [3, [3], np.int64(3), np.array([3])], ids=lambda x: type(x).__name__)
+def test_a_call_on_plain_arguments_runs_no_python(argument):
+    """An exit ends a daemon thread wherever it runs Python, and under Rust's frames that aborts."""
+    model, entered = rlx.load(models.double(np.shape(argument))), []
+    model(argument)
+    sys.setprofile(lambda frame, event, _: entered.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        model(argument)
+    finally:
+        sys.setprofile(None)
+    assert entered == []
