@@ -65,7 +65,7 @@ impl Array {
         let is_plain = object.is_instance_of::<PyFloat>()
             || object.is_instance_of::<PyInt>()
             || object.is_instance_of::<PyList>()
-            || object.is_instance(SCALAR.import(py, "numpy", "generic")?)?;
+            || object.get_type().is_subclass(SCALAR.import(py, "numpy", "generic")?)?;
         let is_subclass = object.is_instance_of::<PyUntypedArray>();
         if is_subclass && object.hasattr(intern!(py, "mask"))? {
             return Err(PyTypeError::new_err(

@@ -2,11 +2,12 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
 
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PySet, PyTuple};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::jax::Jax;
@@ -47,6 +48,8 @@ pub struct Dispatcher {
     static_positions: Vec<isize>,
     static_names: Py<PySet>,
     calls: AtomicU64,
+    /// JAX's settings at the latest call, and the set that stands for them in a key.
+    latest: Mutex<[Py<PyAny>; 2]>,
 }
 
 #[pymethods]
@@ -54,8 +57,9 @@ impl Dispatcher {
     #[new]
     fn new(static_positions: Vec<isize>, static_names: Bound<'_, PySet>) -> Dispatcher {
         let (routes, calls) = (PyDict::new(static_names.py()).unbind(), AtomicU64::new(0));
+        let latest = Mutex::new([(); 2].map(|()| static_names.py().None()));
         let static_names = static_names.unbind();
-        Dispatcher { routes, static_positions, static_names, calls }
+        Dispatcher { routes, static_positions, static_names, calls, latest }
     }
 
     #[pyo3(signature = (*args, **kwargs))]
@@ -66,8 +70,7 @@ impl Dispatcher {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, this, jax) = (slf.py(), slf.get(), Jax::get(slf.py())?);
         let mut key = Vec::with_capacity(4);
-        // All of JAX's settings that tracing depends on.
-        key.push(jax.trace_context.bind(py).call0()?);
+        key.push(this.settings(py, jax)?);
         let leaves = this.leaves(jax, args, kwargs, &mut key)?;
         describe_all(jax, &leaves, &mut key)?;
         let key = PyTuple::new(py, key)?;
@@ -89,6 +92,22 @@ impl Dispatcher {
 }
 
 impl Dispatcher {
+    /// All of JAX's settings that tracing depends on, as the one member of a set. That keeps its hash,
+    /// which for their tuple takes a tenth of a tiny call.
+    fn settings<'py>(&self, py: Python<'py>, jax: &Jax) -> PyResult<Bound<'py, PyAny>> {
+        // No Python runs under the lock.
+        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let settings = jax.trace_context.bind(py).call0()?;
+        let [earlier, set] = latest().each_ref().map(|object| object.bind(py).clone());
+        if settings.eq(earlier)? {
+            return Ok(set);
+        }
+        let set = PyFrozenSet::new(py, [&settings])?.into_any();
+        let _replaced =
+            std::mem::replace(&mut *latest(), [settings.unbind(), set.clone().unbind()]);
+        Ok(set)
+    }
+
     /// The leaves of the arguments that are not static. Their structure and the rest go into `key`.
     fn leaves<'py>(
         &self,
