@@ -85,15 +85,17 @@ class _Programs:
         self._backward: dict[tuple[tuple[str, ...], tuple[str, ...]], Model] = {}
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        if len(args) == 1 and isinstance(args[0], Mapping):
+        if len(args) == 1 and type(args[0]) not in _PLAIN and isinstance(args[0], Mapping):
             inputs = dict(args[0])
         elif len(args) > len(self.required):
             raise InputError(f"expected at most {self.required} by position, found {len(args)} inputs")
         else:
             inputs = dict(zip(self.required, args, strict=False))
-        for name in inputs.keys() & kwargs.keys():
-            raise InputError(f'input "{name}": it is supplied twice')
-        return inputs | kwargs
+        for name, x in kwargs.items():
+            if name in inputs:
+                raise InputError(f'input "{name}": it is supplied twice')
+            inputs[name] = x
+        return inputs
 
     def backward(self, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Model:
         if (inputs, outputs) not in self._backward:
