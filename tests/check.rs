@@ -119,3 +119,39 @@ fn a_nan_in_a_gradient_is_found_in_the_backward_sweep() -> Result<()> {
     assert!(finding.path.iter().any(|place| place.step == Some(4)), "{finding}");
     Ok(())
 }
+
+#[test]
+fn a_wrong_small_element_is_not_hidden_by_a_large_one() -> Result<()> {
+    let mut b = Builder::new();
+    let x = b.input("x", TensorType::new(DType::F32, [3]))?;
+    let twice = b.add(x, x)?;
+    b.set_name("suspect");
+    let y = b.apply(faulty(), &[twice])?;
+    let verdict = check(&b.finish([("y", y)])?, &[1e6, 1.0, -1e-3])?;
+    let expected = "the device and the interpreter part at custom \"suspect\"\n  element [2] of \
+                    f32[3]: the device gives 0.002, and the interpreter -0.002\n  1 of 3 elements differ";
+    assert_eq!(verdict.to_string(), expected);
+    Ok(())
+}
+
+/// The device fuses the multiply-add, and so gives the square's rounding error where the interpreter
+/// gives 0. Through a maximum with 0, a shaken run that goes the wrong way shows nothing.
+#[test]
+fn what_is_left_of_a_cancellation_may_differ() -> Result<()> {
+    let text = "rlx 1
+        input x: f32[4096]
+        input squares: f32[4096]
+        zero: f32[] = constant(0)
+        zeros: f32[4096] = broadcast(zero) axes=[]
+        square = mul(x, x)
+        rest = add(square, squares)
+        y = max(rest, zeros)
+        output y";
+    let x = Vec::from_iter((0..4096).map(|n| 1.0 + n as f32 / 4099.0));
+    let mut squares = Vec::from_iter(x.iter().map(|x| -x * x));
+    squares[0] = 1.0;
+    let inputs = [Tensor::new([4096], &x)?, Tensor::new([4096], &squares)?];
+    let verdict = Compiler::new(&Options::default())?.check(&text.parse()?, &inputs, None)?;
+    assert!(matches!(verdict, Verdict::Agree { .. }), "{verdict}");
+    Ok(())
+}

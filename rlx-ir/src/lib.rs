@@ -29,7 +29,7 @@ pub use control::{If, Scan, ScanInputs, ScanOutputs, While, WhileInputs};
 pub use error::{Error, Result};
 pub use graph::{Graph, Name, Node, Port, Value};
 pub use half::{bf16, f16};
-pub use interpreter::{Budget, evaluate, evaluate_within, interpret, interpret_within};
+pub use interpreter::{Budget, Watcher, evaluate, evaluate_within, interpret, interpret_within};
 pub use limits::{
     MAX_FILE_BYTES, MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES, check_node_count,
     read_model_file,

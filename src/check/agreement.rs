@@ -1,43 +1,139 @@
 //! Decides whether a device's tensors are the interpreter's, but for rounding.
 
-use rlx_ir::{DType, Tensor, row_major_strides};
+use rlx_ir::{DType, Graph, Tensor, f16, row_major_strides};
+
+use super::interpreter::Interpreter;
+use crate::Result;
+
+/// An element is doubted only if none of so many shaken runs moves it enough. For f16, whose tolerance
+/// is nearest to its rounding, each pair misses one right element in about forty.
+const SHAKEN_RUNS: u64 = 12;
+/// An element may differ by so many times what shaking has moved it.
+const MARGIN: f64 = 4.0;
+
+/// What can be expected of a float type.
+#[derive(Clone, Copy)]
+pub(super) struct Precision {
+    /// The default, as a share.
+    pub tolerance: f64,
+    /// Below this, numbers lose digits, and a GPU may flush them to zero.
+    pub least_normal: f64,
+}
+
+impl Precision {
+    pub fn of(dtype: DType) -> Option<Precision> {
+        let (tolerance, least_normal) = match dtype {
+            DType::F64 => (1e-10, f64::MIN_POSITIVE),
+            DType::F32 => (1e-4, f32::MIN_POSITIVE.into()),
+            DType::F16 => (1e-2, f16::MIN_POSITIVE.into()),
+            DType::BF16 => (5e-2, f32::MIN_POSITIVE.into()),
+            _ => return None,
+        };
+        Some(Precision { tolerance, least_normal })
+    }
+}
+
+/// What a float's difference is measured against.
+#[derive(Clone, Copy)]
+pub(super) enum Scale {
+    /// The largest magnitude in its tensor.
+    Largest,
+    /// Its own magnitude, or that of what has cancelled in it, which takes shaken runs to find.
+    Own,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Judge {
     pub tolerance: Option<f64>,
+    pub scale: Scale,
+}
+
+/// A graph's outputs from both sides.
+pub(super) struct Outcome<'a> {
+    pub graph: &'a Graph,
+    pub inputs: &'a [Tensor],
+    pub got: &'a [Tensor],
+    pub wanted: &'a [Tensor],
 }
 
 impl Judge {
     /// Describes the first element that differs, if one does, with the position of its tensor.
-    pub fn first_difference(self, got: &[Tensor], wanted: &[Tensor]) -> Option<(usize, String)> {
-        got.iter().zip(wanted).enumerate().find_map(|(position, (got, wanted))| {
+    pub fn first_difference(
+        self,
+        interpreter: &Interpreter,
+        outcome: &Outcome<'_>,
+    ) -> Result<Option<(usize, String)>> {
+        let Outcome { got, wanted, .. } = outcome;
+        let mut wrong = Vec::from_iter(got.iter().zip(*wanted).map(|(got, wanted)| {
             let tolerance = self.tolerance_for(wanted.dtype());
-            let wrong =
-                differences(got, wanted).into_iter().enumerate().filter(|d| d.1 > tolerance);
-            let wrong: Vec<usize> = wrong.map(|difference| difference.0).collect();
-            let &first = wrong.first()?;
+            let differences = differences(got, wanted).into_iter().enumerate();
+            Vec::from_iter(differences.filter(|it| it.1 > tolerance).map(|it| it.0))
+        }));
+        if matches!(self.scale, Scale::Own) && wrong.iter().all(Vec::is_empty) {
+            wrong = self.unexplained(interpreter, outcome)?;
+        }
+        Ok(wrong.iter().enumerate().find_map(|(position, wrong)| {
+            let (&first, wanted) = (wrong.first()?, &wanted[position]);
             let detail = format!(
                 "{}: the device gives {}, and the interpreter {}\n{} of {} elements differ",
                 element_name(wanted, first),
-                spelled(got, first),
+                spelled(&got[position], first),
                 spelled(wanted, first),
                 wrong.len(),
                 wanted.ty().elements(),
             );
             Some((position, detail))
-        })
+        }))
+    }
+
+    /// For each tensor, the elements that differ by more than their own scale allows.
+    fn unexplained(
+        self,
+        interpreter: &Interpreter,
+        outcome: &Outcome<'_>,
+    ) -> Result<Vec<Vec<usize>>> {
+        let Outcome { graph, inputs, got, wanted } = outcome;
+        let doubted = |(got, wanted): (&Tensor, &Tensor)| self.doubts(got, wanted);
+        let mut doubts = Vec::from_iter(got.iter().zip(*wanted).map(doubted));
+        for run in 0..SHAKEN_RUNS {
+            if doubts.iter().all(Vec::is_empty) {
+                break;
+            }
+            let Some(shaken) = interpreter.shaken(graph, inputs, run)? else {
+                return Ok(Vec::new());
+            };
+            for (doubts, shaken) in doubts.iter_mut().zip(shaken) {
+                let shaken = shaken.to_f64();
+                // A NaN explains anything.
+                doubts.retain(|doubt| (shaken[doubt.position] - doubt.wanted).abs() < doubt.excuse);
+            }
+        }
+        Ok(Vec::from_iter(doubts.iter().map(|it| it.iter().map(|doubt| doubt.position).collect())))
+    }
+
+    /// The elements that differ by more than their own magnitude allows.
+    fn doubts(self, got: &Tensor, wanted: &Tensor) -> Vec<Doubt> {
+        let Some(precision) = Precision::of(wanted.dtype()) else { return Vec::new() };
+        let tolerance = self.tolerance_for(wanted.dtype());
+        let doubt = |(position, (got, wanted)): (usize, (f64, f64))| {
+            let difference = (got - wanted).abs();
+            let excuse = difference / tolerance * precision.tolerance / MARGIN;
+            let is_large = difference > tolerance * wanted.abs() + precision.least_normal;
+            is_large.then_some(Doubt { position, wanted, excuse })
+        };
+        got.to_f64().into_iter().zip(wanted.to_f64()).enumerate().filter_map(doubt).collect()
     }
 
     fn tolerance_for(self, dtype: DType) -> f64 {
-        let default = match dtype {
-            DType::F64 => 1e-10,
-            DType::F32 => 1e-4,
-            DType::F16 => 1e-2,
-            DType::BF16 => 5e-2,
-            _ => return 0.0,
-        };
-        self.tolerance.unwrap_or(default)
+        Precision::of(dtype).map_or(0.0, |precision| self.tolerance.unwrap_or(precision.tolerance))
     }
+}
+
+struct Doubt {
+    position: usize,
+    wanted: f64,
+    /// A shaken run that moves the element so far explains its difference.
+    excuse: f64,
 }
 
 pub(super) fn largest_difference(got: &[Tensor], wanted: &[Tensor]) -> f64 {

@@ -1,11 +1,11 @@
 //! Finds the step of a loop at which a difference or a NaN begins.
 
 use rlx_ir::{Builder, Direction, Graph, Op, Scan, SliceRange, Tensor, TensorType, Value, While};
-use rlx_ir::{evaluate, interpret};
 
 use super::Finding;
 use super::agreement::first_nan;
-use super::search::{Interpreted, Search, bisect, graph_of};
+use super::interpreter::Interpreter;
+use super::search::{Search, Sought, bisect, graph_of};
 use crate::Result;
 
 const DRIFT_HELP: &str = "help: this step agrees when it starts from the interpreter's carries, so \
@@ -27,23 +27,22 @@ impl Search<'_> {
         operands: &[Tensor],
     ) -> Result<(Option<usize>, Option<Finding>)> {
         let (body, steps) = match op {
-            Op::Scan(scan) => (&scan.body, scan_steps(scan, operands)?),
-            Op::While(repeat) => (&repeat.body, while_steps(repeat, operands)?),
+            Op::Scan(scan) => (&scan.body, scan_steps(self.interpreter, scan, operands)?),
+            Op::While(repeat) => (&repeat.body, while_steps(self.interpreter, repeat, operands)?),
             other => unreachable!("{} is not a loop", other.name()),
         };
-        let found = match self {
-            Search::Nan => {
+        let found = match self.sought {
+            Sought::Nan => {
                 let has_nan = |step: &&Step| step.outputs.iter().any(|y| first_nan(y).is_some());
                 steps.iter().find(has_nan).map(|step| (step, None))
             }
-            Search::Difference(compiler, judge) => {
+            Sought::Difference(..) => {
                 let found = bisect(steps.len(), |count| {
                     if count == 0 {
                         return Ok(None);
                     }
-                    let got =
-                        compiler.compile(&first_steps(op, operands, count)?)?.run(operands)?;
-                    Ok(judge.first_difference(&got, &results_after(op, &steps[..count])?))
+                    let wanted = results_after(op, &steps[..count])?;
+                    self.difference_in(&first_steps(op, operands, count)?, operands, &wanted)
                 })?;
                 found.map(|(count, (_, detail))| (&steps[count - 1], Some(detail)))
             }
@@ -51,11 +50,11 @@ impl Search<'_> {
         let Some((step, detail)) = found else { return Ok((None, None)) };
         let drift = detail
             .map(|detail| Finding { path: Vec::new(), detail: format!("{detail}\n{DRIFT_HELP}") });
-        Ok((Some(step.number), self.within(&Interpreted::new(body, &step.inputs)?)?.or(drift)))
+        Ok((Some(step.number), self.within(&self.interpret(body, &step.inputs)?)?.or(drift)))
     }
 }
 
-fn scan_steps(scan: &Scan, operands: &[Tensor]) -> Result<Vec<Step>> {
+fn scan_steps(interpreter: &Interpreter, scan: &Scan, operands: &[Tensor]) -> Result<Vec<Step>> {
     let (operands, mut steps) = (scan.inputs(operands), Vec::new());
     let mut carries = operands.carries;
     for count in 0..scan.length {
@@ -66,21 +65,25 @@ fn scan_steps(scan: &Scan, operands: &[Tensor]) -> Result<Vec<Step>> {
             let mut ranges: Vec<SliceRange> =
                 stack.shape().iter().map(|&n| (0..n).into()).collect();
             ranges[0] = (number..number + 1).into();
-            let row = evaluate(&Op::Slice { ranges }, std::slice::from_ref(stack))?;
+            let row = interpreter.evaluate(&Op::Slice { ranges }, std::slice::from_ref(stack))?;
             inputs.push(row[0].reshaped(&stack.shape()[1..])?);
         }
-        let outputs = interpret(&scan.body, &inputs)?;
+        let outputs = interpreter.interpret(&scan.body, &inputs)?;
         carries = scan.outputs(&outputs).carries;
         steps.push(Step { number, inputs, outputs });
     }
     Ok(steps)
 }
 
-fn while_steps(repeat: &While, operands: &[Tensor]) -> Result<Vec<Step>> {
+fn while_steps(
+    interpreter: &Interpreter,
+    repeat: &While,
+    operands: &[Tensor],
+) -> Result<Vec<Step>> {
     let (constants, mut inputs) = (repeat.inputs(operands).constants, operands.to_vec());
     let mut steps = Vec::new();
-    while interpret(&repeat.condition, &inputs)?[0].to_i64()[0] != 0 {
-        let outputs = interpret(&repeat.body, &inputs)?;
+    while interpreter.interpret(&repeat.condition, &inputs)?[0].to_i64()[0] != 0 {
+        let outputs = interpreter.interpret(&repeat.body, &inputs)?;
         let next = [&constants[..], &outputs].concat();
         steps.push(Step {
             number: steps.len(),

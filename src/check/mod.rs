@@ -1,6 +1,7 @@
 //! Compares a device with the interpreter, and finds where they part or where a NaN begins.
 
 mod agreement;
+mod interpreter;
 mod loops;
 mod search;
 
@@ -8,9 +9,10 @@ use std::fmt;
 
 use rlx_ir::{Graph, Name, Tensor};
 
-use crate::{Compiler, Result};
-use agreement::Judge;
-use search::{Interpreted, Search};
+use crate::{Cancel, Compiler, Result};
+use agreement::{Judge, Outcome, Scale};
+use interpreter::Interpreter;
+use search::{Search, Sought};
 
 /// What [`Compiler::check`] found.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,26 +51,43 @@ pub struct Place {
 impl Compiler {
     /// Runs a graph on this device and in the interpreter, which is slow, and compares the outputs.
     ///
-    /// Integers must be equal. Floats may differ by `tolerance` times the largest magnitude in their
-    /// tensor: by default 1e-4 for f32, 1e-10 for f64, 1e-2 for f16 and 5e-2 for bf16.
+    /// Integers must be equal. A float may differ by `tolerance` times its own magnitude, or that of what
+    /// has cancelled in it, and at most times the largest in its tensor. By default that is 1e-4 for
+    /// f32, 1e-10 for f64, 1e-2 for f16 and 5e-2 for bf16.
     pub fn check(
         &self,
         graph: &Graph,
         inputs: &[Tensor],
         tolerance: Option<f64>,
     ) -> Result<Verdict> {
-        let got = self.compile(graph)?.run(inputs)?;
-        let (judge, run) = (Judge { tolerance }, Interpreted::new(graph, inputs)?);
+        self.check_until(graph, inputs, tolerance, Cancel::NEVER)
+    }
+
+    /// As [`check`](Compiler::check), but it ends early if `cancel` fires. A compile is not interrupted,
+    /// and in the interpreter nor is an op that holds no graph.
+    pub fn check_until(
+        &self,
+        graph: &Graph,
+        inputs: &[Tensor],
+        tolerance: Option<f64>,
+        cancel: &Cancel,
+    ) -> Result<Verdict> {
+        let got = self.compile(graph)?.until(cancel).run(inputs)?;
+        let interpreter = &Interpreter::until(cancel);
+        let for_nan = Search { interpreter, sought: Sought::Nan };
+        let run = for_nan.interpret(graph, inputs)?;
         let wanted = run.tensors(&graph.output_values());
-        if judge.first_difference(&got, &wanted).is_some() {
-            let finding = Search::Difference(self, judge).within(&run)?;
-            let mismatch = || Finding {
-                path: Vec::new(),
-                detail: "the outputs differ, but not on a second run".into(),
-            };
-            return Ok(Verdict::Part(finding.unwrap_or_else(mismatch)));
+        let outcome = Outcome { graph, inputs, got: &got, wanted: &wanted };
+        // The first needs no shaken runs, and so is much quicker to follow to its source.
+        for judge in [Scale::Largest, Scale::Own].map(|scale| Judge { tolerance, scale }) {
+            if let Some((_, detail)) = judge.first_difference(interpreter, &outcome)? {
+                let search = Search { interpreter, sought: Sought::Difference(self, judge) };
+                let detail = format!("{detail}\nthe outputs differ, but not on a second run");
+                let finding = search.within(&run)?.unwrap_or(Finding { path: Vec::new(), detail });
+                return Ok(Verdict::Part(finding));
+            }
         }
-        Ok(match Search::Nan.within(&run)? {
+        Ok(match for_nan.within(&run)? {
             Some(finding) => Verdict::Nan(finding),
             None => Verdict::Agree { difference: agreement::largest_difference(&got, &wanted) },
         })

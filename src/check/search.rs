@@ -1,14 +1,20 @@
 //! Finds the node of one graph at which a difference or a NaN begins, and looks inside it.
 
-use rlx_ir::{Builder, Graph, Node, Op, Tensor, Value, evaluate};
+use rlx_ir::{Builder, Graph, Node, Op, Tensor, Value};
 
-use super::agreement::{Judge, element_name, first_nan, spelled};
+use super::agreement::{Judge, Outcome, element_name, first_nan, spelled};
+use super::interpreter::Interpreter;
 use super::{Finding, Place};
 use crate::{Compiler, Result};
 
-/// What is looked for.
 #[derive(Clone, Copy)]
-pub(super) enum Search<'a> {
+pub(super) struct Search<'a> {
+    pub interpreter: &'a Interpreter,
+    pub sought: Sought<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Sought<'a> {
     Difference(&'a Compiler, Judge),
     Nan,
 }
@@ -19,26 +25,38 @@ pub(super) struct Interpreted<'g> {
     values: Vec<Tensor>,
 }
 
-impl<'g> Interpreted<'g> {
-    pub fn new(graph: &'g Graph, inputs: &[Tensor]) -> Result<Self> {
-        let mut run = Interpreted { graph, values: inputs.to_vec() };
-        for node in graph.nodes() {
-            run.values.extend(evaluate(&node.op, &run.tensors(&node.operands))?);
-        }
-        Ok(run)
-    }
-
+impl Interpreted<'_> {
     pub fn tensors(&self, values: &[Value]) -> Vec<Tensor> {
         values.iter().map(|value| self.values[value.index()].clone()).collect()
     }
 }
 
 impl Search<'_> {
+    pub fn interpret<'g>(self, graph: &'g Graph, inputs: &[Tensor]) -> Result<Interpreted<'g>> {
+        let mut run = Interpreted { graph, values: inputs.to_vec() };
+        for node in graph.nodes() {
+            run.values.extend(self.interpreter.evaluate(&node.op, &run.tensors(&node.operands))?);
+        }
+        Ok(run)
+    }
+
+    /// Runs a graph on the device. If an output is not as wanted, gives its position and says how.
+    pub fn difference_in(
+        self,
+        graph: &Graph,
+        inputs: &[Tensor],
+        wanted: &[Tensor],
+    ) -> Result<Option<(usize, String)>> {
+        let Sought::Difference(compiler, judge) = self.sought else { return Ok(None) };
+        let got = &compiler.compile(graph)?.until(self.interpreter.cancel()).run(inputs)?;
+        judge.first_difference(self.interpreter, &Outcome { graph, inputs, got, wanted })
+    }
+
     /// Where it begins, unless the graph's outputs do not show it.
     pub fn within(self, run: &Interpreted<'_>) -> Result<Option<Finding>> {
-        let found = match self {
-            Search::Difference(compiler, judge) => parting_node(run, compiler, judge)?,
-            Search::Nan => match source_of_nan(run) {
+        let found = match self.sought {
+            Sought::Difference(..) => parting_node(self, run)?,
+            Sought::Nan => match source_of_nan(run) {
                 Some(value) => match run.graph.producer(value) {
                     Some(node) => Some((node, describe_nan(run, node, value))),
                     None => return Ok(Some(nan_in_input(run, value))),
@@ -60,7 +78,7 @@ impl Search<'_> {
             Op::If(branch) => {
                 let holds = operands[0].to_i64()[0] != 0;
                 let taken = if holds { &branch.then_branch } else { &branch.else_branch };
-                Ok((None, self.within(&Interpreted::new(taken, &operands[1..])?)?))
+                Ok((None, self.within(&self.interpret(taken, &operands[1..])?)?))
             }
             Op::ScanBackward(_) => {
                 let alone = graph_of(operands, |b, inputs| {
@@ -68,7 +86,7 @@ impl Search<'_> {
                     b.push(node.op.clone(), inputs)
                 })?;
                 let scans = rlx_opt::expand_backward_sweeps(&alone, rlx_opt::Room::Caches)?;
-                Ok((None, self.within(&Interpreted::new(&scans, operands)?)?))
+                Ok((None, self.within(&self.interpret(&scans, operands)?)?))
             }
             _ => Ok((None, None)),
         }
@@ -106,9 +124,8 @@ pub(super) fn bisect<T>(
 
 /// Compiles the first so many nodes together, so that they fuse much as they do in the whole graph.
 fn parting_node<'g>(
+    search: Search<'_>,
     run: &Interpreted<'g>,
-    compiler: &Compiler,
-    judge: Judge,
 ) -> Result<Option<(&'g Node, String)>> {
     let (graph, inputs) = (run.graph, run.tensors(&run.graph.input_values()));
     let found = bisect(graph.nodes().len(), |count| {
@@ -132,8 +149,7 @@ fn parting_node<'g>(
             }
             Ok(live.iter().map(|value| copies[value.index()]).collect())
         })?;
-        let got = compiler.compile(&beginning)?.run(&inputs)?;
-        let difference = judge.first_difference(&got, &run.tensors(&live));
+        let difference = search.difference_in(&beginning, &inputs, &run.tensors(&live))?;
         Ok(difference.map(|(position, detail)| (live[position], detail)))
     })?;
     Ok(found.and_then(|(_, (value, detail))| Some((graph.producer(value)?, detail))))

@@ -24,11 +24,20 @@ fn endless() -> Folder {
 fn a_timeout_ends_an_endless_loop_and_leaves_no_file() {
     let folder = endless();
     let before = names(&folder);
-    for line in ["run endless.rlx --output out.npz", "bench endless.rlx"] {
+    for line in ["run endless.rlx --output out.npz", "bench endless.rlx", "check endless.rlx"] {
         let line = format!("{line} --input x=x.npy --timeout 500ms");
         folder.fails(&line, 1, "the run has not finished by its deadline");
     }
     assert_eq!(names(&folder), before);
+}
+
+#[test]
+fn a_timeout_ends_a_check_that_only_the_interpreter_is_slow_in() {
+    let folder = Folder::new();
+    let body = "input h: f32[4]\nnext = neg(h)\nyield next";
+    let scan = format!("y = scan(; x;) length=100000000 {{\n{body}\n}}");
+    folder.write("long.rlx", format!("rlx 1\ninput x: f32[4]\n{scan}\noutput y"));
+    folder.fails("check long.rlx --input x=x.npy --timeout 1s", 1, "by its deadline");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A bound on the interpreter's work, for callers that must not wait for a long loop.
 
+use std::sync::Arc;
+
 use crate::{Error, Op, Result, Tensor, TensorType};
 
 /// Starting an op or a step of a loop takes about as long as this many operations.
@@ -7,23 +9,45 @@ const START_OPERATIONS: usize = 24;
 
 /// The operations on single elements that the interpreter may still do. One takes about 10 ns in
 /// an optimised build.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Budget {
     left: Option<usize>,
+    watcher: Option<Arc<dyn Watcher>>,
+}
+
+/// Follows the interpreter into every nested graph.
+pub trait Watcher: Send + Sync {
+    /// Whether an op or a step of a loop may start. If not, the budget counts as spent.
+    fn lets_start(&self) -> bool;
+
+    /// May change the elements that a node of a graph is about to read.
+    fn amend(&self, op: &Op, operands: &mut [Tensor]) -> Result<()>;
 }
 
 impl Budget {
     /// Allows so many operations in all.
     pub fn new(operations: usize) -> Budget {
-        Budget { left: Some(operations) }
+        Budget { left: Some(operations), watcher: None }
+    }
+
+    /// Allows whatever `watcher` does.
+    pub fn watched_by(watcher: Arc<dyn Watcher>) -> Budget {
+        Budget { left: None, watcher: Some(watcher) }
     }
 
     pub(super) fn unlimited() -> Budget {
-        Budget { left: None }
+        Budget { left: None, watcher: None }
+    }
+
+    pub(super) fn amend(&self, op: &Op, operands: &mut [Tensor]) -> Result<()> {
+        self.watcher.as_ref().map_or(Ok(()), |watcher| watcher.amend(op, operands))
     }
 
     /// Pays in advance for starting something that does so many operations.
     pub(super) fn spend(&mut self, operations: usize) -> Result<()> {
+        if self.watcher.as_ref().is_some_and(|watcher| !watcher.lets_start()) {
+            return Err(Error::OverBudget);
+        }
         if let Some(left) = &mut self.left {
             let cost = operations.saturating_add(START_OPERATIONS);
             *left = left.checked_sub(cost).ok_or(Error::OverBudget)?;

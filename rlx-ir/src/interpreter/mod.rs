@@ -12,7 +12,7 @@ mod view;
 
 use crate::number::Number;
 use crate::{Graph, Name, Op, Result, Tensor, TensorType, row_major_strides};
-pub use budget::Budget;
+pub use budget::{Budget, Watcher};
 
 /// Runs a graph on one tensor for each input, and gives one for each output.
 pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -46,8 +46,9 @@ fn run_graph(graph: &Graph, inputs: Vec<Tensor>, budget: &mut Budget) -> Result<
     budget.spend(inputs.len())?;
     let mut values = inputs;
     for node in graph.nodes() {
-        let operands: Vec<Tensor> =
+        let mut operands: Vec<Tensor> =
             node.operands.iter().map(|v| values[v.index()].clone()).collect();
+        budget.amend(&node.op, &mut operands)?;
         let types = node.results.iter().map(|&result| graph.ty(result).clone()).collect();
         values.extend(run_op(&node.op, &operands, types, budget)?);
     }

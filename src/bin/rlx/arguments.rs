@@ -77,7 +77,9 @@ pub struct Bench {
 pub struct Check {
     #[command(flatten)]
     pub job: Job,
-    /// The difference allowed, as a share of a tensor's largest magnitude [default: 1e-4 for f32]
+    #[command(flatten)]
+    pub timeout: Timeout,
+    /// The difference allowed, as a share of an element or of what cancels in it [default: 1e-4 for f32]
     #[arg(long, value_name = "SHARE", value_parser = share)]
     pub tolerance: Option<f64>,
 }
