@@ -1,15 +1,19 @@
 //! Named tensors in the safetensors format, for a stream's state and for the command.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use rlx_ir::{DType, Tensor, TensorType};
-use safetensors::tensor::TensorView;
+use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
 use crate::{Error, Result};
 
 /// The key under which the header keeps notes, so that no tensor can have it.
 const RESERVED_NAME: &str = "__metadata__";
+
+/// The header is padded to the size of the widest element.
+const ALIGNMENT: usize = 8;
 
 fn type_code(dtype: DType) -> Dtype {
     match dtype {
@@ -49,21 +53,37 @@ pub fn note(bytes: &[u8], key: &str) -> Result<Option<String>> {
 
 /// A file of these tensors, and perhaps a note with its key.
 pub fn encode(tensors: &[(&str, &Tensor)], note: Option<(&str, &str)>) -> Result<Vec<u8>> {
-    let failure = |cause: SafeTensorError| invalid(cause.to_string());
-    let (mut views, mut names) = (Vec::new(), HashSet::new());
-    for &(name, tensor) in tensors {
+    let (header, contents) = parts(tensors, note)?;
+    Ok([&[&header[..]], &contents[..]].concat().concat())
+}
+
+/// As [`encode`], with no copy: the start of the file, and the slices that follow it.
+pub fn parts<'a>(
+    tensors: &[(&str, &'a Tensor)],
+    note: Option<(&str, &str)>,
+) -> Result<(Vec<u8>, Vec<&'a [u8]>)> {
+    // With the widest elements first, each tensor is aligned.
+    let mut tensors = tensors.to_vec();
+    tensors.sort_by_key(|&(name, tensor)| (Reverse(tensor.dtype().size()), name));
+    let (mut entries, mut names, mut end) = (Vec::new(), HashSet::new(), 0);
+    for &(name, tensor) in &tensors {
         if name == RESERVED_NAME {
             return Err(invalid(format!("{name:?}: the format reserves this name")));
         }
         if !names.insert(name) {
             return Err(invalid(format!("two tensors are named {name:?}")));
         }
-        let view =
-            TensorView::new(type_code(tensor.dtype()), tensor.shape().into(), tensor.bytes());
-        views.push((name, view.map_err(failure)?));
+        let (dtype, shape) = (type_code(tensor.dtype()), tensor.shape().into());
+        let data_offsets = (end, end + tensor.bytes().len());
+        entries.push((name.to_owned(), TensorInfo { dtype, shape, data_offsets }));
+        end = data_offsets.1;
     }
     let notes = note.map(|(key, value)| [(key.to_owned(), value.to_owned())].into());
-    safetensors::serialize(views, notes).map_err(failure)
+    let header = Metadata::new(notes, entries).map_err(|cause| invalid(cause.to_string()))?;
+    let mut text = serde_json::to_vec(&header).map_err(|cause| invalid(cause.to_string()))?;
+    text.resize(text.len().next_multiple_of(ALIGNMENT), b' ');
+    let start = [&(text.len() as u64).to_le_bytes(), &text[..]].concat();
+    Ok((start, tensors.iter().map(|(_, tensor)| tensor.bytes()).collect()))
 }
 
 fn tensor(view: &TensorView<'_>) -> Result<Tensor> {

@@ -60,6 +60,10 @@ impl Buffer {
     }
 
     pub fn zeroed(len: usize) -> Option<Buffer> {
+        // The allocator would map fresh pages too, and small ones.
+        if len >= REUSED_BYTES.end {
+            return Buffer::lasting(len);
+        }
         let room = match REUSED_BYTES.contains(&len) {
             true => len.next_multiple_of(len.next_power_of_two() / 16),
             false => len,
@@ -68,7 +72,7 @@ impl Buffer {
         Some(Buffer::new(Storage::Heap { padded, len }))
     }
 
-    /// As [`Buffer::zeroed`], for weights.
+    /// As [`Buffer::zeroed`], for what is not soon made again, such as weights.
     pub fn lasting(len: usize) -> Option<Buffer> {
         if len < HUGE_PAGE_BYTES {
             return Buffer::zeroed(len);

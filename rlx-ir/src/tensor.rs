@@ -128,8 +128,17 @@ impl Tensor {
 
     /// A tensor of zeros, unless it is past the limits or the system has no room for it.
     pub fn zeros(ty: TensorType) -> Result<Tensor> {
+        Tensor::allocated(ty, Buffer::zeroed)
+    }
+
+    /// As [`Tensor::zeros`], and quicker to fill if no tensor of this size has just been dropped.
+    pub fn lasting_zeros(ty: TensorType) -> Result<Tensor> {
+        Tensor::allocated(ty, Buffer::lasting)
+    }
+
+    fn allocated(ty: TensorType, allocate: fn(usize) -> Option<Buffer>) -> Result<Tensor> {
         ty.check()?;
-        match Buffer::zeroed(ty.bytes()) {
+        match allocate(ty.bytes()) {
             Some(buffer) => Ok(Tensor { ty, buffer: Arc::new(buffer) }),
             None => Err(Error::OutOfMemory(ty)),
         }

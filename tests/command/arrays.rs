@@ -62,6 +62,11 @@ fn fortran_order_and_big_endian_are_converted() {
         folder.stdout("run same.rlx --input x=x.npy"),
         "x: i16[2,3] [[1, 2, 3], [4, 5, -6]]\n"
     );
+    folder.write_identity("x", TensorType::new(DType::U8, [2, 1, 2, 2]));
+    let header = "'descr': '|u1', 'fortran_order': True, 'shape': (2, 1, 2, 2)";
+    folder.write("x.npy", npy_with(header, &[0, 4, 2, 6, 1, 5, 3, 7]));
+    folder.stdout("run same.rlx --input x=x.npy --output out.npz");
+    assert!(folder.member("out.npz", "x.npy").ends_with(&[0, 1, 2, 3, 4, 5, 6, 7]));
 }
 
 #[test]

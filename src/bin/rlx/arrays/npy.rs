@@ -1,11 +1,11 @@
 //! One array in NumPy's format. The elements move in bulk, straight to or from a tensor's memory.
 
 use std::io::{BufRead, ErrorKind, Read, Write};
+use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
-use rlx::ir::row_major_strides;
-use rlx::{DType, Signature, Tensor, TensorType};
+use rlx::{Builder, DType, Options, Signature, Tensor, TensorType};
 
 use super::about;
 
@@ -66,7 +66,7 @@ fn read_elements(mut reader: impl Read, size: Option<u64>, header: &Header) -> R
     let ty = &header.ty;
     let truncated = || format!("it is truncated: {ty} needs {} bytes", ty.bytes());
     ensure!(size.is_none_or(|size| size >= (header.length + ty.bytes()) as u64), truncated());
-    let mut tensor = Tensor::zeros(ty.clone())?;
+    let mut tensor = Tensor::lasting_zeros(ty.clone())?;
     match reader.read_exact(tensor.bytes_mut()) {
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => bail!(truncated()),
         outcome => outcome?,
@@ -140,23 +140,14 @@ fn element_type(header: &NpyHeader) -> Result<(DType, Endianness)> {
 
 /// The row-major tensor for one whose elements were stored with the first axis running fastest.
 fn from_column_major(stored: &Tensor) -> Result<Tensor> {
-    let (shape, size) = (stored.shape(), stored.dtype().size());
-    let strides = row_major_strides(shape);
-    let mut tensor = Tensor::zeros(stored.ty().clone())?;
-    let (bytes, mut index, mut position) = (tensor.bytes_mut(), vec![0; shape.len()], 0);
-    for element in stored.bytes().chunks_exact(size) {
-        bytes[position * size..][..size].copy_from_slice(element);
-        for axis in 0..shape.len() {
-            index[axis] += 1;
-            position += strides[axis];
-            if index[axis] < shape[axis] {
-                break;
-            }
-            index[axis] = 0;
-            position -= strides[axis] * shape[axis];
-        }
-    }
-    Ok(tensor)
+    let backwards = Vec::from_iter((0..stored.shape().len()).rev());
+    let stored = stored.reshaped(Vec::from_iter(stored.shape().iter().rev().copied()))?;
+    let mut b = Builder::new();
+    let input = b.input("stored", stored.ty().clone())?;
+    let turned = b.transpose(input, &backwards)?;
+    // One thread is within whatever `--threads` says.
+    let options = Options { threads: Some(NonZeroUsize::MIN), ..Options::default() };
+    Ok(rlx::compile(&b.finish([("turned", turned)])?, &options)?.run(&[stored])?.remove(0))
 }
 
 pub fn write(writer: &mut impl Write, tensor: &Tensor) -> Result<()> {

@@ -1,10 +1,12 @@
 //! Named arrays in the safetensors format.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use rlx::ir::{MappedFile, MappedFiles};
 use rlx::{Signature, Tensor, tensor_file};
 
 use super::about;
@@ -18,9 +20,15 @@ pub fn read(
         let tensor = signature.convert(&name, &stored.with_context(|| about(&name))?)?;
         Ok((name, tensor))
     };
-    tensor_file::decode(&fs::read(path)?, is_wanted)?.map(read_input).collect()
+    let file = Arc::new(MappedFile::open(path)?);
+    MappedFiles::from_iter([&file])
+        .reading(|| tensor_file::decode(file.bytes(), is_wanted)?.map(read_input).collect())
 }
 
 pub fn write(file: &mut File, tensors: &[(&str, &Tensor)]) -> Result<()> {
-    Ok(file.write_all(&tensor_file::encode(tensors, None)?)?)
+    let ((header, contents), mut writer) =
+        (tensor_file::parts(tensors, None)?, BufWriter::new(file));
+    writer.write_all(&header)?;
+    contents.into_iter().try_for_each(|bytes| writer.write_all(bytes))?;
+    Ok(writer.flush()?)
 }
