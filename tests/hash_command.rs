@@ -82,6 +82,19 @@ fn a_list_may_have_a_byte_order_mark_crlf_blanks_comments_and_upper_case() {
 }
 
 #[test]
+fn what_an_editor_has_done_to_a_list_is_named() {
+    let utf16 = format!("\u{feff}{ABC}  abc\r\n");
+    for (list, cause) in [
+        (format!("{ABC}  abc \n").into_bytes(), "ends in white space"),
+        (format!("{ABC}  abc\r{EMPTY}  empty\r").into_bytes(), "end in a line feed"),
+        (utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(), "found UTF-16"),
+    ] {
+        let (status, _, stderr) = Folder::new().run("hash -c", list);
+        assert!(status == 1 && stderr.contains(cause), "{stderr}");
+    }
+}
+
+#[test]
 fn binary_mode_marks_the_name() {
     assert_eq!(Folder::new().stdout("hash -b abc", ""), format!("{ABC} *abc\n"));
 }

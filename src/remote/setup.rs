@@ -49,7 +49,8 @@ pub fn token(file: Option<&Path>) -> Result<Option<Token>> {
         })?),
         None => variable("RLX_WORKER_TOKEN").map(|text| text.into_encoded_bytes()),
     };
-    Ok(text.map(|text| Token::new(&String::from_utf8_lossy(&text))).transpose()?)
+    // A byte order mark may select UTF-16, which PowerShell writes.
+    Ok(text.map(|text| Token::new(&encoding_rs::UTF_8.decode(&text).0)).transpose()?)
 }
 
 fn variable(name: &str) -> Option<std::ffi::OsString> {

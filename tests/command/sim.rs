@@ -7,7 +7,7 @@ const JOB: &str = "sums.rlx --input x=x.npy --device sim";
 #[test]
 fn bench_reports_a_virtual_time_that_repeats_and_follows_the_profile() {
     let folder = Folder::new();
-    folder.write("slow.json", r#"{"link": {"wait_ticks": 1000000000}}"#);
+    folder.write("slow.json", "\u{feff}{\"link\": {\"wait_ticks\": 1000000000}}");
     let virtual_ms = |profile: &str| {
         let line = format!("bench {JOB} --placement host --runs 1 --json --sim-profile {profile}");
         folder.json(&line)["virtual_ms"].as_f64().unwrap()

@@ -62,6 +62,13 @@ fn a_client_needs_the_token_and_has_to_trust_the_certificate() {
 }
 
 #[test]
+fn a_token_may_be_saved_as_utf16() {
+    let (path, text) = (file("", "").into_temp_path(), format!("\u{feff}{TOKEN}\r\n"));
+    std::fs::write(&path, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+    assert_eq!(rlx::remote::token(Some(&path)).unwrap(), Some(Token::new(TOKEN).unwrap()));
+}
+
+#[test]
 fn metrics_need_the_token_too() {
     let token = file("", TOKEN);
     let worker = Process::start(&format!("--token-file {}", token.path().display()));

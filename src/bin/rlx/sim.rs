@@ -24,8 +24,8 @@ pub fn profile(given: Option<&Path>, device: Device) -> Result<Profile> {
 }
 
 fn read(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    let bytes = File::open(path)?.take(LARGEST_FILE + 1).read_to_string(&mut text)?;
-    ensure!(bytes as u64 <= LARGEST_FILE, "it has more than {LARGEST_FILE} bytes");
-    Ok(text)
+    let mut bytes = Vec::new();
+    File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= LARGEST_FILE, "it has more than {LARGEST_FILE} bytes");
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::Result;
+use encoding_rs::{Encoding, UTF_8};
 use rlx_hash::Function;
 
 use super::arguments::Checks;
@@ -44,6 +45,10 @@ pub fn check(list: &Path, function: Function, checks: &Checks, output: &mut Outp
                 return Ok(());
             }
         };
+        if number == 1 && Encoding::for_bom(&line).is_some_and(|found| found.0 != UTF_8) {
+            output.fail(list, "expected a list in UTF-8, found UTF-16");
+            return Ok(());
+        }
         let text = trim(&line);
         if text.is_empty() || text.starts_with(b"#") {
             continue;
@@ -88,6 +93,15 @@ fn trim(line: &[u8]) -> &[u8] {
     line.strip_suffix(b"\r").unwrap_or(line)
 }
 
+/// What an editor may have done to a name. It is kept, since a file may be so named.
+fn oddity(path: &Path) -> &'static str {
+    match path.as_os_str().as_encoded_bytes() {
+        name if name.contains(&b'\r') => "; a line of the list has to end in a line feed",
+        [.., b' ' | b'\t'] => "; the name in the list ends in white space",
+        _ => "",
+    }
+}
+
 impl Tally {
     fn add(
         &mut self,
@@ -104,7 +118,7 @@ impl Tally {
                 return Ok(());
             }
             Err(error) => {
-                output.fail(path, error);
+                output.fail(path, format_args!("{error}{}", oddity(path)));
                 (&mut self.unreadable, Some("FAILED open or read"))
             }
         };
@@ -120,8 +134,8 @@ impl Tally {
             let (digits, algorithm) = (2 * function.length(), function.algorithm());
             let expected = format!("expected {digits} hex digits of {algorithm}, and a name");
             let problem = format!(
-                "no properly formatted checksum lines found: {expected}\n  \
-                 help: give the --algorithm and --length that made the list"
+                "no properly formatted checksum lines found: {expected}; \
+                 give the --algorithm and --length that made the list"
             );
             return output.fail(list, problem);
         }
