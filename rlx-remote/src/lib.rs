@@ -9,6 +9,7 @@
 //! | `client` | The list of workers, their health, the choice of one, and retries |
 //! | `server` | Who may ask, how much at once, the cache of graphs, and metrics |
 
+mod allocator;
 mod client;
 mod error;
 pub mod protocol;
@@ -21,7 +22,9 @@ pub use client::{Access, Link, Patience, RemoteGraph, Report, Workers};
 pub use error::{Error, Result};
 pub use protocol::package::Hints;
 pub use protocol::standing::{Description, Standing};
-pub use server::{Compiled, Engine, Fault, Limits, Port, Runnable, Server, Settings, Tls};
+pub use server::{
+    Compiled, Engine, Fault, Limits, Port, Runnable, Server, Settings, Tls, is_steady,
+};
 pub use token::Token;
 
 /// A panic cannot leave what this crate's locks guard half changed.

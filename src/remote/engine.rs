@@ -1,12 +1,15 @@
 //! A compiler and its models, as a worker serves them.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rlx_ir::custom::Catalog;
 use rlx_ir::{Graph, Tensor};
+use rlx_kernel::Costs;
 use rlx_remote::{Compiled, Description, Engine, Fault, Hints, Port, Runnable, Server, Settings};
-use rlx_runtime::Cancel;
+use rlx_runtime::cost::run_time;
+use rlx_runtime::{Cancel, Program};
 use sysinfo::{MemoryRefreshKind, System};
 
 use super::{constant_bytes, estimate};
@@ -18,9 +21,15 @@ const DEFAULT_BUDGET: usize = 2 << 30;
 const DEFAULT_RUNS: NonZeroU32 = NonZeroU32::new(100).unwrap();
 /// Roughly what a program keeps for each node: its code, its thunks and their names.
 const NODE_BYTES: usize = 1 << 10;
+/// A run that is estimated at less than this stays on one thread. Helpers fall asleep between requests,
+/// and once woken they spin on the cores that send the response. At 1 MiB that added half to a call.
+const BRIEF: Duration = Duration::from_micros(150);
 
 struct Opened {
     compiler: Arc<Compiler>,
+    /// For brief runs, if `compiler` is for several threads of the CPU.
+    one_thread: Option<Compiler>,
+    costs: Costs,
     description: Description,
     concurrency: usize,
 }
@@ -55,7 +64,30 @@ pub fn bind(
     let serve = |(name, file)| (name, Arc::new(Served(Model::on(file, &compiler))) as _);
     let models = models.into_iter().map(serve).collect();
     let concurrency = settings.limits.concurrency.get();
-    Ok(Server::bind(Opened { compiler, description, concurrency }, models, settings)?)
+    let has_helpers = compiler.gpu_device().is_none() && costs.host.cpu.threads > 1;
+    let alone = Options {
+        device: Device::Cpu,
+        threads: Some(NonZeroUsize::MIN),
+        ..compiler.options().clone()
+    };
+    let one_thread = has_helpers.then(|| Compiler::new(&alone)).transpose()?;
+    let opened = Opened { compiler, one_thread, costs, description, concurrency };
+    Ok(Server::bind(opened, models, settings)?)
+}
+
+impl Opened {
+    fn program(&self, graph: &Graph, options: &Options) -> Result<Program> {
+        let is_brief =
+            |it: &Program| run_time(it.plan(), &self.costs).is_ok_and(|time| time < BRIEF);
+        let program = self.compiler.compile_with(graph, options)?;
+        match &self.one_thread {
+            Some(one_thread) if rlx_remote::is_steady(graph) && is_brief(&program) => {
+                let alone = one_thread.compile_with(graph, options)?;
+                Ok(if is_brief(&alone) { alone } else { program })
+            }
+            _ => Ok(program),
+        }
+    }
 }
 
 impl Engine for Opened {
@@ -84,7 +116,7 @@ impl Engine for Opened {
         let own = self.compiler.options();
         let memory_budget = own.memory_budget.into_iter().chain(hints.memory_budget).min();
         let options = Options { placement: hints.placement, memory_budget, ..own.clone() };
-        let program = self.compiler.compile_with(graph, &options).map_err(fault)?;
+        let program = self.program(graph, &options).map_err(fault)?;
         let plan = program.plan();
         let constants = plan.constants.iter().map(|constant| constant.tensor.ty().bytes());
         // A plan for a GPU keeps its graph, and has one arena. On a CPU each run at a time has one.

@@ -119,8 +119,7 @@ fn the_cache_is_bounded_in_bytes_too() {
         let y = b.add(x, weights).unwrap();
         compile(&b.finish([("y", y)]).unwrap(), &remote(&[&worker.address]))
     };
-    // Each holds its weights, and as much again for its outputs.
-    [200, 201, 202].into_iter().for_each(|size| drop(with_weights(size).unwrap()));
+    [400, 401, 402].into_iter().for_each(|size| drop(with_weights(size).unwrap()));
     let error = with_weights(1025).unwrap_err().to_string();
     assert!(error.contains("--cache-bytes"), "{error}");
     assert_eq!(metric(&worker.address, "cached_graphs"), 2);

@@ -4,8 +4,7 @@ use std::convert::Infallible;
 use std::process::Command;
 
 use anyhow::Result;
-use rlx_remote::protocol::messages::Padded;
-use rlx_remote::protocol::{FRAME_BYTES, WINDOW_BYTES};
+use rlx_remote::protocol::{FRAME_BYTES, Padded, WINDOW_BYTES};
 use tonic::body::Body;
 use tonic::codegen::http::Request;
 use tonic::transport::server::TcpIncoming;

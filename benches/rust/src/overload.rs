@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rlx::runtime::ByteSize;
-use rlx_remote::protocol::messages::{InferRequest, InferResponse, TensorHeader};
+use rlx_remote::protocol::{InferRequest, InferResponse, TensorHeader};
 use tokio::task::JoinSet;
 use tonic::Code;
 use tonic::transport::Channel;

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use rlx::remote::{Access, Workers};
 use rlx::{Device, Model, Options};
-use rlx_remote::protocol::messages::Padded;
+use rlx_remote::protocol::Padded;
 
 use crate::clock::{Clock, Times};
 use crate::echo::Echo;

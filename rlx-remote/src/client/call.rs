@@ -12,13 +12,13 @@ use rlx_runtime::{ByteSize, Cancel, Error, Result};
 use super::connection::Setback;
 use super::pool::{Claim, Pool};
 use super::{Patience, Workers, failure};
-use crate::Hints;
 use crate::protocol::messages::{
     Answer, Empty, InferRequest, InferResponse, ModelRequest, RAW_INPUTS, RepositoryRequest,
     TensorHeader,
 };
 use crate::protocol::splice::Splice;
 use crate::protocol::{SMALL_MESSAGE_BYTES, package, tensors};
+use crate::{Hints, allocator};
 
 /// While all queues are full, a patient call asks again after pauses that double within these.
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(250)];
@@ -57,6 +57,9 @@ impl RemoteGraph {
         let contents = graph.outputs().iter().map(|port| graph.ty(port.value).bytes());
         // Each output is framed twice, with a tag and a length.
         let framed = outputs.iter().map(|header| header.encoded_len() + 32);
+        let ports = graph.inputs().iter().chain(graph.outputs());
+        let sizes = ports.map(|port| graph.ty(port.value).bytes());
+        allocator::expect_messages_of(sizes.fold(0, usize::saturating_add));
         Ok(RemoteGraph(Arc::new(Shared {
             workers: workers.clone(),
             candidates: candidates.into_iter().filter(|&at| at < workers.len()).collect(),
@@ -96,9 +99,9 @@ impl RemoteGraph {
 
     fn call(&self, request: Option<InferRequest>, cancel: &Cancel) -> Result<InferResponse> {
         let (session, shared) = (self.0.workers.session()?, self.0.clone());
-        let (pool, bytes) = (session.pool.clone(), shared.response_bytes - SMALL_MESSAGE_BYTES);
+        let pool = session.pool.clone();
         let call = async move { shared.on_any_worker(&pool, request.as_ref()).await };
-        session.wait_for(call, bytes, cancel)?
+        session.wait_for(call, cancel)?
     }
 }
 

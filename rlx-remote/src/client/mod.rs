@@ -96,7 +96,7 @@ impl Workers {
     /// A report on each, in order, within `limit`. Those of whom nothing recent is known are probed.
     pub fn survey(&self, limit: Duration, patience: Patience) -> rlx_runtime::Result<Vec<Report>> {
         let session = self.session()?;
-        session.wait_for(session.pool.clone().survey(limit, patience), 0, Cancel::NEVER)
+        session.wait_for(session.pool.clone().survey(limit, patience), Cancel::NEVER)
     }
 
     fn session(&self) -> rlx_runtime::Result<&Session> {

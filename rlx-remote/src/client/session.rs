@@ -1,7 +1,7 @@
 //! Drives a pool's connections for callers that block.
 //!
-//! A caller does the I/O of a small call on its own thread, since handing it to another and back
-//! doubles its time. Otherwise a keeper drives, so that probes finish and pings are answered.
+//! A caller does the I/O of a call on its own thread, since handing it to another and back
+//! doubles the time of a small one. Otherwise a keeper drives, so that probes finish and pings are answered.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -19,10 +19,6 @@ use super::pool::Pool;
 
 /// How often a caller looks at its token, and the keeper at whether callers have left.
 const TICK: Duration = Duration::from_millis(10);
-
-/// A call whose response has so many bytes goes to the keeper. If its buffers were in the caller's heap, beside its
-/// outputs, glibc would give them all back to the system after each call, and fault them in again.
-const LARGE_BYTES: usize = 256 << 10;
 
 pub(super) struct Session {
     keeper: Thread,
@@ -60,16 +56,15 @@ impl Session {
         Ok(Session { keeper, driver, pool: Arc::new(pool) })
     }
 
-    /// Waits for `work`, whose response has about so many `bytes`, and is dropped if `cancel` fires.
+    /// Waits for `work`, which is dropped if `cancel` fires.
     pub fn wait_for<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
-        bytes: usize,
         cancel: &Cancel,
     ) -> Result<T> {
         cancel.check()?;
         // A thread of another runtime must not block on this one.
-        if bytes >= LARGE_BYTES || Handle::try_current().is_ok() {
+        if Handle::try_current().is_ok() {
             return self.hand_over(work, cancel);
         }
         let _present = Present::among(&self.driver.callers);

@@ -1,7 +1,5 @@
 //! The protocol's messages, with the fields that RLX uses. The numbers are the specification's.
 
-#![allow(missing_docs)]
-
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -19,6 +17,7 @@ pub struct Empty {}
 /// A `ServerLiveRequest` that takes time to send. The field is unknown to servers, which skip it.
 #[derive(Clone, PartialEq, Message)]
 pub struct Padded {
+    /// Any bytes.
     #[prost(bytes = "bytes", tag = "1000")]
     pub padding: Bytes,
 }
@@ -66,14 +65,19 @@ pub struct ModelMetadata {
 /// `TensorMetadata`, `InferInputTensor` and `InferOutputTensor`, which number their fields alike.
 #[derive(Clone, PartialEq, Message)]
 pub struct TensorHeader {
+    /// Its name in the model.
     #[prost(string, tag = "1")]
     pub name: String,
+    /// Such as `FP32`.
     #[prost(string, tag = "2")]
     pub datatype: String,
+    /// In metadata an open extent is -1.
     #[prost(int64, repeated, tag = "3")]
     pub shape: Vec<i64>,
+    /// Only their names are read, to refuse them.
     #[prost(btree_map = "string, message", tag = "4")]
     pub parameters: BTreeMap<String, Empty>,
+    /// Its elements, unless they are raw.
     #[prost(message, optional, boxed, tag = "5")]
     pub contents: Option<Box<Contents>>,
 }
@@ -105,32 +109,45 @@ pub struct RequestedOutput {
     pub parameters: BTreeMap<String, Empty>,
 }
 
+/// The request of `ModelInfer`.
 #[derive(Clone, PartialEq, Message)]
 pub struct InferRequest {
+    /// That of a served model, or of an upload.
     #[prost(string, tag = "1")]
     pub model_name: String,
+    /// Empty, or `1`.
     #[prost(string, tag = "2")]
     pub model_version: String,
+    /// The response repeats it.
     #[prost(string, tag = "3")]
     pub id: String,
+    /// In any order.
     #[prost(message, repeated, tag = "5")]
     pub inputs: Vec<TensorHeader>,
+    /// Those that are wanted. If it is empty, all are.
     #[prost(message, repeated, tag = "6")]
     pub outputs: Vec<RequestedOutput>,
+    /// The little-endian elements of each input.
     #[prost(bytes = "bytes", repeated, tag = "7")]
     pub raw_inputs: Vec<Bytes>,
 }
 
+/// The response of `ModelInfer`.
 #[derive(Clone, PartialEq, Message)]
 pub struct InferResponse {
+    /// The request's.
     #[prost(string, tag = "1")]
     pub model_name: String,
+    /// Always `1`.
     #[prost(string, tag = "2")]
     pub model_version: String,
+    /// The request's.
     #[prost(string, tag = "3")]
     pub id: String,
+    /// In the order in which they were asked for.
     #[prost(message, repeated, tag = "5")]
     pub outputs: Vec<TensorHeader>,
+    /// The little-endian elements of each output.
     #[prost(bytes = "bytes", repeated, tag = "6")]
     pub raw_outputs: Vec<Bytes>,
 }

@@ -1,13 +1,15 @@
 //! What passes between a client and a worker.
 
-pub mod messages;
+pub(crate) mod messages;
 pub(crate) mod package;
 pub(crate) mod splice;
 pub(crate) mod standing;
 pub(crate) mod tensors;
 
+pub use messages::{InferRequest, InferResponse, Padded, TensorHeader};
+
 /// The gRPC service of the Open Inference Protocol.
-pub const SERVICE: &str = "inference.GRPCInferenceService";
+pub(crate) const SERVICE: &str = "inference.GRPCInferenceService";
 
 /// HTTP/2's flow-control window, which is what 10 Gbit/s has in flight over 3 ms.
 pub const WINDOW_BYTES: u32 = 4 << 20;

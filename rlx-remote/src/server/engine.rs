@@ -46,9 +46,10 @@ pub trait Runnable: Send + Sync + 'static {
 
 /// An input or an output, as far as a model declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Port {
+    /// Its name in the model.
     pub name: Name,
+    /// The type of its elements, if that is stated.
     pub dtype: Option<DType>,
     /// An open extent is `None`.
     pub shape: Vec<Option<usize>>,

@@ -25,11 +25,12 @@ use tower::ServiceExt;
 
 use crate::error::root_cause;
 use crate::protocol::{FRAME_BYTES, SERVICE, WINDOW_BYTES};
-use crate::{Description, Error, Result, Token};
+use crate::{Description, Error, Result, Token, allocator};
 use admission::Admission;
 pub use engine::{Compiled, Engine, Fault, Port, Runnable};
 use metrics::Metrics;
 use repository::Repository;
+pub use repository::is_steady;
 
 /// How old the figure for free memory may be.
 const MEMORY_REFRESH: Duration = Duration::from_millis(250);
@@ -57,9 +58,10 @@ pub struct Settings {
 
 /// A worker's certificate chain and its private key, both as PEM.
 #[derive(Clone)]
-#[allow(missing_docs)]
 pub struct Tls {
+    /// The worker's own certificate, and then any that vouch for it.
     pub certificate: Vec<u8>,
+    /// The private key of the first.
     pub key: Vec<u8>,
 }
 
@@ -160,6 +162,7 @@ impl Server {
         let Settings { listen, token, tls, mut limits, .. } = settings;
         limits.concurrency = limits.concurrency.min(NonZeroUsize::new(1 << 10).unwrap());
         let transport = transport(tls)?;
+        allocator::expect_messages_of(limits.largest_message);
         let failure =
             |cause: io::Error| Error::Serving(format!("cannot listen on {listen}: {cause}"));
         let mut runtime = tokio::runtime::Builder::new_multi_thread();

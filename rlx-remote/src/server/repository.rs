@@ -1,7 +1,6 @@
 //! The models of a worker: those that it was started with, and a bounded cache of uploaded graphs.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -12,10 +11,6 @@ use super::engine::{Compiled, Fault, Named, Port, Runnable};
 use crate::protocol::messages::TensorHeader;
 use crate::protocol::tensors::{datatype, port_names};
 use crate::{Limits, lock};
-
-/// Outputs of this size in all are kept for the next run. If they were freed together with the request,
-/// glibc would give both back to the system, and faulting them in again would double a call's time.
-const REUSED_BYTES: Range<usize> = 64 << 10..32 << 20;
 
 /// A model, and what messages call its inputs and outputs.
 pub(super) struct Model {
@@ -55,8 +50,6 @@ struct Upload {
     outputs: Vec<Port>,
     /// The place of each input, by what messages call it.
     positions: HashMap<String, usize>,
-    /// The latest outputs, if they are reused. A run copies any that a response still shares.
-    spare: Option<Mutex<Vec<Tensor>>>,
 }
 
 impl Model {
@@ -116,9 +109,6 @@ impl Repository {
     /// Adds an upload, and drops those that were used longest ago until the rest fit.
     pub fn insert(&self, name: String, graph: &Graph, compiled: Compiled) -> Result<(), Fault> {
         let Compiled { program, bytes } = compiled;
-        let outputs = graph.outputs().iter().map(|port| graph.ty(port.value).bytes());
-        let reused = Some(outputs.sum()).filter(|bytes| REUSED_BYTES.contains(bytes));
-        let bytes = bytes.saturating_add(reused.unwrap_or(0));
         if bytes > self.most_bytes {
             return Err(Fault::Unfit(format!(
                 "the graph holds {}, and the cache has room for {}\n  \
@@ -133,7 +123,6 @@ impl Repository {
             inputs: Port::of_graph(graph, graph.inputs()),
             outputs: Port::of_graph(graph, graph.outputs()),
             positions: names.into_iter().zip(0..).collect(),
-            spare: reused.map(|_| Mutex::default()),
         };
         let model = Model::new(Arc::new(upload), is_steady(graph));
         // Programs are freed after the lock is, since that may wait for a device.
@@ -168,7 +157,7 @@ impl Cache {
 }
 
 /// Whether no data decides how much work is done.
-fn is_steady(graph: &Graph) -> bool {
+pub fn is_steady(graph: &Graph) -> bool {
     !graph.contains(|op| matches!(op, Op::While(_) | Op::If(_) | Op::Custom(_)))
 }
 
@@ -193,11 +182,6 @@ impl Runnable for Upload {
         }
         // The program names the first that is missing.
         let ordered: Vec<Tensor> = ordered.into_iter().map_while(|tensor| tensor).collect();
-        let program = self.program.until(cancel);
-        let Some(spare) = &self.spare else { return Ok(program.run(&ordered)?) };
-        let mut outputs = std::mem::take(&mut *lock(spare));
-        program.run_into(&ordered, &mut outputs)?;
-        lock(spare).clone_from(&outputs);
-        Ok(outputs)
+        Ok(self.program.until(cancel).run(&ordered)?)
     }
 }
