@@ -6,12 +6,15 @@ use serde_json::{Value, json};
 
 use crate::arguments::Devices;
 
+fn as_json(DeviceStatus { device, available, detail }: &DeviceStatus) -> Value {
+    json!({ "name": device.to_string(), "available": available, "detail": detail })
+}
+
 pub fn devices(arguments: &Devices) -> Result<String> {
     let options = Options { device: Device::Remote, ..Options::from_environment() };
     let statuses = rlx::devices(&arguments.workers.added_to(options)?);
     if arguments.json {
-        let object = |DeviceStatus { device, available, detail }: &DeviceStatus| json!({ "name": device.to_string(), "available": available, "detail": detail });
-        return Ok(format!("{}\n", statuses.iter().map(object).collect::<Value>()));
+        return Ok(format!("{}\n", statuses.iter().map(as_json).collect::<Value>()));
     }
     let line = |DeviceStatus { device, available, detail }: &DeviceStatus| {
         let state = if *available { "available" } else { "unavailable" };
