@@ -194,7 +194,7 @@ impl Word {
     }
 
     /// See [`Expr::Packed`](super::Expr::Packed).
-    pub(super) fn packed(self, dtype: DType, op: Binary, other: Word) -> Word {
+    pub fn packed(self, dtype: DType, op: Binary, other: Word) -> Word {
         let (mut own, others) = (self.bits.to_le_bytes(), other.bits.to_le_bytes());
         for (a, b) in own.chunks_mut(dtype.size()).zip(others.chunks(dtype.size())) {
             let result = Word::load(dtype, a).binary(op, Word::load(dtype, b));

@@ -188,7 +188,7 @@ impl<'a, 'memory> Arrays<'a, 'memory> {
             return Ok(Takers::AllAlike);
         }
         let offsets = &mut self.offsets[first..=last];
-        let lane_bytes = if is_vector { access.element as i64 } else { 0 };
+        let lane_bytes = if is_vector { access.moved as i64 } else { 0 };
         for (offset, lane) in offsets.iter_mut().zip(first as i64..) {
             *offset = base.wrapping_add(lane.wrapping_mul(lane_bytes));
         }

@@ -93,6 +93,13 @@ impl Batch<'_, '_> {
                 let word = self.registers.column(vector)[lane];
                 self.registers.set_uniform(result, word);
             }
+            Step::Shuffle(result, sources, ref lanes) => {
+                for (position, lane) in lanes.iter().map(|&lane| usize::from(lane)).enumerate() {
+                    let word =
+                        self.registers.column(sources[lane / lanes.len()])[lane % lanes.len()];
+                    self.registers.overwrite(result)[position] = word;
+                }
+            }
             Step::LanesBelow(result, bound) => {
                 let bound = self.scalar(bound) as i64;
                 self.tabulate(result, |lane| ((lane as i64) < bound).into());

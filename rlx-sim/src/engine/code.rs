@@ -46,6 +46,7 @@ pub(super) enum Step {
     },
     Pack(Register, Vec<Register>),
     Extract(Register, Register, usize),
+    Shuffle(Register, [Register; 2], Vec<u8>),
     LanesBelow(Register, Register),
     Load(Register, Box<Access>),
     Store(Box<Access>, Register),
@@ -180,6 +181,9 @@ impl Translator<'_> {
                 Step::Pack(result, lanes.iter().map(|&lane| self.get(lane)).collect())
             }
             Expr::Extract(vector, lane) => Step::Extract(result, self.get(vector), lane),
+            Expr::Shuffle(a, b, ref lanes) => {
+                Step::Shuffle(result, [self.get(a), self.get(b)], lanes.clone())
+            }
             Expr::LanesBelow(bound) => Step::LanesBelow(result, self.get(bound)),
             _ => {
                 let operands = expr.operands();

@@ -52,6 +52,11 @@ pub(super) fn formula(expr: &Expr, from: Scalar, to: Scalar) -> Formula {
         Expr::Narrow(dtype, _) => specialize!(dtype, DType [F16 BF16], TO => |out, operands| {
             each(Scalar::F32, out, operands, |x, _, _| x.narrow(TO));
         }),
+        Expr::Packed(dtype, op, ..) => specialize!(dtype, DType [I8 U8 I16 U16], PART => {
+            specialize!(op, Binary [Add Sub Mul Max Min], OP => |out, operands| {
+                each(Scalar::U64, out, operands, |a, b, _| a.packed(PART, OP, b));
+            })
+        }),
         Expr::Bitcast(_) | Expr::Splat(_) => |out, [x, ..]| out.copy_from_slice(x),
         _ => unreachable!("no simulated processor computes {expr:?} lane by lane"),
     }
