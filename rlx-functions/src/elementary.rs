@@ -58,11 +58,11 @@ pub fn exp2(b: &mut Builder, x: Value) -> Result<Value> {
     of_floats(b, [x], |[x]| (x * LN_2).exp())
 }
 
-/// The cube root. A step of Newton's method makes up for the rounding of the exponent.
+/// The cube root. A step of Newton's method makes up for the rounding of the logarithm.
 pub fn cbrt(b: &mut Builder, x: Value) -> Result<Value> {
     odd(b, x, |x| {
-        let root = x.pow(1.0 / 3.0);
-        (root + (x / (root * root) - root) / 3.0).unless(x.eq(0.0) | x.is_infinite(), x)
+        let root = (x.log() * (1.0 / 3.0)).exp();
+        (root + (x / (root * root) - root) * (1.0 / 3.0)).unless(x.eq(0.0) | x.is_infinite(), x)
     })
 }
 
