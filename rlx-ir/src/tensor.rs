@@ -98,8 +98,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         let bytes = memory.as_ref();
         check_bytes(&ty, bytes)?;
-        let has_odd_bools =
-            ty.dtype == DType::Bool && bytes.iter().fold(0, |bits, byte| bits | byte) > 1;
+        let has_odd_bools = ty.dtype == DType::Bool && has_byte_above_one(bytes);
         if has_odd_bools || !suits(bytes, ty.dtype) {
             return Tensor::from_bytes(ty, bytes);
         }
@@ -310,6 +309,14 @@ impl Tensor {
 
 fn suits(bytes: &[u8], dtype: DType) -> bool {
     bytes.as_ptr().addr().is_multiple_of(dtype.size())
+}
+
+/// Each column of the bytes has its own running result, so that they fill several vectors.
+fn has_byte_above_one(bytes: &[u8]) -> bool {
+    let (rows, rest) = bytes.as_chunks::<128>();
+    let columns =
+        rows.iter().fold([0; 128], |seen, row| std::array::from_fn(|at| seen[at] | row[at]));
+    columns.iter().chain(rest).fold(0, |bits, byte| bits | byte) > 1
 }
 
 fn check_bytes(ty: &TensorType, bytes: &[u8]) -> Result<()> {
