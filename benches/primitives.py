@@ -49,6 +49,7 @@ WITH_NUMPY: dict[str, tuple[Primitive, list[str]]] = {
     "logic": (lambda xp, x, y, i: x & ~y, ["bool", "uint8", "int32"]),
     "shift": (lambda xp, x, y, i: x >> 3, ["int32", "uint8", "int16"]),
     "count bits": (lambda xp, x, y, i: xp.bitwise_count(x), ["int32", "uint8"]),
+    "log with zeros": (lambda xp, x, y, i: xp.log(xp.floor(x)), WIDE),
     "log1p": (lambda xp, x, y, i: xp.log1p(x), WIDE),
     "tan": (lambda xp, x, y, i: xp.tan(x), WIDE),
     "cbrt": (lambda xp, x, y, i: xp.cbrt(x), WIDE),
@@ -137,6 +138,7 @@ def measure(settings: Settings, label: str, name: str, dtype: str, shape: tuple[
 
 def trials(settings: Settings) -> Trials:
     jax.config.update("jax_enable_x64", True)
+    np.seterr(divide="ignore")
     rows, columns = 3 * np.random.default_rng(settings.seed).integers(50, 500, 2)
     large = (int(rows), int(columns)) if settings.resize else LARGE
     found: Trials = {}

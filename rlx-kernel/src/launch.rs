@@ -172,6 +172,9 @@ fn label(nest: &Nest, tiling: &Tiling) -> String {
     if let Style::Loops { kind: LaneKind::Vector, partials } = tiling.style {
         parts.push(format!("{partials} at a time"));
     }
+    if let Style::Words(_) | Style::ReducedWords { .. } = tiling.style {
+        parts.push("in words".to_owned());
+    }
     if let Style::Threads(grid) = tiling.style {
         parts.extend(grid.describe());
     }

@@ -55,27 +55,9 @@ impl<'k> Usage<'k> {
 }
 
 fn count_reads(block: &Block, facts: &mut [Facts<'_>]) {
-    let initial = |carry: &Carry| carry.initial;
     for stmt in &block.stmts {
-        let (reads, blocks): (Vec<Val>, Vec<&Block>) = match stmt {
-            Stmt::Let(_, expr) => (expr.operands(), vec![]),
-            Stmt::Store(access, value) => (access.operands().chain([*value]).collect(), vec![]),
-            Stmt::Prefetch(_, index) => (index.terms.iter().map(|term| term.0).collect(), vec![]),
-            Stmt::For { start, end, carries, body, .. } => {
-                (carries.iter().map(initial).chain([*start, *end]).collect(), vec![body])
-            }
-            Stmt::While { carries, test, body } => {
-                (carries.iter().map(initial).collect(), vec![test, body])
-            }
-            Stmt::If { condition, then_block, else_block, .. } => {
-                (vec![*condition], vec![then_block, else_block])
-            }
-            Stmt::Poll => (Vec::new(), Vec::new()),
-            Stmt::Barrier => unreachable!("a CPU has no teams"),
-            Stmt::Lanes(_) => unreachable!("the vector form has no lane regions"),
-        };
-        reads.into_iter().for_each(|value| facts[value.index()].reads += 1);
-        blocks.into_iter().for_each(|block| count_reads(block, facts));
+        stmt.reads().into_iter().for_each(|value| facts[value.index()].reads += 1);
+        stmt.blocks().into_iter().for_each(|block| count_reads(block, facts));
     }
     block.yields.iter().for_each(|value| facts[value.index()].reads += 1);
 }
@@ -144,6 +126,9 @@ impl<'k> Walk<'k> {
             Stmt::Let(value, expr) => self.expression(*value, expr),
             Stmt::Store(access, value) => {
                 self.read_base(access.array);
+                if let Some(mask) = access.mask.filter(|&mask| !self.kernel.ty(mask).is_vector()) {
+                    self.defer_condition(mask);
+                }
                 access.operands().chain([*value]).for_each(|value| self.read(value));
             }
             Stmt::Prefetch(array, index) => {
@@ -235,10 +220,15 @@ impl<'k> Walk<'k> {
     }
 
     fn read_condition(&mut self, condition: Val) {
+        self.defer_condition(condition);
+        self.read(condition);
+    }
+
+    /// Lets the reader of a scalar bool take it straight from the flags.
+    fn defer_condition(&mut self, condition: Val) {
         if let Some(Expr::Compare(..) | Expr::Fold(..)) = self.movable(condition) {
             self.usage.facts[condition.index()].deferred = true;
         }
-        self.read(condition);
     }
 
     fn read(&mut self, value: Val) {

@@ -86,6 +86,25 @@ impl Words<'_> {
         }
     }
 
+    /// Combines two words with the [`Elements::combiner`] of a maximum or a minimum.
+    pub fn combine(&mut self, op: Binary, dtype: DType, a: Val, b: Val) -> Val {
+        if dtype == DType::Bool { self.binary(op, a, b) } else { self.packed(dtype, op, a, b) }
+    }
+
+    /// Likewise combines the parts of one word, and gives an element.
+    pub fn fold(&mut self, op: Binary, dtype: DType, mut word: Val) -> Val {
+        for distance in [32, 16, 8].into_iter().filter(|&bits| bits >= 8 * dtype.size() as i64) {
+            let upper = self.shift_right(word, distance);
+            word = self.combine(op, dtype, word, upper);
+        }
+        if dtype == DType::Bool {
+            let lowest = self.and(word, 1);
+            return self.compare(CompareOp::Ne, lowest, 0);
+        }
+        let low = self.convert(word, Scalar::holding(dtype));
+        self.elements.fit(dtype, low)
+    }
+
     /// Shifts every part by one count, which is an element and not a word.
     pub fn shift(&mut self, op: BinaryOp, dtype: DType, x: Val, count: Val) -> Val {
         let op = if op == BinaryOp::ShiftLeft { Binary::ShiftLeft } else { Binary::ShiftRight };

@@ -46,7 +46,9 @@ impl Emitter<'_> {
                 self.bind_point(&nest.axes, position);
                 point(self, &Affine::default());
             }),
-            Style::Loops { .. } => self.sweep(&tiling.sweep, &cuts_along(nest), &mut point),
+            Style::Loops { .. } | Style::ReducedWords { .. } => {
+                self.sweep(&tiling.sweep, &cuts_along(nest), &mut point)
+            }
             Style::Words(part) => {
                 self.nest_in_words(&mut formula, &tiling.sweep, part, &cuts_along(nest))
             }

@@ -45,11 +45,17 @@ impl Emitter<'_> {
     /// Whether any integer is a position among `extent`.
     pub(super) fn is_within(&mut self, value: Val, extent: usize) -> Val {
         let scalar = self.builder.ty(value).scalar;
-        let zero = self.builder.int(scalar, 0);
-        let from_start = self.builder.compare(CompareOp::Ge, value, zero);
-        let Some(last) = self.last_position(scalar, extent) else { return from_start };
-        let to_end = self.builder.compare(CompareOp::Le, value, last);
-        self.builder.binary(Binary::And, from_start, to_end)
+        let Some(last) = self.last_position(scalar, extent) else {
+            let zero = self.builder.int(scalar, 0);
+            return self.builder.compare(CompareOp::Ge, value, zero);
+        };
+        if extent == 0 {
+            return self.builder.int(Scalar::Bool, 0);
+        }
+        // As an unsigned number, a negative one is past the end.
+        let unsigned = if scalar.size() == 8 { Scalar::U64 } else { Scalar::U32 };
+        let [value, last] = [value, last].map(|x| self.builder.bitcast(x, unsigned));
+        self.builder.compare(CompareOp::Le, value, last)
     }
 
     /// `extent - 1`, unless the type cannot exceed that.

@@ -17,9 +17,9 @@ const UNROLLED_CHAIN: usize = 8;
 /// One reduction in the loop.
 pub(super) struct Sum {
     id: TermId,
-    op: ReduceOp,
+    pub op: ReduceOp,
     dtype: DType,
-    body: TermId,
+    pub body: TermId,
 }
 
 impl Sum {
@@ -66,6 +66,10 @@ impl Emitter<'_> {
             Style::Threads(grid) => self.reduce_on_threads(formula, grid, over, &sums, totals),
             Style::Shared(sharing) => {
                 self.reduce_shared(formula, sharing, vars.first().copied(), &sums, totals)
+            }
+            Style::ReducedWords { part, lanes } => {
+                let of_words = self.reduce_words(formula, vars[0], &sums, part, lanes);
+                self.merge(&sums, totals, of_words)
             }
             Style::Words(_) => unreachable!("a nest of words has no reduction"),
             Style::Loops { kind, partials } => {

@@ -8,19 +8,19 @@ use rlx_ir::{BinaryOp, DType, Op};
 
 use super::Emitter;
 use super::formula::Formula;
+use super::reduce::{Sum, Totals};
 use super::sweep::Span;
 use crate::element::{WORD_BYTES, Words};
-use crate::ir::{Expr, LaneKind, Scalar, Val};
+use crate::ir::{Control, Expr, LaneKind, Scalar, Val};
 use crate::nest::{Affine, Atom, Nest, TermId, TermKind, Var};
 use crate::schedule::BufferId;
-use crate::tiling::Sweep;
+use crate::tiling::{Along, Sweep};
 
 /// A formula at the current word.
 struct WordFormula<'f, 'n> {
     formula: &'f mut Formula<'n>,
     part: DType,
-    /// The bit of the vector axis, as in [`Dependence::axes`](crate::nest::Dependence::axes).
-    axis_bit: u64,
+    along: Along,
     known: Vec<Option<Val>>,
 }
 
@@ -35,7 +35,8 @@ impl Emitter<'_> {
     ) {
         let (nest, per_word) = (formula.nest, WORD_BYTES / part.size());
         let axis = sweep.vector().expect("words are lanes of vectors").axis;
-        let axis_bit = 1 << nest.axes.iter().position(|&own| own == axis).expect("it is an axis");
+        let along =
+            Along::Axis(nest.axes.iter().position(|&own| own == axis).expect("it is an axis"));
         self.tiles(sweep, cuts, &mut |e, spans| {
             let vector = spans.iter().position(|span| span.tile.kind == LaneKind::Vector);
             let vector = vector.expect("the sweep has a vector axis");
@@ -48,7 +49,7 @@ impl Emitter<'_> {
                     let words = with(Span { len: count, step: per_word, ..span });
                     e.tile_lanes(&words, &Affine::default(), &mut |e, _| {
                         let known = vec![None; nest.terms.len()];
-                        e.word_point(&mut WordFormula { formula, part, axis_bit, known });
+                        e.word_point(&mut WordFormula { formula, part, along, known });
                     });
                 }
                 if rest.len > 0 {
@@ -58,6 +59,70 @@ impl Emitter<'_> {
                 }
             }
         });
+    }
+
+    /// Takes a loop `width` words at a time, then the other words, and then the other elements.
+    pub(super) fn reduce_words(
+        &mut self,
+        formula: &mut Formula<'_>,
+        var: Var,
+        sums: &[Sum],
+        part: DType,
+        width: usize,
+    ) -> Totals {
+        let per_word = WORD_BYTES / part.size();
+        let (words, nothing) = (var.extent / per_word, vec![None; sums.len()]);
+        let folds = |totals: Vec<Val>| sums.iter().map(Sum::combiner).zip(totals).collect();
+        let bodies = sums.iter().map(|sum| formula.nest.before_widening(sum.body));
+        let narrow: Vec<(&Sum, TermId, DType)> = sums
+            .iter()
+            .zip(bodies)
+            .map(|(sum, body)| (sum, body, formula.nest.terms[body].dtype))
+            .collect();
+        let mut totals = nothing.clone();
+        for (first, lanes, steps) in
+            [(0, width, words / width), (words - words % width, words % width, 1)]
+        {
+            if lanes * steps == 0 {
+                continue;
+            }
+            let folded = self.side_by_side(LaneKind::Vector, lanes, |e, lane| {
+                let identities = narrow.iter().map(|&(sum, _, dtype)| {
+                    let identity = e.elements().identity(sum.op, dtype);
+                    e.words(part).spread(identity)
+                });
+                let initial: Vec<Val> = identities.collect();
+                let (start, end) = (e.number(0), e.number(steps as i64));
+                let last = e.for_loop(start, end, &initial, |e, counter, current| {
+                    let word = e.variable(counter, steps) * width as i64 + lane + first as i64;
+                    e.bindings.insert(var, word * per_word as i64);
+                    let known = vec![None; formula.nest.terms.len()];
+                    let at = &mut WordFormula { formula, part, along: Along::Reductions, known };
+                    let next = narrow.iter().zip(current).map(|(&(sum, body, dtype), &total)| {
+                        let word = e.word(at, body);
+                        e.words(part).combine(sum.combiner(), dtype, total, word)
+                    });
+                    next.collect()
+                });
+                let parts = narrow.iter().zip(last);
+                folds(
+                    parts
+                        .map(|(&(sum, _, dtype), word)| {
+                            e.words(part).fold(sum.combiner(), dtype, word)
+                        })
+                        .collect(),
+                )
+            });
+            totals = self.merge(sums, totals, folded.into_iter().map(Some).collect());
+        }
+        if var.extent > words * per_word {
+            let folded = self.side_by_side(LaneKind::Vector, var.extent % per_word, |e, lane| {
+                e.bindings.insert(var, lane + (words * per_word) as i64);
+                folds(e.accumulate(formula, sums, &nothing).into_iter().flatten().collect())
+            });
+            totals = self.merge(sums, totals, folded.into_iter().map(Some).collect());
+        }
+        totals
     }
 
     /// Whether all these points take the same side of each `Choose`, and need no mask on any access.
@@ -119,12 +184,16 @@ impl Emitter<'_> {
         }
         let terms = &at.formula.nest.terms;
         let word = match &terms[id].kind {
-            _ if at.formula.dependences[id].axes & at.axis_bit == 0 => {
+            _ if !at.along.varies(at.formula.dependences[id]) => {
                 let element = self.term(at.formula, id);
                 self.words(at.part).spread(element)
             }
             TermKind::Read(buffer, index) => {
                 let index = self.position(at.formula, index);
+                assert!(
+                    self.is_contiguous(*buffer),
+                    "only a loop's lanes interleave their buffers"
+                );
                 let access = self.access(*buffer, &index, None);
                 self.builder.expr(Expr::Load(access), Scalar::U64)
             }

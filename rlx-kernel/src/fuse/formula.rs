@@ -52,7 +52,7 @@ impl Formula<'_, '_, '_> {
                 self.element(operands[0], index.collect())
             }
             Op::Gather { batch } => {
-                let (index, _) = self.indexed(operands[0], *batch, &operands[1..], index);
+                let (index, _) = self.indexed(&node.op, operands[0], *batch, &operands[1..], index);
                 self.element(operands[0], index)
             }
             other => unreachable!("{} has no formula", other.name()),
@@ -80,6 +80,7 @@ impl Formula<'_, '_, '_> {
     /// from the data, each with the extent that it is clamped to.
     pub fn indexed(
         &mut self,
+        op: &Op,
         x: Value,
         batch: usize,
         indices: &[Value],
@@ -87,8 +88,19 @@ impl Formula<'_, '_, '_> {
     ) -> (Vec<Affine>, Vec<(TermId, usize)>) {
         let graph = self.fuser.graph;
         let (listed, trailing) = index.split_at(graph.ty(indices[0]).rank());
-        let terms = indices.iter().map(|&list| self.element(list, listed.to_vec()));
-        let terms: Vec<_> = terms.zip(graph.shape(x)[batch..].iter().copied()).collect();
+        let mut terms = Vec::new();
+        for (&list, &extent) in indices.iter().zip(&graph.shape(x)[batch..]) {
+            let (term, dtype) = (self.element(list, listed.to_vec()), graph.ty(list).dtype);
+            // A scatter drops a negative index wherever it is clamped to, and one bound is cheaper than two.
+            let read_as = match op {
+                Op::Scatter { .. } if dtype == DType::I64 => DType::U64,
+                Op::Scatter { .. } if dtype == DType::I32 && i32::try_from(extent).is_ok() => {
+                    DType::U32
+                }
+                _ => dtype,
+            };
+            terms.push((self.convert(term, dtype, read_as), extent));
+        }
         let picked: Vec<Affine> =
             terms.iter().map(|&(term, extent)| Atom::Data { term, extent }.into()).collect();
         ([&index[..batch], &picked, trailing].concat(), terms)

@@ -51,7 +51,7 @@ impl Fuser<'_, '_> {
         let mut value = formula.element(updates, point.to_vec());
         let (mut guard, mut ordered) = (None, Vec::new());
         let index = if let Op::Scatter { batch, combine } = node.op {
-            let (index, picked) = formula.indexed(x, batch, indices, point);
+            let (index, picked) = formula.indexed(&node.op, x, batch, indices, point);
             for (term, extent) in picked {
                 let valid = formula.term(DType::Bool, TermKind::IsWithin(term, extent));
                 let both = |other| TermKind::Apply(Op::Binary(BinaryOp::And), vec![other, valid]);

@@ -303,14 +303,8 @@ impl Evaluator<'_, '_> {
 
 /// Whether the members of a team meet in a statement.
 fn meets(stmt: &Stmt) -> bool {
-    let within = |block: &Block| block.stmts.iter().any(meets);
-    match stmt {
-        Stmt::Barrier | Stmt::Let(_, Expr::TeamFold(..)) => true,
-        Stmt::Let(..) | Stmt::Store(..) | Stmt::Prefetch(..) | Stmt::Poll => false,
-        Stmt::For { body, .. } | Stmt::Lanes(Lanes { body, .. }) => within(body),
-        Stmt::While { test, body, .. } => within(test) || within(body),
-        Stmt::If { then_block, else_block, .. } => within(then_block) || within(else_block),
-    }
+    matches!(stmt, Stmt::Barrier | Stmt::Let(_, Expr::TeamFold(..)))
+        || stmt.blocks().into_iter().any(|block| block.stmts.iter().any(meets))
 }
 
 fn fold(op: Binary, words: &[Word]) -> Word {

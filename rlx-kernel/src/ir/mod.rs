@@ -25,6 +25,7 @@ mod print;
 mod races;
 mod types;
 mod verify;
+mod walk;
 mod widen;
 mod word;
 

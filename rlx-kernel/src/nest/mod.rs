@@ -7,6 +7,7 @@ mod sums;
 pub(crate) use affine::{Affine, Atom, Var, Vars};
 use rlx_ir::{DType, Op, ReduceOp};
 
+use crate::ir::Scalar;
 use crate::schedule::BufferId;
 
 /// A position in [`Nest::terms`].
@@ -225,6 +226,18 @@ impl Nest {
             }
         }
         needed
+    }
+
+    /// What a term was before it was widened to the type of its register, as a reduction's body is.
+    pub fn before_widening(&self, id: TermId) -> TermId {
+        match &self.terms[id].kind {
+            TermKind::Apply(Op::Convert(to), x)
+                if Scalar::holding(self.terms[x[0]].dtype).dtype() == *to =>
+            {
+                x[0]
+            }
+            _ => id,
+        }
     }
 
     /// How many terms and writes read each term.

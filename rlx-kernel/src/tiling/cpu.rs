@@ -4,8 +4,10 @@ use super::prefetch::next_panel;
 use super::profile::{Along, L1_BYTES, Layout, Profile, Shape, Stride, stride};
 use super::words::word_part;
 use super::{Style, Sweep, Tile, Tiling, over_tiles};
+use crate::element::WORD_BYTES;
 use crate::ir::LaneKind;
 use crate::lowering::{Lowering, Scope};
+use crate::memory::Memory;
 use crate::nest::{Dependence, Nest, Prefetch, TermKind, points};
 use crate::pack::{Order, When};
 
@@ -25,7 +27,7 @@ impl Lowering<'_> {
         let mut families = vec![self.scalar_tilings(nest, &dependences, scope)];
         if scope != Scope::Lane {
             let tilings = |layout| self.vector_tilings(nest, &dependences, layout, scope);
-            families.extend(layouts(nest, &dependences).into_iter().map(tilings));
+            families.extend(layouts(nest, &dependences, &self.memory).into_iter().map(tilings));
         }
         let cheapest = |tilings| self.dice.choose(tilings, |tiling: &Tiling| tiling.sweep.cycles);
         let best: Vec<Tiling> = families.into_iter().filter_map(cheapest).collect();
@@ -93,7 +95,11 @@ impl Lowering<'_> {
                     axis => Tile::single(axis),
                 };
                 let style = match (layout.word_part, vector) {
-                    (Some(part), _) => Style::Words(part),
+                    (Some(part), Some(_)) => Style::Words(part),
+                    (Some(part), None) => Style::ReducedWords {
+                        part,
+                        lanes: vectors * lanes * part.size() / WORD_BYTES,
+                    },
                     (_, Some(_)) => Style::Loops { kind: LaneKind::Copies, partials },
                     _ => Style::Loops { kind: LaneKind::Vector, partials: vectors * lanes },
                 };
@@ -215,16 +221,14 @@ impl Lowering<'_> {
 }
 
 /// Each choice of what fills the vectors, and of the axis that has copies.
-fn layouts(nest: &Nest, dependences: &[Dependence]) -> Vec<Layout> {
+fn layouts(nest: &Nest, dependences: &[Dependence], memory: &Memory) -> Vec<Layout> {
     let free = || (0..nest.axes.len()).rev().filter(|&bit| !nest.ordered.contains(&nest.axes[bit]));
     let reduces = nest.terms.iter().any(|term| term.kind.is_reduction());
     let mut all = Vec::new();
     for along in free().map(Along::Axis).chain(reduces.then_some(Along::Reductions)) {
         let plain = Layout::plain(along, None);
         all.push(plain);
-        if let Along::Axis(bit) = along
-            && let word_part @ Some(_) = word_part(nest, dependences, bit)
-        {
+        if let word_part @ Some(_) = word_part(nest, dependences, along, memory) {
             all.push(Layout { word_part, ..plain });
         }
         for bit in free().filter(|&bit| along != Along::Axis(bit)) {

@@ -14,7 +14,7 @@ pub(crate) use gpu::{
     SECTOR_BYTES, Sharing, Spread, Sums, WARP, follows_data, instructions, math_steps, operands,
     pruned, read_strides,
 };
-pub(crate) use profile::{LANE_MOVE, Stride, stride};
+pub(crate) use profile::{Along, LANE_MOVE, Stride, stride};
 use rlx_ir::DType;
 
 use crate::costs::Effort;
@@ -39,6 +39,8 @@ pub(crate) enum Style {
     /// The same with no reductions, and a word of narrow integers in each lane of a vector. This is
     /// the unsigned type of their size.
     Words(DType),
+    /// Loops over the tiles, in which each reduction takes `lanes` such words at a time.
+    ReducedWords { part: DType, lanes: usize },
     /// The threads of a GPU. The sweep is empty.
     Threads(Grid),
     /// One team of a GPU, within a longer kernel. The sweep is empty.

@@ -59,12 +59,23 @@ fn distance(index: &Affine, var: Var, data_moves: impl Fn(usize) -> bool) -> Opt
 
 /// What fills the lanes of a vector.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Along {
+pub(crate) enum Along {
     Nothing,
     /// The axis at this position.
     Axis(usize),
     /// The innermost variable of each reduction loop.
     Reductions,
+}
+
+impl Along {
+    /// Whether a term differs between the lanes.
+    pub fn varies(self, term: Dependence) -> bool {
+        match self {
+            Along::Nothing => false,
+            Along::Axis(bit) => term.axes & (1 << bit) != 0,
+            Along::Reductions => term.inside.is_some(),
+        }
+    }
 }
 
 /// What the tilings of one family have in common.
@@ -115,6 +126,7 @@ struct Work {
 pub(super) struct Profile<'n> {
     nest: &'n Nest,
     along: Along,
+    has_words: bool,
     /// The lanes of one vector.
     pub lanes: usize,
     /// If some access is transposed or interleaved, the copies that take part.
@@ -130,18 +142,21 @@ impl<'n> Profile<'n> {
         dependences: &[Dependence],
         Layout { along, copied, is_joint, word_part }: Layout,
     ) -> Self {
-        let is_vector = |id: usize| match along {
-            Along::Nothing => false,
-            Along::Axis(bit) => dependences[id].axes & (1 << bit) != 0,
-            Along::Reductions => dependences[id].inside.is_some(),
-        };
+        let is_vector = |id: usize| along.varies(dependences[id]);
         let vectors = (0..nest.terms.len()).filter(|&id| is_vector(id));
         let widest = vectors.map(|id| nest.terms[id].dtype.size()).fold(4, usize::max);
         let widest = word_part.map_or(widest, DType::size);
         let lanes = if along == Along::Nothing { 1 } else { lowering.cpu().vector_bytes / widest };
         let loops = vec![Work::default(); nest.loops.len()];
-        let mut profile =
-            Profile { nest, along, lanes, joint_copies: None, outside: Work::default(), loops };
+        let mut profile = Profile {
+            nest,
+            along,
+            has_words: word_part.is_some(),
+            lanes,
+            joint_copies: None,
+            outside: Work::default(),
+            loops,
+        };
         let scattered = LANE_MOVE * lanes as f64;
         // The copies of an access, if they are neighbours.
         let neighbours = |index: &Affine| {
@@ -304,7 +319,13 @@ impl<'n> Profile<'n> {
                 let vectors = steps / inner as f64 * inner.div_ceil(self.lanes) as f64;
                 let width = self.lanes * shape.vectors;
                 let folds = 1 + usize::from(inner > width && !inner.is_multiple_of(width));
-                cycles += vectors * issue(work, one).max(LATENCY / shape.vectors as f64);
+                // Integers take one cycle, and the parts of each word have to be folded too.
+                let (latency, folds) = if self.has_words {
+                    (1.0, folds * (1 + shape.vectors))
+                } else {
+                    (LATENCY, folds)
+                };
+                cycles += vectors * issue(work, one).max(latency / shape.vectors as f64);
                 cycles += (FOLD * folds as f64 + shape.vectors as f64)
                     * work.accumulators.total(one)
                     + FOLD;

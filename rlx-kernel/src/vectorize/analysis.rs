@@ -5,11 +5,13 @@ use rustc_hash::FxHashMap;
 
 use super::ranges::Ranges;
 use super::shape::{Shapes, VECTOR_AXIS};
-use super::walk;
 use crate::ir::{Binary, Block, Carry, Expr, Index, Kernel, Lanes, Scalar, Stmt, Unary, Val};
 
 /// The most terms in an affine form, so that a long sum costs linear time.
 const MOST_TERMS: usize = 16;
+
+/// The longest rare block that is repeated for each copy.
+const MOST_RARE_STATEMENTS: usize = 48;
 
 /// The size of the narrowest register type that is a number.
 const NARROWEST_LANE: usize = 4;
@@ -130,10 +132,29 @@ impl<'k> Analysis<'k> {
         most.min(lanes.count.next_power_of_two())
     }
 
+    /// Whether a rare block is short, is harmless in the lanes that do not want it, and has no type
+    /// that is wider than its yields.
+    pub fn suits_all_lanes(&self, block: &Block) -> bool {
+        let scalar = |value: Val| self.kernel.ty(value).scalar;
+        let widest =
+            block.yields.iter().map(|&value| scalar(value).size()).fold(NARROWEST_LANE, usize::max);
+        let is_harmless = |stmt: &Stmt| match *stmt {
+            Stmt::Let(_, Expr::Load(_)) => false,
+            Stmt::Let(value, Expr::Binary(Binary::Div | Binary::Rem, ..)) => {
+                scalar(value).is_float()
+            }
+            _ => matches!(stmt, Stmt::Let(..)),
+        };
+        let is_narrow =
+            |stmt: &Stmt| stmt.reads().into_iter().all(|value| scalar(value).size() <= widest);
+        block.stmts.len() <= MOST_RARE_STATEMENTS
+            && block.stmts.iter().all(|stmt| is_harmless(stmt) && is_narrow(stmt))
+    }
+
     /// Works forward: what follows from a value's operands.
     fn describe(&mut self, block: &'k Block, loop_depth: usize) {
         for stmt in &block.stmts {
-            for value in walk::reads(stmt) {
+            for value in stmt.reads() {
                 if self.loop_depths.get(&value) == Some(&loop_depth) {
                     self.last_readers.insert(value, stmt);
                 } else {
@@ -142,8 +163,8 @@ impl<'k> Analysis<'k> {
             }
             let repeats = matches!(stmt, Stmt::For { .. } | Stmt::While { .. });
             let inner_depth = loop_depth + usize::from(repeats);
-            self.declare(&walk::variables(stmt), inner_depth);
-            self.declare(&walk::results(stmt), loop_depth);
+            self.declare(&stmt.variables(), inner_depth);
+            self.declare(&stmt.results(), loop_depth);
             match stmt {
                 Stmt::Let(value, expr) => self.describe_expr(*value, expr),
                 Stmt::For { counter, start, end, .. } => {
@@ -155,7 +176,7 @@ impl<'k> Analysis<'k> {
                 }
                 _ => {}
             }
-            for inner in walk::blocks(stmt) {
+            for inner in stmt.blocks() {
                 self.describe(inner, inner_depth);
             }
         }
@@ -252,7 +273,7 @@ impl<'k> Analysis<'k> {
                         expr.operands().into_iter().for_each(|x| self.demand(x, widest));
                     }
                 }
-                Stmt::Store(_, value) if self.shapes.of_all(walk::reads(stmt)).has_vector() => {
+                Stmt::Store(_, value) if self.shapes.of_all(stmt.reads()).has_vector() => {
                     self.demand(*value, widest);
                 }
                 Stmt::Let(..)
@@ -267,8 +288,8 @@ impl<'k> Analysis<'k> {
                 }
                 Stmt::If { condition, results, then_block, else_block } => {
                     self.demand_yields(results.iter().copied(), else_block, widest);
-                    // A rare branch runs one lane at a time, so its types do not narrow the region.
-                    if self.shapes.of(*condition).is_empty() {
+                    // A branch that runs one lane at a time does not narrow the region by its types.
+                    if self.shapes.of(*condition).is_empty() || self.suits_all_lanes(then_block) {
                         self.demand_yields(results.iter().copied(), then_block, widest);
                     }
                 }

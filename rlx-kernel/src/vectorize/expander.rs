@@ -6,7 +6,6 @@ use super::analysis::Analysis;
 use super::folds::{Fold, Tree};
 use super::grid::{Grid, Position};
 use super::order::{self, Work};
-use super::walk;
 use crate::ir::{Block, Carry, Control, Kernel, KernelBuilder, Lanes, Stmt, Val};
 
 /// A value of the scheduled form, and one of its lanes as [`Grid::slot`] numbers them.
@@ -89,7 +88,7 @@ impl<'k> Expander<'_, 'k> {
                     self.straight_line(straight.drain(..));
                 }
                 self.joint_access(stmt, axis);
-            } else if walk::blocks(stmt).is_empty() && !matches!(stmt, Stmt::Barrier | Stmt::Poll) {
+            } else if stmt.blocks().is_empty() && !matches!(stmt, Stmt::Barrier | Stmt::Poll) {
                 straight.push(Work::Stmt(stmt));
             } else {
                 self.straight_line(straight.drain(..));
@@ -124,7 +123,7 @@ impl<'k> Expander<'_, 'k> {
     }
 
     fn control(&mut self, stmt: &'k Stmt) {
-        let results = walk::results(stmt);
+        let results = stmt.results();
         let copies = match stmt {
             Stmt::For { counter, start, end, carries, body } => {
                 let (start, end) = (self.uniform(*start), self.uniform(*end));

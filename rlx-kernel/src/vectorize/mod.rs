@@ -27,7 +27,6 @@ mod shuffles;
 #[cfg(test)]
 mod tests;
 mod values;
-mod walk;
 
 use rustc_hash::FxHashMap;
 pub(crate) use shuffles::{interleaves, is_dense, transposes};

@@ -10,7 +10,6 @@ use super::analysis::{Analysis, Form};
 use super::folds::Fold;
 use super::grid::{Grid, Position};
 use super::shape::Shape;
-use super::walk;
 use crate::ir::{Array, Expr, Stmt, Val};
 
 /// What is done once for each position of a shape.
@@ -70,7 +69,7 @@ fn sink_loads<'k>(analysis: &Analysis<'k>, work: impl Iterator<Item = Work<'k>>)
     let mut loads_from: FxHashMap<Array, Vec<Val>> = FxHashMap::default();
     for work in work {
         let (reads, extra_shape) = match work {
-            Work::Stmt(stmt) => (walk::reads(stmt), Shape::default()),
+            Work::Stmt(stmt) => (stmt.reads(), Shape::default()),
             Work::Fold(fold) => (vec![fold.value], Shape::of_axis(fold.axis)),
         };
         let mut step: Step<'k> = reads.iter().filter_map(|value| waiting.remove(value)).collect();
@@ -117,8 +116,8 @@ fn stretches<'s, 'k>(
     for (position, step) in steps.iter().enumerate() {
         for &(work, _) in step {
             let Work::Stmt(stmt) = work else { continue };
-            defined += walk::results(stmt).into_iter().map(registers).sum::<usize>();
-            let mut dying = walk::reads(stmt);
+            defined += stmt.results().into_iter().map(registers).sum::<usize>();
+            let mut dying = stmt.reads();
             dying.retain(|&value| analysis.is_last_reader(stmt, value));
             dying.sort_unstable();
             dying.dedup();

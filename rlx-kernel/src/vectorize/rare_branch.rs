@@ -10,14 +10,14 @@
 //! ```
 //!
 //! The rare block is often large and uses wide types. As a loop over scratch arrays it is compiled
-//! once however many copies there are, and takes no lanes from the code around it.
+//! once however many copies there are, and takes no lanes from the code around it. A short and
+//! plain one, such as `log` has for 0, runs on whole vectors, so that data full of zeros is not slow.
 
 use super::analysis::Form;
 use super::expander::{Expander, expand};
 use super::folds::Tree;
 use super::grid::Position;
 use super::shape::Shape;
-use super::walk;
 use crate::ir::{Access, Array, Binary, Block, Control, Expr, Index, KernelBuilder, Scalar, Val};
 
 /// Where the loop over the lanes finds a value.
@@ -38,7 +38,26 @@ impl<'k> Expander<'_, 'k> {
         let usual = self.block_into(else_block, results);
         self.bind(results, &usual);
         let any = self.in_any_copy(condition);
-        self.if_else(any, |this| this.lane_by_lane(condition, results, then_block), |_| usual)
+        let rare = |this: &mut Self| match this.analysis.suits_all_lanes(then_block) {
+            true => this.in_all_lanes(condition, results, then_block),
+            false => this.lane_by_lane(condition, results, then_block),
+        };
+        self.if_else(any, rare, |_| usual)
+    }
+
+    /// Replaces the results, which hold their usual values, with those of the block where it applies.
+    fn in_all_lanes(&mut self, condition: Val, results: &[Val], block: &'k Block) -> Vec<Val> {
+        let mut copies = self.block_into(block, results);
+        let mut rare = copies.iter_mut();
+        for &result in results {
+            let shape = self.analysis.shapes.of(result);
+            for (at, copy) in self.grid.positions(shape).iter().zip(&mut rare) {
+                let [applies, usual] =
+                    [condition, result].map(|value| self.copy_for(shape, value, at));
+                *copy = self.builder.select(applies, *copy, usual);
+            }
+        }
+        copies
     }
 
     fn in_any_copy(&mut self, condition: Val) -> Val {
@@ -64,12 +83,11 @@ impl<'k> Expander<'_, 'k> {
         let shape = analysis.shapes.of_all(results.iter().copied().chain([condition]));
         let conditions = self.spill(condition, shape);
         let outputs: Vec<Array> = results.iter().map(|&result| self.spill(result, shape)).collect();
-        let sources = walk::captures(block).into_iter().map(|value| {
-            match analysis.shapes.of(value).is_empty() {
+        let sources =
+            block.captures().into_iter().map(|value| match analysis.shapes.of(value).is_empty() {
                 true => (value, Source::Uniform(self.uniform(value))),
                 false => (value, Source::Spilled(self.spill(value, shape))),
-            }
-        });
+            });
         let sources: Vec<(Val, Source)> = sources.collect();
 
         let index = self.builder.index_type();
