@@ -115,7 +115,7 @@ def run_suite(suite: str, patterns: list[str], settings: Settings) -> Outcome:
                 outcome.problems.append(found)
         outcome.problems.append("it hung, and the rest of it did not run")
     except EOFError:
-        process.join()
+        process.join(SILENT_SECONDS)
         if process.exitcode:
             outcome.problems.append(f"it ended with status {process.exitcode}, and the rest did not run")
     finally:
@@ -166,6 +166,7 @@ def main() -> int:
               sep="\n  ", file=sys.stderr)
         if arguments.json:
             arguments.json.write_text(json.dumps(as_json(outcomes), indent=1))
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # The worst rows come first, for `head`.
     print_report(outcomes)
     return 1 if any(outcome.problems for outcome in outcomes) else 0
 
