@@ -42,7 +42,7 @@ def measure(settings: Settings, name: str, size: int) -> Iterator[Row]:
     yield Row(name, "JAX", ours["JAX"], times)
     yield compare(f"{name}, JAX's arrays", "JAX", lambda: jitted(placed).block_until_ready(),
                   {"jax": lambda: in_xla(placed).block_until_ready()}, seconds)
-    yield compare(name, "PyTorch", lambda: module(tensor), {"torch": lambda: (2 * tensor + 0.5).relu()},
+    yield compare(name, "PyTorch", lambda: module(tensor), {"torch": lambda: (2 * tensor).add_(0.5).relu_()},
                   seconds)
 
 
