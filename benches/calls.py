@@ -42,8 +42,13 @@ def measure(settings: Settings, name: str, size: int) -> Iterator[Row]:
     yield Row(name, "JAX", ours["JAX"], times)
     yield compare(f"{name}, JAX's arrays", "JAX", lambda: jitted(placed).block_until_ready(),
                   {"jax": lambda: in_xla(placed).block_until_ready()}, seconds)
-    yield compare(name, "PyTorch", lambda: module(tensor), {"torch": lambda: (2 * tensor).add_(0.5).relu_()},
-                  seconds)
+
+    # PyTorch's threads may wake on one core and spin there, at a hundred times the cost.
+    times, threads = {}, torch.get_num_threads()
+    for label, count in [("torch, 1 thread", 1), ("torch", threads)]:
+        torch.set_num_threads(count)
+        times |= medians({label: lambda: (2 * tensor).add_(0.5).relu_()}, 3 * seconds)
+    yield Row(name, "PyTorch", medians({"rlx": lambda: module(tensor)}, seconds)["rlx"], times)
 
 
 def trials(settings: Settings) -> Trials:
