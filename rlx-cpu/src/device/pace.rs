@@ -6,9 +6,9 @@
 //! pieces are the same either way, and so are the results.
 
 /// All times are in seconds. A step longer than this gains from threads wherever they are.
-const SHORT_STEP: f64 = 20e-6;
-/// The time between trials, of which they take a fortieth.
-const SETTLED: f64 = 20e-3;
+const SHORT_STEP: f64 = 200e-6;
+/// The time between trials, as a multiple of what the last one took.
+const PAUSE: f64 = 40.0;
 /// The start of a trial, in which a helper wakes and data moves between caches.
 const WARM_UP: f64 = 200e-6;
 const MEASURED: f64 = 300e-6;
@@ -28,6 +28,8 @@ pub(super) struct Pace {
     step_times: Vec<Option<f64>>,
     /// The time that short steps have taken since the last trial ended.
     settled: f64,
+    /// What that must reach for the next trial to start.
+    pause: f64,
     /// The time that this trial has spent warming up.
     warmed: f64,
     /// What the measured steps of this trial took, and would have taken in the settled way.
@@ -46,7 +48,16 @@ pub(super) struct Slice {
 impl Pace {
     pub fn new(loops: usize) -> Pace {
         let step_times = vec![None; loops];
-        Pace { is_alone: false, step_times, settled: 0.0, warmed: 0.0, taken: 0.0, expected: 0.0 }
+        let pause = PAUSE * (WARM_UP + MEASURED);
+        Pace {
+            is_alone: false,
+            step_times,
+            pause,
+            settled: 0.0,
+            warmed: 0.0,
+            taken: 0.0,
+            expected: 0.0,
+        }
     }
 
     /// For the loop with this number, which has `left` steps to go.
@@ -54,7 +65,9 @@ impl Pace {
         let (steps, is_alone) = match self.step_times[number] {
             None => (FIRST_SLICE, self.is_alone),
             Some(step) if step > SHORT_STEP => (FIRST_SLICE, false),
-            Some(step) if self.settled > SETTLED => ((TRIAL_SLICE / step) as usize, !self.is_alone),
+            Some(step) if self.settled > self.pause => {
+                ((TRIAL_SLICE / step) as usize, !self.is_alone)
+            }
             Some(step) => ((SETTLED_SLICE / step) as usize, self.is_alone),
         };
         Slice { steps: steps.clamp(1, left), is_alone }
@@ -86,6 +99,7 @@ impl Pace {
             let short = self.step_times.iter_mut().flatten().filter(|step| **step <= SHORT_STEP);
             short.for_each(|step| *step *= ratio);
         }
+        self.pause = PAUSE * (self.warmed + self.taken);
         (self.settled, self.warmed, self.taken, self.expected) = (0.0, 0.0, 0.0, 0.0);
     }
 }
@@ -116,6 +130,13 @@ mod tests {
 
     #[test]
     fn long_steps_are_always_shared() {
-        assert_eq!(share_alone(&mut Pace::new(1), 1e-4, 2e-4), 0.0);
+        assert_eq!(share_alone(&mut Pace::new(1), 1e-3, 2e-3), 0.0);
+    }
+
+    #[test]
+    fn trials_take_little_of_the_time_of_many_threads() {
+        let (shared, alone) = (1e-4, 32e-4);
+        let share = share_alone(&mut Pace::new(1), shared, alone);
+        assert!(share > 0.0 && share * alone < 0.03 * shared);
     }
 }
