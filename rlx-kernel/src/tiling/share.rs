@@ -36,8 +36,9 @@ impl Lowering<'_> {
         let rounds =
             if scope == Scope::Launches { rounds.clamp(1, MAX_PIECES_PER_THREAD) } else { 1 };
         let mut candidates = vec![(None, sweep.cycles)];
-        // The loops around the shared one interleave the threads' memory, which costs a little.
-        let mut interleaving = 1.0;
+        // The loops around the shared one interleave the threads' memory, which costs a little. In a
+        // loop it costs more: each thread then wants what another wrote in the launch before.
+        let (mut interleaving, each) = (1.0, if scope == Scope::Launches { 1.05 } else { 1.25 });
         for tile in sweep.tiles.iter().filter(|tile| tile.count() > 1) {
             let per_thread = tile.count().div_ceil(threads);
             let rounds =
@@ -55,7 +56,7 @@ impl Lowering<'_> {
                     floor(&share).max(sweep.cycles * longest * interleaving) + overhead,
                 ));
             }
-            interleaving *= 1.05;
+            interleaving *= each;
         }
         (sweep.share, sweep.cycles) =
             self.dice.choose(candidates, |c| c.1).expect("one thread always can");
