@@ -3,7 +3,8 @@
 //!     a = exp(1); b = x * a; c = x * a; pow(b + c, 2)   =>   b = x * 2.718; s = b + b; s * s
 
 use rlx_ir::{
-    BinaryOp, Budget, Builder, Error, Graph, Op, Result, Tensor, Value, evaluate, evaluate_within,
+    BinaryOp, Budget, Builder, DType, Error, Graph, Op, Result, Tensor, Value, evaluate,
+    evaluate_within,
 };
 use rustc_hash::FxHashMap;
 
@@ -73,6 +74,13 @@ fn simplify(site: &Site<'_>, out: &mut Builder) -> Result<Option<Value>> {
             let square = out.mul(x, x)?;
             Some(out.mul(square, x)?)
         }
+        (Op::Binary(BinaryOp::Div), &[x, divisor])
+            if let Some(factor) =
+                number(divisor).and_then(|n| exact_reciprocal(n, out.dtype(x))) =>
+        {
+            let factor = out.full(out.ty(x).clone(), factor)?;
+            Some(out.mul(x, factor)?)
+        }
         (Op::Binary(BinaryOp::Add), &[a, b]) if is_empty_sum(a) => Some(b),
         (Op::Binary(BinaryOp::Add), &[a, b]) if is_empty_sum(b) => Some(a),
         (Op::Select, &[condition, a, b]) => number(condition).map(|c| if c != 0.0 { a } else { b }),
@@ -84,6 +92,12 @@ fn simplify(site: &Site<'_>, out: &mut Builder) -> Result<Option<Value>> {
         }
         _ => None,
     })
+}
+
+/// The reciprocal of a power of two, within the range that every float type holds exactly.
+fn exact_reciprocal(number: f64, dtype: DType) -> Option<f64> {
+    let is_power = (-14..=14).any(|exponent| number.abs() == 2f64.powi(exponent));
+    (dtype.is_float() && is_power).then(|| number.recip())
 }
 
 /// Replaces a node's results with literals if it depends on nothing else.
