@@ -17,6 +17,7 @@ mod min_cut;
 mod precompute;
 mod rewrite;
 mod signature;
+mod sparse;
 mod timeline;
 
 pub use autodiff::{grad, jvp, value_and_grad, vjp};
@@ -29,6 +30,7 @@ pub use min_cut::minimum_cut;
 pub use precompute::precompute;
 pub use rewrite::widens_integers;
 use rlx_ir::{Graph, Result};
+pub use sparse::combination;
 pub use timeline::{Causal, Layout, Pass, PassInput, PassOutput, Steps, Timeline};
 
 /// One rewrite can enable another, but a few rounds find nearly all there is.
@@ -85,5 +87,9 @@ pub fn prepare_loops(graph: &Graph, room: Room) -> Result<Graph> {
     let graph = optimize(&rewrite::everywhere(&graph, &mut loops::reduce_afterwards)?)?;
     let graph =
         rewrite::everywhere(&graph, &mut |site, out| loops::split_off_batches(site, room, out))?;
-    optimize(&rewrite::everywhere(&graph, &mut loops::add_in_place)?)
+    let mut graph = rewrite::everywhere(&graph, &mut loops::add_in_place)?;
+    if room == Room::Caches {
+        graph = rewrite::everywhere(&graph, &mut loops::rebuild_interiors)?;
+    }
+    optimize(&rewrite::everywhere(&graph, &mut loops::delay_updates)?)
 }

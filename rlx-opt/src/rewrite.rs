@@ -200,10 +200,38 @@ pub(crate) fn upstream(graph: &Graph, seeds: impl IntoIterator<Item = Value>) ->
     set
 }
 
+/// A graph, finished or not.
+pub trait Nodes {
+    /// The node that computes a value, unless it is an input.
+    fn producer(&self, value: Value) -> Option<&Node>;
+    /// A value's type.
+    fn ty(&self, value: Value) -> &TensorType;
+}
+
+impl Nodes for Graph {
+    fn producer(&self, value: Value) -> Option<&Node> {
+        self.producer(value)
+    }
+
+    fn ty(&self, value: Value) -> &TensorType {
+        self.ty(value)
+    }
+}
+
+impl Nodes for Builder {
+    fn producer(&self, value: Value) -> Option<&Node> {
+        self.producer(value)
+    }
+
+    fn ty(&self, value: Value) -> &TensorType {
+        self.ty(value)
+    }
+}
+
 /// The one number that fills a value, if it is a constant with one element or a view of one.
-pub(crate) fn splat(out: &Builder, mut value: Value) -> Option<Tensor> {
+pub(crate) fn splat(nodes: &impl Nodes, mut value: Value) -> Option<Tensor> {
     for _ in 0..MAX_VIEWS {
-        let node = out.producer(value)?;
+        let node = nodes.producer(value)?;
         match &node.op {
             Op::Constant(tensor) if tensor.ty().elements() == 1 => return tensor.reshaped([]).ok(),
             op if op.is_view() => value = node.operands[0],

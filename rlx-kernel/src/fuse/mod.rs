@@ -117,6 +117,7 @@ impl Fuser<'_, '_> {
             Op::DynamicUpdate | Op::Scatter { .. } => self.update(node),
             Op::Concat { axis } if !self.should_inline(node) => self.concatenate(node, *axis),
             _ => {
+                self.read_before_update(node);
                 self.pass_destinations_through(node);
                 if self.should_inline(node) {
                     for request in std::mem::take(&mut self.demands[value.index()].requests) {

@@ -1,12 +1,12 @@
 //! Decides which values are computed where they are wanted, and which nest stores each of the rest.
 
-use rlx_ir::{BinaryOp, Node, Op, Value};
+use rlx_ir::{BinaryOp, Node, Op, Padding, Value};
 
 use super::Fuser;
 use super::draft::{Draft, Request};
 use super::views::MAX_VIEWS;
 use crate::element;
-use crate::nest::{Affine, points};
+use crate::nest::{Affine, Atom, Nest, points};
 use crate::target::Machine;
 
 /// Bounds the recursion over a formula.
@@ -28,6 +28,10 @@ const MAX_PARTS: usize = 4;
 const ABOUT_ONCE: f64 = 1.1;
 /// One instruction, this many times, costs what a store and the loads would.
 const MAX_RECOMPUTATION: f64 = 3.0;
+/// Choosing a part for each element costs what copying about thirty elements does.
+const SELDOM: f64 = 1.0 / 32.0;
+/// A scatter of single elements has no vectors. It hides this much arithmetic behind its stores.
+const MAX_SCALAR_DEPTH: usize = 2;
 /// How many of the latest nests are asked to take a value that none of them reads.
 const SIBLING_WINDOW: usize = 6;
 
@@ -53,6 +57,9 @@ impl Fuser<'_, '_> {
         if !requests.iter().all(|request| has_room(self.draft_of(request), Some(request))) {
             return false;
         }
+        if !requests.iter().all(|request| self.suits_order(node, request)) {
+            return false;
+        }
         if rlx_opt::widens_integers(&node.op, self.graph.ty(node.operands[0]).dtype) {
             return true;
         }
@@ -70,6 +77,12 @@ impl Fuser<'_, '_> {
         }
         match node.op {
             Op::Concat { .. } if node.operands.len() > MAX_PARTS => false,
+            // Where the data says which part is read, each lane would choose for itself.
+            Op::Concat { .. } | Op::Pad { .. }
+                if recomputation > SELDOM && requests.iter().any(|r| chooses_by_data(node, r)) =>
+            {
+                false
+            }
             // A kernel computes one number once, however often its formula names it.
             _ if node.op.is_elementwise() && elements == 1.0 && requests.len() == 1 => true,
             _ => once || (recomputation <= MAX_RECOMPUTATION && self.is_cheap_to_repeat(node)),
@@ -123,6 +136,24 @@ impl Fuser<'_, '_> {
         })
     }
 
+    /// Whether a node is as quick in the nest of a request, which may take its points in order.
+    fn suits_order(&self, node: &Node, request: &Request) -> bool {
+        let draft = self.draft_of(request);
+        let Nest { axes, ordered, .. } = &draft.nest;
+        let is_cheap = || match &node.op {
+            op if op.is_elementwise() => self.is_one_instruction(node),
+            op => matches!(op, Op::Gather { .. }),
+        };
+        ordered.is_empty()
+            || (self.graph.reduced_extents(node).is_none()
+                && (ordered.len() < axes.len()
+                    || (draft.depth(request.term) < MAX_SCALAR_DEPTH && is_cheap())))
+    }
+
+    fn is_one_instruction(&self, node: &Node) -> bool {
+        element::cost(&node.op, self.graph.ty(node.operands[0]).dtype) <= 2
+    }
+
     /// How many elements a request computes, leaving out those that a `Choose` discards.
     fn evaluations(&self, value: Value, request: &Request) -> f64 {
         let draft = self.draft_of(request);
@@ -163,12 +194,20 @@ impl Fuser<'_, '_> {
         let is_cheap = match &node.op {
             Op::Concat { .. } => true,
             Op::Binary(BinaryOp::Mul) => false,
-            op => {
-                op.is_elementwise() && element::cost(op, self.graph.ty(node.operands[0]).dtype) <= 2
-            }
+            op => op.is_elementwise() && self.is_one_instruction(node),
         };
         is_cheap && node.operands.iter().all(in_memory)
     }
+}
+
+/// Whether the data has a say in which part of a concatenation, or of a padded value, is read.
+fn chooses_by_data(node: &Node, request: &Request) -> bool {
+    let has_parts = |axis: usize| match &node.op {
+        Op::Pad { padding } => padding[axis] != Padding::default(),
+        op => *op == Op::Concat { axis },
+    };
+    let along = request.index.iter().enumerate().filter(|(axis, _)| has_parts(*axis));
+    along.flat_map(|(_, index)| index.atoms()).any(|atom| matches!(atom, Atom::Data { .. }))
 }
 
 fn has_room(draft: &Draft, request: Option<&Request>) -> bool {

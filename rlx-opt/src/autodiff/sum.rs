@@ -3,11 +3,20 @@
 //! The cotangents of slices are joined where they do not overlap, and only then added:
 //!
 //!     pad(a, 0:4) + pad(b, 4:0)   =>   concat(a, b)
+//!
+//! Those of a stencil are one value at several places, which is padded once:
+//!
+//!     pad(a, 0:2) + pad(a, 1:1) + pad(a, 2:0)   =>   p = pad(a, 2:2); p[2..] + p[1..-1] + p[..-2]
 
 use std::collections::BTreeMap;
 
 use rlx_ir::{Builder, Op, Padding, Result, SliceRange, TensorType, UnaryOp, Value};
 use rustc_hash::FxHashMap;
+
+use crate::sparse::{self, is_sparse, is_zero};
+
+/// A value at fewer places is as quick to read through a padding at each.
+const MIN_SHIFTS: usize = 3;
 
 /// The terms so far, by the tangent that they are the cotangent of.
 #[derive(Default)]
@@ -20,6 +29,7 @@ struct Terms {
 }
 
 /// A term that is zero outside a box.
+#[derive(Clone)]
 struct Block {
     value: Value,
     corner: Vec<usize>,
@@ -53,11 +63,21 @@ impl Sums {
 
     pub fn take(&mut self, tangent: Value, out: &mut Builder) -> Result<Option<Value>> {
         let Some(Terms { mut whole, blocks }) = self.0.remove(&tangent) else { return Ok(None) };
-        if !blocks.is_empty() {
-            let shape = out.shape(tangent).to_vec();
-            whole.push(assemble(blocks, &shape, 0, out)?);
+        let (shape, mut stencils) =
+            (out.shape(tangent).to_vec(), BTreeMap::<Value, Vec<&Block>>::new());
+        blocks.iter().for_each(|block| stencils.entry(block.value).or_default().push(block));
+        stencils.retain(|&value, shifts| {
+            shifts.len() >= MIN_SHIFTS && out.ty(value).elements() > out.ty(tangent).elements() / 2
+        });
+        for shifts in stencils.values() {
+            whole.extend(shifted(shifts, &shape, out)?);
         }
-        total(whole, out).map(Some)
+        let rest: Vec<Block> =
+            blocks.iter().filter(|block| !stencils.contains_key(&block.value)).cloned().collect();
+        if !rest.is_empty() {
+            whole.push(assemble(rest, &shape, 0, out)?);
+        }
+        total_in_place(whole, out).map(Some)
     }
 
     pub fn take_each(
@@ -85,6 +105,53 @@ pub fn total(mut terms: Vec<Value>, out: &mut Builder) -> Result<Value> {
         Some(opposite) => out.sub(sum, opposite),
         None => out.add(sum, term),
     })
+}
+
+/// As [`total`], but sparse terms update the sum of the others, so that a loop which indexes its
+/// carry goes back in as little time as it goes forward.
+fn total_in_place(mut terms: Vec<Value>, out: &mut Builder) -> Result<Value> {
+    // An update clears its block before the reads that came before it are gone back over.
+    let is_cleared = |&term: &Value| {
+        out.producer(term)
+            .is_some_and(|node| node.op == Op::DynamicUpdate && !is_zero(out, node.operands[0]))
+    };
+    if let Some(cleared) = terms.iter().position(is_cleared) {
+        for block in cleared + 1..terms.len() {
+            if let Some(filled) = sparse::fill(terms[cleared], terms[block], out)? {
+                terms[cleared] = filled;
+                terms.remove(block);
+                break;
+            }
+        }
+    }
+    let (few, dense): (Vec<Value>, Vec<Value>) =
+        terms.into_iter().partition(|&term| is_sparse(out, term));
+    // The terms of a constant stay apart, for the loop to add to its running sum.
+    if dense.is_empty() {
+        return total(few, out);
+    }
+    few.into_iter().try_fold(total(dense, out)?, |sum, term| {
+        let node = out.producer(term).expect("a sparse term is an update").clone();
+        sparse::add(sum, &node.op, &node.operands, out)
+    })
+}
+
+/// Blocks of one value, each as a slice with this shape of one padded copy.
+fn shifted(blocks: &[&Block], shape: &[usize], out: &mut Builder) -> Result<Vec<Value>> {
+    let halo = |(axis, (extent, inner)): (usize, (&usize, &usize))| {
+        let starts = || blocks.iter().map(|block| block.corner[axis]);
+        let (first, last) = (starts().fold(*extent, usize::min), starts().fold(0, usize::max));
+        Padding { before: last, after: extent - inner - first, between: 0 }
+    };
+    let halo: Vec<Padding> =
+        shape.iter().zip(out.shape(blocks[0].value)).enumerate().map(halo).collect();
+    let padded = pad_with_zeros(blocks[0].value, &halo, out)?;
+    let view = |block: &&Block| {
+        let starts = halo.iter().zip(&block.corner).map(|(halo, start)| halo.before - start);
+        let ranges = starts.zip(shape).map(|(start, extent)| (start..start + extent).into());
+        out.slice(padded, &ranges.collect::<Vec<SliceRange>>())
+    };
+    blocks.iter().map(view).collect()
 }
 
 /// The sum of blocks that agree on the axes before `axis`. From `axis` on it spans `shape`.

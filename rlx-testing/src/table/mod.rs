@@ -12,6 +12,7 @@ mod products;
 mod recurrences;
 mod reductions;
 mod teams;
+mod updated_carries;
 
 use rlx_ir::DType::{self, *};
 use rlx_ir::Result;
@@ -45,6 +46,7 @@ pub fn table() -> Vec<Case> {
     products::add_cases(&mut table);
     teams::add_cases(&mut table);
     carries::add_cases(&mut table);
+    updated_carries::add_cases(&mut table);
     nesting::add_cases(&mut table);
     recurrences::add_cases(&mut table);
     cells::add_cases(&mut table);

@@ -8,6 +8,10 @@ use crate::loops::Run;
 use crate::loops::sums::{peel, wrap};
 use crate::rewrite::{Copier, ValueSet, is_dear};
 
+/// A view of less than one part in so many is given for itself. The gates of a cell, which together
+/// make up what they are views of, are wider.
+const NARROW_VIEW: usize = 8;
+
 impl Split {
     pub(super) fn build(
         &self,
@@ -80,7 +84,10 @@ impl Split {
         for node in body.nodes().iter().rev() {
             let is_cheap =
                 node.op.is_elementwise() && !is_dear(&node.op) && !self.recurrent.has(node);
-            if (node.op.is_view() || is_cheap) && wanted.has(node) && !is_outside(node.results[0]) {
+            let elements = |values: &[Value]| body.ty(values[0]).elements();
+            let is_wide_view = node.op.is_view()
+                && elements(&node.results) >= elements(&node.operands) / NARROW_VIEW;
+            if (is_wide_view || is_cheap) && wanted.has(node) && !is_outside(node.results[0]) {
                 late.extend(node.results.iter().copied());
             }
             if late.has(node) {
