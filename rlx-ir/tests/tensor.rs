@@ -131,6 +131,15 @@ fn borrowed_memory_that_kernels_cannot_read_is_copied() {
 }
 
 #[test]
+fn a_borrowed_bool_above_one_is_found_anywhere() {
+    for place in [0, 127, 128, 255, 256, 299] {
+        let bytes: Vec<u8> = (0..300).map(|at| if at == place { 2 } else { 1 }).collect();
+        let tensor = Tensor::borrowing(TensorType::new(DType::Bool, [300]), bytes).unwrap();
+        assert_eq!(tensor.bytes(), [1; 300]);
+    }
+}
+
+#[test]
 fn lent_memory_is_written_in_place() {
     let (ty, room) = (TensorType::new(DType::U16, [1]), || Tensor::new([3], &[0u8; 3]).unwrap());
     let memory = Part(room(), 0..2);
