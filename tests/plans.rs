@@ -120,3 +120,36 @@ fn the_kernels_of_a_scan_do_not_grow_with_its_steps() {
         assert!(long <= short * 3 / 2, "{name}: {short} lines grew to {long}");
     }
 }
+
+#[test]
+fn a_step_that_indexes_its_carry_takes_no_longer_for_a_larger_one() {
+    let cycles = |graph: &Graph| -> f64 {
+        let options = Options {
+            threads: NonZeroUsize::new(1),
+            emitter: Some(Emitter::Avx512),
+            ..Options::default()
+        };
+        let plan = rlx::plan(graph, &options).unwrap();
+        assert!(!plan.to_string().contains("repeat"), "a launch that repeats is counted once");
+        plan.launches().iter().map(|launch| launch.cycles).sum()
+    };
+    let [small, large] = [1000, 10_000].map(|size| {
+        let text = format!(
+            "rlx 1\ninput t: f32[{size}]\ninput i: i32[2000]\ninput j: i32[2000]
+             last, seen = scan(; t; i, j) length=2000 {{
+               input t: f32[{size}]\ninput i: i32[]\ninput j: i32[]
+               second: f32[1] = dynamic_slice(t, j)
+               half = dynamic_update(t, second, i)
+               first: f32[1] = dynamic_slice(t, i)
+               product = mul(first, second)
+               swapped = dynamic_update(half, product, j)
+               yield swapped, first
+             }}
+             loss = reduce(seen) op=sum axes=[0,1]\noutput loss"
+        );
+        let graph = text.parse().unwrap();
+        [cycles(&graph), cycles(&rlx::grad(&graph, &["t"]).unwrap())]
+    });
+    // A copy at each step would make it about ten times.
+    assert!(large[0] < 1.5 * small[0] && large[1] < 1.5 * small[1], "{small:?}, {large:?}");
+}

@@ -3,7 +3,7 @@
 //!
 //!     scan(h: f32[64]; x) { a * h + x }   =>   for j in 64 lanes { scan(h[j]; x[.., j]) { .. } }
 
-use rlx_ir::{Graph, Op, Result};
+use rlx_ir::{Op, Result};
 use rlx_opt::Lanes;
 
 use super::lane_tiles::LaneWork;
@@ -24,7 +24,7 @@ impl Lowering<'_> {
         scope: Scope,
     ) -> Result<Option<Step>> {
         let scan = placed.scan;
-        if lanes.all().is_empty() || branches(&scan.body) || scan.length == 0 {
+        if lanes.all().is_empty() || scan.body.contains(branches) || scan.length == 0 {
             return Ok(None);
         }
         let first_private = self.memory.count();
@@ -69,11 +69,7 @@ impl Lowering<'_> {
     }
 }
 
-/// Whether a graph has control flow that could differ from lane to lane.
-fn branches(graph: &Graph) -> bool {
-    graph.nodes().iter().any(|node| match &node.op {
-        Op::While(_) | Op::If(_) => true,
-        Op::Scan(scan) => branches(&scan.body),
-        _ => false,
-    })
+/// Whether an op is control flow that could differ from lane to lane.
+fn branches(op: &Op) -> bool {
+    matches!(op, Op::While(_) | Op::If(_))
 }

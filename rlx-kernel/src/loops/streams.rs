@@ -13,7 +13,9 @@ const PAGE_BYTES: usize = 4096;
 /// What each line then costs to write and to read, measured on two Zen 5 cores with no cache in common.
 const CONTENDED_WRITE_CYCLES: f64 = 24.0;
 const CONTENDED_READ_CYCLES: f64 = 10.0;
-const LINE_BYTES: f64 = 64.0;
+/// What it costs there when two threads write into one line, at each step.
+const SPLIT_LINE_CYCLES: f64 = 100.0;
+const LINE_BYTES: usize = 64;
 
 /// An access that a tile makes again and again.
 pub(super) struct Stream<'s> {
@@ -95,11 +97,16 @@ impl Lowering<'_> {
                         * size
                         * share.tiles_per_piece
                         * bytes;
-                    let lines = stream.elements * per_thread * bytes as f64 / LINE_BYTES;
-                    let each = if stream.is_write {
-                        CONTENDED_WRITE_CYCLES
-                    } else {
-                        CONTENDED_READ_CYCLES
+                    let lines = stream.elements * per_thread * bytes as f64 / LINE_BYTES as f64;
+                    let row = stream.leap(&axes).unwrap_or(0) * bytes;
+                    let splits_lines = !(row | stretch).is_multiple_of(LINE_BYTES);
+                    let each = match (stream.is_write, splits_lines) {
+                        (false, _) => CONTENDED_READ_CYCLES,
+                        (true, false) => CONTENDED_WRITE_CYCLES,
+                        (true, true) => {
+                            CONTENDED_WRITE_CYCLES
+                                + SPLIT_LINE_CYCLES / stretch.div_ceil(LINE_BYTES) as f64
+                        }
                     };
                     if (1..PAGE_BYTES / 2).contains(&stretch) { lines * each } else { 0.0 }
                 });
