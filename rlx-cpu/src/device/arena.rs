@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
 use rlx_ir::Tensor;
@@ -15,7 +15,7 @@ use rlx_runtime::{Arena, Cancel, Location, Result, Slot};
 
 use super::aligned::AlignedInputs;
 use super::failure;
-use super::pace::Pace;
+use super::pace::{Pace, SHORT_RUN, SHORT_STEP};
 use super::pages::Pages;
 use super::script::{Batch, Call, Entry, Script, Work};
 use crate::threads::{Job, Team};
@@ -37,6 +37,8 @@ pub(super) struct CpuArena {
     /// Backs `Frame::private`. Threads share no page, since prefetchers run on within one.
     _private: Vec<Pages>,
     frame: Frame,
+    /// Of whole runs, if threads could share them.
+    pace: Option<Pace>,
 }
 
 /// What steps run on.
@@ -50,6 +52,8 @@ struct Frame {
     scratch_bytes: usize,
     launches: usize,
     pace: Pace,
+    /// Set where this run leaves the threads out. It calls them in if the data makes it a long one.
+    alone_until: Option<Instant>,
 }
 
 impl CpuArena {
@@ -75,13 +79,15 @@ impl CpuArena {
             private: private.iter_mut().map(|pages| Pointer(pages.as_mut_ptr())).collect(),
             scratch_bytes: script.scratch_bytes,
             launches: 0,
-            pace: Pace::new(script.shared_loops),
+            pace: Pace::new(script.shared_loops, SHORT_STEP / threads as f64),
+            alone_until: None,
         };
         Ok(CpuArena {
             inputs: AlignedInputs::new(plan)?,
             script,
             _segments: segments,
             _private: private,
+            pace: (threads > 1).then(|| Pace::new(1, SHORT_RUN / threads as f64)),
             frame,
         })
     }
@@ -116,7 +122,13 @@ impl Arena for CpuArena {
             frame.point(entries, Pointer(output.bytes_mut().as_mut_ptr()));
         }
         frame.launches = 0;
+        let paced = self.pace.as_mut().map(|pace| (pace.next(0, 1), Instant::now(), pace));
+        let alone = paced.as_ref().filter(|(slice, ..)| slice.is_alone);
+        frame.alone_until = alone.map(|(_, start, _)| *start + Duration::from_secs_f64(SHORT_RUN));
         frame.walk(&steps, cancel)?;
+        if let Some((slice, start, pace)) = paced {
+            pace.record(0, slice, start.elapsed().as_secs_f64());
+        }
         Ok(frame.launches)
     }
 }
@@ -132,24 +144,34 @@ impl Frame {
     }
 
     fn run_batch(&mut self, batch: &Batch, cancel: &Cancel) -> Result<()> {
-        let Some(number) = batch.shared_loop else {
-            self.team.run(&BatchJob { batch, frame: self, steps: 0..batch.steps, cancel });
-            return cancel.check();
+        let is_alone = batch.width > 1 && self.alone_until.is_some_and(|end| Instant::now() < end);
+        let Some(number) = batch.shared_loop.filter(|_| !is_alone) else {
+            return self.run_steps(batch, 0..batch.steps, is_alone, cancel);
         };
         let mut done = 0;
         while done < batch.steps {
             let (slice, start) = (self.pace.next(number, batch.steps - done), Instant::now());
-            let job = BatchJob { batch, frame: self, steps: done..done + slice.steps, cancel };
-            if slice.is_alone {
-                job.run_alone();
-            } else {
-                self.team.run(&job);
-            }
-            cancel.check()?;
+            self.run_steps(batch, done..done + slice.steps, slice.is_alone, cancel)?;
             self.pace.record(number, slice, start.elapsed().as_secs_f64());
             done += slice.steps;
         }
         Ok(())
+    }
+
+    fn run_steps(
+        &self,
+        batch: &Batch,
+        steps: Range<usize>,
+        is_alone: bool,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let job = BatchJob { batch, frame: self, steps, cancel };
+        if is_alone {
+            job.run_alone();
+        } else {
+            self.team.run(&job);
+        }
+        cancel.check()
     }
 
     fn call_function(&self, call: &FunctionCall<Slot>, arguments: Entry) -> Result<()> {

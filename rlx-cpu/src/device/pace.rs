@@ -1,12 +1,16 @@
-//! Decides, by the clock, whether the threads share the short steps of a program's loops.
+//! Decides, by the clock, whether the threads share the short steps of a program's loops. A
+//! short program's runs are paced in the same way, as the steps of one more loop.
 //!
 //! What it costs threads to meet depends on where the system has put them. In a virtual machine that
 //! changes from one second to the next, and a loop can go from twice as fast as one thread to half
 //! as fast. So now and then the loops run the other way for a moment, and the faster way stays. The
 //! pieces are the same either way, and so are the results.
 
-/// All times are in seconds. A step longer than this gains from threads wherever they are.
-const SHORT_STEP: f64 = 200e-6;
+/// All times are in seconds. Threads gain, wherever they are, on a step that takes longer than this
+/// between them all. It also bounds the delay that a trial adds to one step.
+pub(super) const SHORT_STEP: f64 = 400e-6;
+/// The same for a whole run, whose data may move between caches at every launch.
+pub(super) const SHORT_RUN: f64 = 6e-3;
 /// The time between trials, as a multiple of what the last one took.
 const PAUSE: f64 = 40.0;
 /// The start of a trial, in which a helper wakes and data moves between caches.
@@ -23,6 +27,8 @@ const FIRST_SLICE: usize = 64;
 const MAX_RISE: f64 = 1.25;
 
 pub(super) struct Pace {
+    /// A step that takes longer is always shared.
+    short: f64,
     is_alone: bool,
     /// The time of one step of each loop, run in the settled way.
     step_times: Vec<Option<f64>>,
@@ -46,10 +52,11 @@ pub(super) struct Slice {
 }
 
 impl Pace {
-    pub fn new(loops: usize) -> Pace {
+    pub fn new(loops: usize, short: f64) -> Pace {
         let step_times = vec![None; loops];
         let pause = PAUSE * (WARM_UP + MEASURED);
         Pace {
+            short,
             is_alone: false,
             step_times,
             pause,
@@ -64,7 +71,7 @@ impl Pace {
     pub fn next(&self, number: usize, left: usize) -> Slice {
         let (steps, is_alone) = match self.step_times[number] {
             None => (FIRST_SLICE, self.is_alone),
-            Some(step) if step > SHORT_STEP => (FIRST_SLICE, false),
+            Some(step) if step > self.short => (FIRST_SLICE, false),
             Some(step) if self.settled > self.pause => {
                 ((TRIAL_SLICE / step) as usize, !self.is_alone)
             }
@@ -75,7 +82,7 @@ impl Pace {
 
     pub fn record(&mut self, number: usize, slice: Slice, seconds: f64) {
         let (known, step) = (self.step_times[number], seconds / slice.steps as f64);
-        let short = known.filter(|&known| known <= SHORT_STEP);
+        let short = known.filter(|&known| known <= self.short);
         let Some(known) = short.filter(|_| slice.is_alone != self.is_alone) else {
             self.step_times[number] = Some(known.map_or(step, |known| step.min(known * MAX_RISE)));
             self.settled += if short.is_some() { seconds } else { 0.0 };
@@ -96,7 +103,7 @@ impl Pace {
         let ratio = self.taken / self.expected;
         if ratio < MARGIN {
             self.is_alone = !self.is_alone;
-            let short = self.step_times.iter_mut().flatten().filter(|step| **step <= SHORT_STEP);
+            let short = self.step_times.iter_mut().flatten().filter(|step| **step <= self.short);
             short.for_each(|step| *step *= ratio);
         }
         self.pause = PAUSE * (self.warmed + self.taken);
@@ -122,7 +129,7 @@ mod tests {
 
     #[test]
     fn short_steps_follow_whichever_way_is_faster() {
-        let mut pace = Pace::new(1);
+        let mut pace = Pace::new(1, SHORT_STEP / 2.0);
         assert!(share_alone(&mut pace, 1.2e-6, 2e-6) < 0.03);
         assert!(share_alone(&mut pace, 3.3e-6, 2e-6) > 0.85);
         assert!(share_alone(&mut pace, 1.2e-6, 2e-6) < 0.15);
@@ -130,13 +137,13 @@ mod tests {
 
     #[test]
     fn long_steps_are_always_shared() {
-        assert_eq!(share_alone(&mut Pace::new(1), 1e-3, 2e-3), 0.0);
+        assert_eq!(share_alone(&mut Pace::new(1, SHORT_STEP / 2.0), 1e-3, 2e-3), 0.0);
     }
 
     #[test]
     fn trials_take_little_of_the_time_of_many_threads() {
         let (shared, alone) = (1e-4, 32e-4);
-        let share = share_alone(&mut Pace::new(1), shared, alone);
+        let share = share_alone(&mut Pace::new(1, SHORT_STEP / 2.0), shared, alone);
         assert!(share > 0.0 && share * alone < 0.03 * shared);
     }
 }
