@@ -296,3 +296,11 @@ def test_an_array_that_is_closed_over_is_read_once(transform):
     assert_agree(scale(x), x)
     weights += 1
     assert_agree(scale(x), x)
+
+
+@pytest.mark.parametrize("values", [np.int64([2**40 + 1, -3]), np.float64([1 + 1e-12, 1e300])])
+def test_a_wide_array_stays_whole_where_x64_is_off(values):
+    with jax.enable_x64(True):
+        wide = jnp.asarray(values)
+    for jit in [jax.jit, rlx.jax.jit]:
+        np.testing.assert_array_equal(jit(lambda x: x)(wide), values, strict=True)

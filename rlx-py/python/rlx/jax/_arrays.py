@@ -23,6 +23,8 @@ def adapt(program: _native.Program, leaves: Sequence[Any], in_avals: Sequence[Av
     if from_jax := [at for at, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)]:
         avals = [None if aval.dtype == jax.float0 else physical_aval(aval) for aval in out_avals]
         run = _native.JaxProgram(program, from_jax, avals)
+        if not jax.enable_x64.value and any(aval and aval.dtype.itemsize == 8 for aval in avals):
+            run = partial(_with_wide_results, run)
     going_in = [(at, convert) for at, x in enumerate(leaves) if (convert := _conversion_in(x, in_avals[at]))]
     going_out = [(at, convert) for at, aval in enumerate(out_avals) if (convert := _conversion_out(aval))]
 
@@ -36,6 +38,12 @@ def adapt(program: _native.Program, leaves: Sequence[Any], in_avals: Sequence[Av
         return outputs
 
     return converting if going_in or going_out else run
+
+
+def _with_wide_results(run: Run, *leaves: Any) -> list[Any]:
+    """Otherwise JAX would narrow the elements of a 64-bit result as it wraps it, and not its type."""
+    with jax.enable_x64(True):
+        return run(*leaves)
 
 
 def _conversion_in(leaf: Any, aval: Aval) -> Conversion | None:
