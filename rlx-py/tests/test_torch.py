@@ -139,3 +139,13 @@ def test_a_call_that_needs_no_gradient_gives_the_same_and_drops_no_tangent():
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         module(torch.autograd.forward_ad.make_dual(x, x))
     torch.testing.assert_close(torch.func.grad(lambda x: (x * module(x.detach())).sum())(x), 2 * x)
+
+
+def test_a_trace_that_would_freeze_the_results_is_refused():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    module, x = rlx.torch.Module(rlx.load(models.double([2]))), torch.ones(2)
+    with pytest.raises(rlx.ModelError, match="cannot be traced"):
+        make_fx(module)(x)
+    compiled = torch.compile(module, backend="eager")
+    assert [compiled(n * x).tolist() for n in (1, 2)] == [[2, 2], [4, 4]]

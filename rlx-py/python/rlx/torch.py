@@ -15,6 +15,7 @@ from rlx.errors import InputError, ModelError
 _STATISTICS = ("running_mean", "running_var")
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_RECORDING = torch._C._TorchDispatchModeKey.PROXY
 
 
 class Module(torch.nn.Module):
@@ -61,6 +62,9 @@ class Module(torch.nn.Module):
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The model's output, or a tuple of several in its order. Inputs come as a model takes them."""
+        if _is_traced():
+            raise ModelError("an rlx.torch.Module cannot be traced: the trace would take its results for "
+                             "constants. Call it outside the traced code, or under torch.compile")
         inputs = self._rlx.bind(args, kwargs)
         for name, path in zip(self._rlx.weights, self._rlx_paths, strict=True):
             # By attribute, since `functional_call` and parametrizations put plain tensors there.
@@ -114,6 +118,13 @@ def _run(model: Model, names: tuple[str, ...], values: tuple[Any, ...]) -> tuple
             inputs[name], device = x.detach(), device or (None if x.is_cpu else x.device)
     outputs = [torch.from_dlpack(y.__dlpack__()) for y in model.on_device(inputs).values()]
     return tuple([y if device is None and y.is_cpu else y.to(device or "cpu") for y in outputs])
+
+
+def _is_traced() -> bool:
+    """Whether `make_fx` or `torch.jit.trace` records the call, and would not see into it."""
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return torch._C._is_tracing() or torch._C._get_dispatch_mode(_RECORDING) is not None
 
 
 def _is_differentiated(values: Iterable[Any]) -> bool:
