@@ -22,6 +22,13 @@ def rectify(xp: Any, x: Any) -> Any:
     return xp.maximum(2 * x + 0.5, 0)
 
 
+def in_place(x: np.ndarray) -> np.ndarray:
+    """NumPy with one new array, where `rectify` makes three."""
+    y = 2 * x
+    y += 0.5
+    return np.maximum(y, 0, out=y)
+
+
 def measure(settings: Settings, name: str, size: int) -> Iterator[Row]:
     x = np.random.default_rng(settings.seed).standard_normal(size, np.float32)
     expected, seconds = {"y": rectify(np, x)}, SECONDS * settings.effort
@@ -31,11 +38,12 @@ def measure(settings: Settings, name: str, size: int) -> Iterator[Row]:
         in_rust, outputs = settings.in_rust({"x": x}, "call", path)
     jitted, in_xla = rlx.jax.jit(partial(rectify, jax.numpy)), jax.jit(partial(rectify, jax.numpy))
     placed, module, tensor = jax.device_put(x), rlx.torch.Module(model), torch.from_numpy(x)
-    for y in [outputs["y"], model(x=x)["y"], jitted(x), jitted(placed), module(tensor)]:
+    for y in [outputs["y"], model(x=x)["y"], jitted(x), jitted(placed), module(tensor), in_place(x)]:
         check({"y": y}, expected, TOLERANCE)
 
     times = medians({label: partial(peer.run, None, {"x": x}) for label, peer in peers.items()}
-                    | {"numpy": partial(rectify, np, x), "jax": lambda: np.asarray(in_xla(x))}, seconds)
+                    | {"numpy": partial(rectify, np, x), "numpy, in place": partial(in_place, x),
+                       "jax": lambda: np.asarray(in_xla(x))}, seconds)
     ours = medians({"Python": lambda: model(x=x), "JAX": lambda: jitted(x)}, seconds)
     yield Row(name, "Rust", in_rust["rlx"], times)
     yield Row(name, "Python", ours["Python"], times)

@@ -1,5 +1,5 @@
-"""SHAKE256 of many messages, beside hashlib on one thread and the `shake` crate under rayon; and of a file,
-beside OpenSSL's command. Every digest is compared.
+"""SHAKE256 of many messages, beside hashlib and the `shake` crate, which also runs under rayon; and of a
+file, beside OpenSSL's command. Every digest is compared.
 """
 
 import hashlib

@@ -1,6 +1,6 @@
-//! The peer of the hash ops: the `shake` crate under rayon.
+//! The peer of the hash ops: the `shake` crate, under rayon and on one thread.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use rlx::Tensor;
 use shake::{ExtendableOutput, Shake256};
@@ -14,14 +14,21 @@ pub fn shake(exchange: &Exchange, clock: Clock) -> Result<Times> {
     let bytes = exchange.input("messages")?.bytes();
     let offsets = exchange.input("offsets")?.as_slice::<u32>()?;
     let count = offsets.len() - 1;
-    let mut digests = vec![0; count * DIGEST_BYTES];
-    let times = clock.medians(&mut [("rayon", &mut || {
-        let messages =
-            offsets.par_windows(2).map(|ends| &bytes[ends[0] as usize..ends[1] as usize]);
-        let pairs = messages.zip(digests.par_chunks_mut(DIGEST_BYTES));
-        pairs.for_each(|(message, digest)| Shake256::digest_xof(message, digest));
-        Ok(())
-    })])?;
+    let hash = |(ends, digest): (&[u32], &mut [u8])| {
+        Shake256::digest_xof(&bytes[ends[0] as usize..ends[1] as usize], digest);
+    };
+    let (mut digests, mut alone) = (vec![0; count * DIGEST_BYTES], vec![0; count * DIGEST_BYTES]);
+    let times = clock.medians(&mut [
+        ("rayon", &mut || {
+            offsets.par_windows(2).zip(digests.par_chunks_mut(DIGEST_BYTES)).for_each(hash);
+            Ok(())
+        }),
+        ("shake, 1 thread", &mut || {
+            offsets.windows(2).zip(alone.chunks_mut(DIGEST_BYTES)).for_each(hash);
+            Ok(())
+        }),
+    ])?;
+    ensure!(alone == digests, "one thread and rayon differ");
     exchange.give(&[("digests", Tensor::new([count, DIGEST_BYTES], &digests)?)])?;
     Ok(times)
 }
