@@ -173,3 +173,16 @@ fn a_header_is_checked_before_memory_is_set_aside() {
     folder.write("in.npz", &archive);
     folder.fails("run same.rlx --inputs in.npz", 1, "it claims 1099511627904 bytes");
 }
+
+#[cfg(unix)]
+#[test]
+fn a_private_file_that_is_replaced_stays_private() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = Folder::new();
+    folder.write("out.npz", "");
+    let path = folder.0.path().join("out.npz");
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
+    folder.stdout("run sums.rlx --input x=x.npy --output out.npz");
+    assert_eq!(std::fs::metadata(path).unwrap().permissions().mode() & 0o777, 0o600);
+}

@@ -79,6 +79,9 @@ pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> R
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().context("expected the name of a file")?;
     let mut draft = Draft::new(folder)?;
+    if let Ok(old) = fs::metadata(&path) {
+        draft.file.set_permissions(old.permissions())?;
+    }
     fill(&mut draft.file)?;
     draft.persist(&path)
 }
