@@ -155,3 +155,23 @@ fn what_is_left_of_a_cancellation_may_differ() -> Result<()> {
     assert!(matches!(verdict, Verdict::Agree { .. }), "{verdict}");
     Ok(())
 }
+
+/// The sum of `x` less its mean is 0 but for rounding, which the two sides do in different orders.
+#[test]
+fn a_tensor_that_has_wholly_cancelled_may_differ_and_hides_no_fault() -> Result<()> {
+    let centred_sums = |is_faulty: bool| -> Result<Graph> {
+        let mut b = Builder::new();
+        let x = b.input("x", TensorType::new(DType::F32, [300, 8]))?;
+        let (sums, count) = (b.reduce(ReduceOp::Sum, x, &[0])?, b.scalar(DType::F32, 300.0));
+        let means = b.div(sums, count)?;
+        let centred = b.sub(x, means)?;
+        let terms = if is_faulty { b.apply(faulty(), &[centred])? } else { centred };
+        let rest = b.reduce(ReduceOp::Sum, terms, &[0])?;
+        Ok(b.finish([("rest", rest)])?)
+    };
+    let x = Vec::from_iter((0..2400).map(|n| (n as f32).sin()));
+    assert_eq!(check(&centred_sums(false)?, &x)?, Verdict::Agree { difference: 0.0 });
+    let Verdict::Part(finding) = check(&centred_sums(true)?, &x)? else { panic!("they part") };
+    assert_eq!(finding.path[0].op, "custom");
+    Ok(())
+}

@@ -11,6 +11,10 @@ const SHAKEN_RUNS: u64 = 12;
 /// An element may differ by so many times what shaking has moved it.
 const MARGIN: f64 = 4.0;
 
+/// So many shaken runs may show that a whole tensor has cancelled. Each moves it some hundred times as
+/// far as rounding does, or twenty times for f16.
+const CANCELLATION_RUNS: u64 = 6;
+
 /// What can be expected of a float type.
 #[derive(Clone, Copy)]
 pub(super) struct Precision {
@@ -69,6 +73,7 @@ impl Judge {
             let differences = differences(got, wanted).into_iter().enumerate();
             Vec::from_iter(differences.filter(|it| it.1 > tolerance).map(|it| it.0))
         }));
+        self.excuse_cancelled(interpreter, outcome, &mut wrong)?;
         if matches!(self.scale, Scale::Own) && wrong.iter().all(Vec::is_empty) {
             wrong = self.unexplained(interpreter, outcome)?;
         }
@@ -84,6 +89,39 @@ impl Judge {
             );
             Some((position, detail))
         }))
+    }
+
+    /// Clears the `wrong` elements of each tensor that holds only rounding errors on both sides, as the
+    /// gradient of a bias before a normalisation does. Shaking makes such a tensor far larger.
+    fn excuse_cancelled(
+        self,
+        interpreter: &Interpreter,
+        outcome: &Outcome<'_>,
+        wrong: &mut [Vec<usize>],
+    ) -> Result<()> {
+        let Outcome { graph, inputs, got, wanted } = outcome;
+        let floor = |(position, wrong): (usize, &Vec<usize>)| {
+            let (got, wanted) = (&got[position], &wanted[position]);
+            let precision = Precision::of(wanted.dtype()).filter(|_| !wrong.is_empty())?;
+            let largest = largest_magnitude(got)?.max(largest_magnitude(wanted)?);
+            let strictness = precision.tolerance / self.tolerance_for(wanted.dtype());
+            Some((position, MARGIN * largest * strictness.max(1.0)))
+        };
+        let mut floors = Vec::from_iter(wrong.iter().enumerate().filter_map(floor));
+        for run in 0..CANCELLATION_RUNS {
+            if floors.is_empty() {
+                break;
+            }
+            let Some(shaken) = interpreter.shaken(graph, inputs, run)? else { break };
+            floors.retain(|&(position, floor)| {
+                let grows = largest_magnitude(&shaken[position]).is_some_and(|it| it > floor);
+                if grows {
+                    wrong[position].clear();
+                }
+                !grows
+            });
+        }
+        Ok(())
     }
 
     /// For each tensor, the elements that differ by more than their own scale allows.
@@ -124,6 +162,15 @@ impl Judge {
         got.to_f64().into_iter().zip(wanted.to_f64()).enumerate().filter_map(doubt).collect()
     }
 
+    /// Of outputs that agree. One that has wholly cancelled has no scale, and is left out.
+    pub fn largest_difference(self, outcome: &Outcome<'_>) -> f64 {
+        let largest = |(got, wanted): (&Tensor, &Tensor)| {
+            let largest = differences(got, wanted).into_iter().fold(0.0, f64::max);
+            (largest <= self.tolerance_for(wanted.dtype())).then_some(largest)
+        };
+        outcome.got.iter().zip(outcome.wanted).filter_map(largest).fold(0.0, f64::max)
+    }
+
     fn tolerance_for(self, dtype: DType) -> f64 {
         Precision::of(dtype).map_or(0.0, |precision| self.tolerance.unwrap_or(precision.tolerance))
     }
@@ -136,8 +183,10 @@ struct Doubt {
     excuse: f64,
 }
 
-pub(super) fn largest_difference(got: &[Tensor], wanted: &[Tensor]) -> f64 {
-    got.iter().zip(wanted).flat_map(|(got, wanted)| differences(got, wanted)).fold(0.0, f64::max)
+/// Unless it holds a NaN or an infinity.
+fn largest_magnitude(tensor: &Tensor) -> Option<f64> {
+    let larger = |most: f64, x: f64| x.is_finite().then(|| most.max(x.abs()));
+    tensor.to_f64().into_iter().try_fold(0.0, larger)
 }
 
 /// For each element, its difference as a share of the largest finite magnitude that is wanted. It is

@@ -52,8 +52,8 @@ impl Compiler {
     /// Runs a graph on this device and in the interpreter, which is slow, and compares the outputs.
     ///
     /// Integers must be equal. A float may differ by `tolerance` times its own magnitude, or that of what
-    /// has cancelled in it, and at most times the largest in its tensor. By default that is 1e-4 for
-    /// f32, 1e-10 for f64, 1e-2 for f16 and 5e-2 for bf16.
+    /// has cancelled in it, and at most times the largest in its tensor, unless all of that has
+    /// cancelled. By default that is 1e-4 for f32, 1e-10 for f64, 1e-2 for f16 and 5e-2 for bf16.
     pub fn check(
         &self,
         graph: &Graph,
@@ -78,8 +78,9 @@ impl Compiler {
         let run = for_nan.interpret(graph, inputs)?;
         let wanted = run.tensors(&graph.output_values());
         let outcome = Outcome { graph, inputs, got: &got, wanted: &wanted };
-        // The first needs no shaken runs, and so is much quicker to follow to its source.
-        for judge in [Scale::Largest, Scale::Own].map(|scale| Judge { tolerance, scale }) {
+        // The first needs few shaken runs, and so is much quicker to follow to its source.
+        let judges = [Scale::Largest, Scale::Own].map(|scale| Judge { tolerance, scale });
+        for judge in judges {
             if let Some((_, detail)) = judge.first_difference(interpreter, &outcome)? {
                 let search = Search { interpreter, sought: Sought::Difference(self, judge) };
                 let detail = format!("{detail}\nthe outputs differ, but not on a second run");
@@ -89,7 +90,7 @@ impl Compiler {
         }
         Ok(match for_nan.within(&run)? {
             Some(finding) => Verdict::Nan(finding),
-            None => Verdict::Agree { difference: agreement::largest_difference(&got, &wanted) },
+            None => Verdict::Agree { difference: judges[0].largest_difference(&outcome) },
         })
     }
 }

@@ -38,6 +38,12 @@ fn a_timeout_ends_a_check_that_only_the_interpreter_is_slow_in() {
     let scan = format!("y = scan(; x;) length=100000000 {{\n{body}\n}}");
     folder.write("long.rlx", format!("rlx 1\ninput x: f32[4]\n{scan}\noutput y"));
     folder.fails("check long.rlx --input x=x.npy --timeout 1s", 1, "by its deadline");
+    // One op, which would take the interpreter minutes.
+    let product = "x: f32[2000,2000] = iota() axis=0\ny = dot(x, x) contract=[1:0]";
+    folder.write("wide.rlx", format!("rlx 1\n{product}\noutput y"));
+    let start = std::time::Instant::now();
+    folder.fails("check wide.rlx --timeout 1s", 1, "by its deadline");
+    assert!(start.elapsed().as_secs() < 60);
 }
 
 #[test]
@@ -61,15 +67,17 @@ mod interrupts {
         assert!(Command::new("sh").args(["-c", &line]).status().unwrap().success());
     }
 
-    /// Sends Ctrl-C once `is_ready` holds. The child starts with the signal's default action,
-    /// whatever the test's own is.
+    /// Sends Ctrl-C once `is_ready` holds, unless the child ends first. It starts with the signal's
+    /// default action, whatever the test's own is.
     fn interrupt(folder: &Folder, line: &str, is_ready: impl Fn() -> bool) -> ExitStatus {
         let mut command = Command::new("env");
         command.args(["--default-signal=INT", env!("CARGO_BIN_EXE_rlx")]);
         let command = command.args(line.split_whitespace()).current_dir(folder.0.path());
         let mut child = command.spawn().unwrap();
         while !is_ready() {
-            assert_eq!(child.try_wait().unwrap(), None);
+            if let Some(status) = child.try_wait().unwrap() {
+                return status;
+            }
             std::thread::sleep(Duration::from_millis(1));
         }
         signal(&child, "INT");
@@ -85,6 +93,8 @@ mod interrupts {
         assert_eq!((status.signal(), names(&folder)), (Some(2), before));
     }
 
+    /// Nothing can hold the child in its write, so on a busy machine it may finish before the signal
+    /// takes effect. Its file is then whole, and the test tries again.
     #[test]
     fn ctrl_c_removes_an_output_that_is_half_written() {
         let folder = Folder::new();
@@ -93,11 +103,19 @@ mod interrupts {
         let wide = "wide: f32[262144,4] = broadcast(x) axes=[1]";
         let model = format!("rlx 1\ninput x: f32[4]\n{wide}\n{lines}output {}", outputs.join(", "));
         folder.write("large.rlx", model);
-        folder.write("out.npz", "what was there");
-        let before = names(&folder);
-        let line = "run large.rlx --input x=x.npy --output out.npz";
-        let status = interrupt(&folder, line, || names(&folder) != before);
-        assert_eq!((status.code(), names(&folder)), (Some(130), before));
-        assert_eq!(fs::read(folder.0.path().join("out.npz")).unwrap(), b"what was there");
+        for _ in 0..20 {
+            folder.write("out.npz", "what was there");
+            let before = names(&folder);
+            let line = "run large.rlx --input x=x.npy --output out.npz";
+            let status = interrupt(&folder, line, || names(&folder) != before);
+            assert_eq!(names(&folder), before);
+            if fs::read(folder.0.path().join("out.npz")).unwrap() == b"what was there" {
+                assert_eq!(status.code(), Some(130));
+                return;
+            }
+            assert!(matches!(status.code(), Some(0 | 130)), "{status}");
+            assert!(folder.member("out.npz", "y63.npy").len() > 4 << 20);
+        }
+        panic!("Ctrl-C has never stopped the write");
     }
 }
