@@ -150,6 +150,9 @@ fn a_step_that_indexes_its_carry_takes_no_longer_for_a_larger_one() {
         let graph = text.parse().unwrap();
         [cycles(&graph), cycles(&rlx::grad(&graph, &["t"]).unwrap())]
     });
-    // A copy at each step would make it about ten times.
-    assert!(large[0] < 1.5 * small[0] && large[1] < 1.5 * small[1], "{small:?}, {large:?}");
+    // The larger table is copied in and out once. A copy at each step takes a cycle for each vector.
+    let copies = 2000.0 * 9000.0 / 16.0;
+    for (small, large) in small.into_iter().zip(large) {
+        assert!(large - small < copies / 20.0, "{small} and {large} cycles");
+    }
 }

@@ -27,7 +27,7 @@ def checkpointed(step: Callable, *arguments: Any, scan: Callable = lax.scan, **k
 
 
 # What each of JAX's settings puts in the place of the functions that the loops call.
-SETTINGS: dict[str, dict[str, Callable]] = {
+SETTINGS: dict[str, dict[str, Any]] = {
     "jax": {"scan": lax.scan},
     "jax unroll=8": {name: partial(getattr(lax, name), unroll=8) for name in ["scan", "fori_loop"]},
     "jax remat": {"scan": checkpointed},

@@ -138,6 +138,12 @@ impl Place {
         position.is_linear().then_some(Place { buffer: self.buffer, start, strides })
     }
 
+    /// Whether the elements of a value of this shape lie side by side, in row-major order.
+    pub fn is_contiguous(&self, shape: &[usize]) -> bool {
+        let strides = self.strides.iter().zip(row_major_strides(shape));
+        strides.zip(shape).all(|((&found, plain), &extent)| extent <= 1 || found == plain as i64)
+    }
+
     /// The part that begins at `first` along an axis.
     pub fn starting_at(&self, axis: usize, first: Affine) -> Place {
         Place { start: self.start.clone() + first * self.strides[axis], ..self.clone() }

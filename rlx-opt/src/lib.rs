@@ -30,7 +30,7 @@ pub use min_cut::minimum_cut;
 pub use precompute::precompute;
 pub use rewrite::widens_integers;
 use rlx_ir::{Graph, Result};
-pub use sparse::combination;
+pub use sparse::{combination, updates_few};
 pub use timeline::{Causal, Layout, Pass, PassInput, PassOutput, Steps, Timeline};
 
 /// One rewrite can enable another, but a few rounds find nearly all there is.
@@ -87,7 +87,8 @@ pub fn prepare_loops(graph: &Graph, room: Room) -> Result<Graph> {
     let graph = optimize(&rewrite::everywhere(&graph, &mut loops::reduce_afterwards)?)?;
     let graph =
         rewrite::everywhere(&graph, &mut |site, out| loops::split_off_batches(site, room, out))?;
-    let mut graph = rewrite::everywhere(&graph, &mut loops::add_in_place)?;
+    let graph = rewrite::everywhere(&graph, &mut loops::add_in_place)?;
+    let mut graph = rewrite::everywhere(&graph, &mut loops::guard_updates)?;
     if room == Room::Caches {
         graph = rewrite::everywhere(&graph, &mut loops::rebuild_interiors)?;
     }

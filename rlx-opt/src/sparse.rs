@@ -4,22 +4,28 @@
 //!     t + update(0, u, i)                   =>   update(t, t[i] + u, i)
 //!     update(t, 0, i) + update(0, u, i)     =>   update(t, u, i)
 
-use rlx_ir::{BinaryOp, Builder, Op, ReduceOp, Result, Value};
+use rlx_ir::{BinaryOp, Builder, Node, Op, ReduceOp, Result, Value};
 
 use crate::rewrite::{Nodes, splat};
 
-/// Adding all of a smaller table is as quick, and leaves a loop its lanes.
+/// Going over all of a smaller table is as quick, and leaves a loop its lanes.
 const FEWEST_ELEMENTS: usize = 256;
 /// Likewise where a term fills more than one part in so many of it.
 const SPARSITY: usize = 4;
 
+/// Whether a node updates a small part of a large table.
+pub fn updates_few(nodes: &impl Nodes, node: &Node) -> bool {
+    let elements = |operand: usize| nodes.ty(node.operands[operand]).elements();
+    matches!(node.op, Op::DynamicUpdate | Op::Scatter { .. })
+        && elements(0) >= FEWEST_ELEMENTS
+        && elements(0) / SPARSITY >= elements(1)
+}
+
 /// Whether a term is quicker to [`add`] in place.
 pub(crate) fn is_sparse(nodes: &impl Nodes, term: Value) -> bool {
     let Some(node) = nodes.producer(term) else { return false };
-    let elements = |value| nodes.ty(value).elements();
     matches!(node.op, Op::DynamicUpdate | Op::Scatter { combine: Some(ReduceOp::Sum), .. })
-        && elements(term) >= FEWEST_ELEMENTS
-        && elements(term) / SPARSITY >= elements(node.operands[1])
+        && updates_few(nodes, node)
         && is_zero(nodes, node.operands[0])
 }
 

@@ -1,7 +1,7 @@
 //! Gives a custom op contiguous operands and results, by copying those that lie otherwise.
 
 use rlx_ir::custom::Custom;
-use rlx_ir::{Node, Result, TensorType, Value, row_major_strides};
+use rlx_ir::{Node, Result, TensorType, Value};
 
 use super::{Entry, Fuser};
 use crate::custom::signature;
@@ -53,7 +53,7 @@ impl Fuser<'_, '_> {
         let mut replaced = Vec::new();
         for (&value, place) in values.iter().zip(places) {
             let ty = self.graph.ty(value);
-            if !is_contiguous(place, &ty.shape) || !(is_kernel || self.is_whole_buffer(place, ty)) {
+            if !place.is_contiguous(&ty.shape) || !(is_kernel || self.is_whole_buffer(place, ty)) {
                 let copy = self.lowering.memory.temporary(ty);
                 replaced.push((ty.clone(), std::mem::replace(place, copy.clone()), copy));
             }
@@ -69,9 +69,4 @@ impl Fuser<'_, '_> {
         });
         stays && place.start.as_constant() == Some(0) && memory.elements(buffer) == ty.elements()
     }
-}
-
-fn is_contiguous(place: &Place, shape: &[usize]) -> bool {
-    let strides = place.strides.iter().zip(row_major_strides(shape));
-    strides.zip(shape).all(|((&found, plain), &extent)| extent <= 1 || found == plain as i64)
 }

@@ -4,6 +4,7 @@
 //! known. Its formula is then either put where it is wanted, or computed once and stored: by a nest
 //! that is already there if the order allows, and otherwise by a new one.
 
+mod control;
 mod custom;
 mod draft;
 mod exports;
@@ -18,7 +19,6 @@ use draft::{Draft, Request};
 use rlx_ir::{Graph, Node, Op, Result, Value};
 
 use crate::bands::Work;
-use crate::loops::PlacedNode;
 use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
 use crate::nest::{Affine, Term, TermId, TermKind};
@@ -174,15 +174,6 @@ impl Fuser<'_, '_> {
         self.demands[value.index()].destinations.remove(0);
         self.supply(value, &home);
         home
-    }
-
-    fn control(&mut self, node: &Node) -> Result<()> {
-        let results: Vec<Place> = node.results.iter().map(|&r| self.result_place(r)).collect();
-        let operands: Vec<Place> = node.operands.iter().map(|&x| self.operand_place(x)).collect();
-        let placed = PlacedNode { node, operands: &operands, results: &results };
-        let steps = self.lowering.control(placed, self.scope)?;
-        self.entries.push(Entry::Done(steps));
-        Ok(())
     }
 
     /// Has each part computed straight into the whole.

@@ -20,26 +20,33 @@ const MAX_SEARCH: usize = 256;
 impl Fuser<'_, '_> {
     pub(super) fn update(&mut self, node: &Node) {
         let (x, updates) = (node.operands[0], node.operands[1]);
+        let home = self.updated_place(node.results[0]);
+        let is_empty = self.graph.ty(updates).elements() == 0;
+        let writer = (!is_empty).then(|| self.new_nest(self.graph.shape(updates), false));
+        self.copy_for_update(x, &home);
+        if let Some((entry, point)) = writer {
+            self.write_updates(node, &home, entry, &point);
+        }
+    }
+
+    /// As [`Fuser::result_place`], but the place of the next update if there is one to share.
+    pub(super) fn updated_place(&mut self, value: Value) -> Place {
         // Later entries run earlier, so nothing would see the next update overwrite this result.
-        let demand = &mut self.demands[node.results[0].index()];
+        let demand = &mut self.demands[value.index()];
         if let Some((copy, place)) = demand.updated.take()
             && demand.destinations.is_empty()
             && demand.requests.iter().all(|request| request.entry >= copy)
         {
             demand.destinations.push(place);
         }
-        let home = self.result_place(node.results[0]);
-        let mut writer = None;
-        if self.graph.ty(updates).elements() > 0 {
-            writer = Some(self.new_nest(self.graph.shape(updates), false));
-        }
+        self.result_place(value)
+    }
+
+    pub(super) fn copy_for_update(&mut self, x: Value, home: &Place) {
         let (entry, point) = self.new_nest(self.graph.shape(x), false);
         let element = self.request(entry, x, point.clone(), 0);
-        self.draft_mut(entry).write(&home, &point, element, None);
+        self.draft_mut(entry).write(home, &point, element, None);
         self.demands[x.index()].updated = Some((entry, home.clone()));
-        if let Some((entry, point)) = writer {
-            self.write_updates(node, &home, entry, &point);
-        }
     }
 
     /// Has a small part of a value read before that value is updated, if it is wanted afterwards.
@@ -72,7 +79,9 @@ impl Fuser<'_, '_> {
             if value == x || found.len() > MAX_SEARCH {
                 return true;
             }
-            let is_stored = |op: &Op| matches!(op, Op::DynamicUpdate | Op::Scatter { .. });
+            let is_stored = |op: &Op| {
+                matches!(op, Op::DynamicUpdate | Op::Scatter { .. }) || !op.graphs().is_empty()
+            };
             let node = self.graph.producer(value).filter(|node| !is_stored(&node.op));
             for &operand in node.iter().flat_map(|node| &node.operands) {
                 if operand >= x && !found.contains(&operand) {

@@ -9,7 +9,8 @@
 //! 4. keeps its own buffer, and a buffer that has become free takes its part in the next step.
 //!
 //! Buffers that trade places form a ring, and share one array: at step `t`, the buffer at position
-//! `p` of a ring of `n` is slot `(t + p) % n`.
+//! `p` of a ring of `n` is slot `(t + p) % n`. A carry that is in no ring, and whose result is to
+//! replace its operand, stays in that place throughout.
 
 use rlx_ir::{Graph, Result, TensorType, Value};
 use rustc_hash::FxHashMap;
@@ -38,6 +39,8 @@ struct Carry {
     source: Source,
     /// Whether it is copied at the end of a step, if it cannot overwrite itself.
     is_copied: bool,
+    /// The place of both its operand and its result, if that can stand for `current`.
+    home: Option<Place>,
 }
 
 /// Where a carry's next value is at the end of a step.
@@ -89,12 +92,26 @@ impl Carries {
                 Some(other) => Source::Carry(other),
                 None => Source::Fresh(lowering.memory.temporary(&ty)),
             };
-            all.push(Carry { current: lowering.memory.temporary(&ty), ty, source, is_copied });
+            all.push(Carry {
+                current: lowering.memory.temporary(&ty),
+                ty,
+                source,
+                is_copied,
+                home: None,
+            });
         }
         let carries = Carries { all, slots: FxHashMap::default() };
         let places = carries.next().into_iter().flatten().chain(carries.current());
         lowering.carried.extend(places.map(|place| place.buffer));
         carries
+    }
+
+    /// Notes which carries come from the very place that they go to.
+    pub fn between(mut self, from: &[Place], to: &[Place]) -> Carries {
+        for (carry, (from, to)) in self.all.iter_mut().zip(from.iter().zip(to)) {
+            carry.home = (from == to && to.is_contiguous(&carry.ty.shape)).then(|| to.clone());
+        }
+        self
     }
 
     /// Where the body reads the carries.
@@ -131,12 +148,22 @@ impl Carries {
         }
         body.extend(lowering.copy(&copies, scope)?);
         self.form_rings(lowering);
+        let mut homes = FxHashMap::default();
+        // A GPU's kernel cannot read back what it has stored for its caller.
+        let is_cpu = matches!(lowering.machine, Machine::Cpu(_));
+        for carry in self.all.iter_mut().filter(|c| !self.slots.contains_key(&c.current.buffer)) {
+            if let Some(home) = carry.home.take().filter(|_| is_cpu) {
+                homes.insert(std::mem::replace(&mut carry.current, home.clone()).buffer, home);
+            }
+        }
 
         for step in body.iter_mut().chain(test) {
             for (buffer, index) in step.accesses_mut() {
                 *buffer = renamed.get(buffer).copied().unwrap_or(*buffer);
                 if let Some(slot) = self.slots.get(buffer) {
                     (*buffer, *index) = (slot.ring, index.clone() + slot.start(&counter.into()));
+                } else if let Some(home) = homes.get(buffer) {
+                    (*buffer, *index) = (home.buffer, index.clone() + home.start.clone());
                 }
             }
             step.nests_mut().into_iter().for_each(Nest::drop_copies_onto_themselves);

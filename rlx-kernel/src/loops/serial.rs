@@ -7,7 +7,7 @@ use super::{PlacedNode, PlacedScan};
 use crate::fuse::REGISTER_ELEMENTS;
 use crate::lowering::{Lowering, Scope};
 use crate::memory::Place;
-use crate::nest::Affine;
+use crate::nest::{Affine, Var};
 use crate::step::Step;
 use crate::target::Machine;
 
@@ -43,7 +43,8 @@ impl Lowering<'_> {
             (_, Scope::Kernel) => 1,
             _ => 0,
         };
-        let mut carries = Carries::new(self, body, &now, &next, most_copied);
+        let mut carries = Carries::new(self, body, &now, &next, most_copied)
+            .between(&operands.carries, &results.carries);
 
         let mut inputs = operands.constants;
         inputs.extend(carries.current());
@@ -71,7 +72,6 @@ impl Lowering<'_> {
         &mut self,
         placed: PlacedNode<'_>,
         repeat: &While,
-
         scope: Scope,
     ) -> Result<Vec<Step>> {
         let PlacedNode { node, operands, results } = placed;
@@ -81,7 +81,8 @@ impl Lowering<'_> {
         // A ring follows the counter, which on a GPU could wrap around.
         let is_cpu = matches!(self.machine, Machine::Cpu(_));
         let most_copied = if is_cpu { REGISTER_ELEMENTS } else { usize::MAX };
-        let mut carries = Carries::new(self, graph, &now, &graph.output_values(), most_copied);
+        let mut carries = Carries::new(self, graph, &now, &graph.output_values(), most_copied)
+            .between(&operands.carries, results);
         let condition = self.memory.temporary(&TensorType::new(DType::Bool, []));
 
         let inputs = [operands.constants, carries.current()].concat();
@@ -106,8 +107,7 @@ impl Lowering<'_> {
         let ty = TensorType::new(DType::Bool, []);
         let condition = self.memory.temporary(&ty);
         let mut steps = self.copy(&[(ty, operands[0].clone(), condition.clone())], scope)?;
-        let results: Vec<_> = results.iter().cloned().map(Some).collect();
-        let mut side = |graph: &Graph| self.fuse(graph, &operands[1..], &results, scope);
+        let mut side = |graph: &Graph| self.side(graph, &operands[1..], results, scope);
         let (then_steps, else_steps) = (side(node.op.graphs()[0])?, side(node.op.graphs()[1])?);
         steps.push(Step::Branch {
             name: node.name.clone(),
@@ -118,6 +118,34 @@ impl Lowering<'_> {
         Ok(steps)
     }
 
+    /// One side of a branch. A result that replaces an operand is like a carry, for one step.
+    fn side(
+        &mut self,
+        graph: &Graph,
+        operands: &[Place],
+        results: &[Place],
+        scope: Scope,
+    ) -> Result<Vec<Step>> {
+        let replaces = |(result, place)| Some((operands.iter().position(|x| x == place)?, result));
+        let pairs: Vec<(usize, usize)> = results.iter().enumerate().filter_map(replaces).collect();
+        let values = |&(x, y): &(usize, usize)| (graph.inputs()[x].value, graph.outputs()[y].value);
+        let (now, next): (Vec<_>, Vec<_>) = pairs.iter().map(values).unzip();
+        let places: Vec<Place> = pairs.iter().map(|pair| results[pair.1].clone()).collect();
+        let mut carries =
+            Carries::new(self, graph, &now, &next, usize::MAX).between(&places, &places);
+
+        let (mut inputs, mut outputs) =
+            (operands.to_vec(), Vec::from_iter(results.iter().cloned().map(Some)));
+        for (&(x, y), places) in pairs.iter().zip(carries.current().into_iter().zip(carries.next()))
+        {
+            (inputs[x], outputs[y]) = places;
+        }
+        let mut body = self.fuse(graph, &inputs, &outputs, scope)?;
+        carries.hand_over(self, &mut body, &mut [], Var::default(), scope)?;
+        let before = carries.load(self, &places, scope)?;
+        Ok([before, body, carries.unload(self, Affine::default(), &places, scope)?].concat())
+    }
+
     /// The steps that copy each value of a type from one place to another.
     pub(crate) fn copy(
         &mut self,
@@ -125,6 +153,7 @@ impl Lowering<'_> {
         scope: Scope,
     ) -> Result<Vec<Step>> {
         let mut builder = rlx_ir::Builder::new();
+        let copies: Vec<_> = copies.iter().filter(|copy| copy.1 != copy.2).collect();
         let values = copies.iter().map(|copy| Ok(("", builder.input("", copy.0.clone())?)));
         let values = values.collect::<Result<Vec<_>>>()?;
         let (from, to): (Vec<_>, Vec<_>) =

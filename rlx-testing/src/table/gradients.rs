@@ -6,7 +6,7 @@ use rlx_ir::{CompareOp, Direction, Op, ReduceOp, Result, Value};
 use super::Table;
 use super::draft::{Draft, Weights, mul_add, offset, scale, scale_add, step};
 
-const DIFFERENTIATED: [&str; 33] = [
+const DIFFERENTIATED: [&str; 35] = [
     "rnn_batch_1_with_inputs",
     "rnn_batch_19_with_constants",
     "gru_batch_1_with_inputs",
@@ -37,6 +37,8 @@ const DIFFERENTIATED: [&str; 33] = [
     "while_with_an_early_exit",
     "swaps_in_a_carry",
     "rows_read_and_added_to",
+    "updates_in_a_branch",
+    "updates_in_inner_loops",
     "stencil_on_an_interior",
     "rolled_by_the_data",
     "sparse_products",
