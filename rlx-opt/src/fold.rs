@@ -164,3 +164,33 @@ fn literal(out: &Builder, mut value: Value) -> Option<Literal<'_>> {
     }
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use rlx_ir::interpret;
+
+    use super::*;
+
+    #[test]
+    fn a_division_becomes_a_product_only_where_every_bit_stays() {
+        let cases = [
+            (DType::F32, 0.5, true),
+            (DType::F64, -1024.0, true),
+            (DType::F16, 16384.0, true),
+            (DType::F16, 2f64.powi(-16), false),
+            (DType::F32, 3.0, false),
+            (DType::I32, 2.0, false),
+        ];
+        for (dtype, divisor, is_product) in cases {
+            let text = format!(
+                "rlx 1\ninput x: {dtype}[6]\nn: {dtype}[] = constant({divisor})
+                 all: {dtype}[6] = broadcast(n)\ny = div(x, all)\noutput y"
+            );
+            let graph: Graph = text.parse().unwrap();
+            let folded = crate::optimize(&graph).unwrap();
+            assert_eq!(folded.contains(|op| op.name() == "mul"), is_product, "{text}");
+            let x = [Tensor::from_f64(dtype, [6], &[-0.0, 7.0, 1e-7, 3e-44, 6e4, 3e38]).unwrap()];
+            assert_eq!(interpret(&folded, &x).unwrap(), interpret(&graph, &x).unwrap(), "{text}");
+        }
+    }
+}
