@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use crate::arrays::{self, Arrays};
 use crate::device::Opened;
 use crate::error::{InputError, raise};
+use crate::running::gate;
 
 /// The inputs that a model declares.
 pub struct Parameters {
@@ -106,16 +107,19 @@ fn sole_mapping<'py>(args: &Bound<'py, PyTuple>) -> PyResult<Option<Bound<'py, P
     if let Ok(dict) = only.cast_exact::<PyDict>() {
         return dict.copy().map(Some);
     }
-    // Asking an abstract class is slow, and runs Python, in which an exit may end a daemon thread.
-    if only.is_instance_of::<numpy::PyUntypedArray>()
-        || !only.hasattr(intern!(args.py(), "keys"))?
-    {
+    if only.is_instance_of::<numpy::PyUntypedArray>() {
         return Ok(None);
     }
-    let Ok(mapping) = only.cast::<PyMapping>() else { return Ok(None) };
-    let dict = PyDict::new(args.py());
-    dict.update(&mapping)?;
-    Ok(Some(dict))
+    gate::hold(args.py(), || {
+        // Asking an abstract class is slow, and runs Python, in which an exit may end a daemon thread.
+        if !only.hasattr(intern!(args.py(), "keys"))? {
+            return Ok(None);
+        }
+        let Ok(mapping) = only.cast::<PyMapping>() else { return Ok(None) };
+        let dict = PyDict::new(args.py());
+        dict.update(&mapping)?;
+        Ok(Some(dict))
+    })
 }
 
 impl Arguments<'_> {

@@ -22,6 +22,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     error::quieten_panics();
     running::callbacks::register(module.py())?;
     running::gate::register(module.py())?;
+    arrays::prepare(module.py())?;
     graph::register(module)?;
     xla::register(module)?;
     module.add_class::<arrays::DeviceArray>()?;

@@ -142,6 +142,25 @@ def test_a_fork_is_safe_while_other_threads_compile_and_run(python):
 
 
 @posix
+def test_a_fork_is_safe_during_the_first_calls_of_all(python):
+    # Each child of a parent that has called nothing makes first calls. About 3% meet the fork just so.
+    script = """
+        model = rlx.load(models.reshape())
+
+        def call():
+            assert model(np.zeros(4), [2, -1])["y"].shape == (2, 2)
+
+        def fork_among_first_calls():
+            [threading.Thread(target=call, daemon=True).start() for _ in range(2)]
+            in_child(call)
+
+        for _ in range(150):
+            in_child(fork_among_first_calls)
+    """
+    python(PRELUDE + script)
+
+
+@posix
 def test_a_gpu_is_refused_in_the_child_of_a_fork(python):
     script = """
         model = rlx.load(models.double([2]), device="sim")

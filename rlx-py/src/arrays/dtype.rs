@@ -8,6 +8,8 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use rlx::DType;
 
+use crate::running::gate;
+
 /// NumPy numbers the types of other libraries from here.
 pub const FIRST_USER_TYPE: i32 = 256;
 
@@ -66,7 +68,9 @@ pub fn to_numpy(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDesc
         }
         _ => PyArrayDescr::new(py, numpy_name(dtype)),
     };
-    Ok(KNOWN[dtype as usize].get_or_try_init(py, || find().map(Bound::unbind))?.bind(py))
+    let cell = &KNOWN[dtype as usize];
+    let fill = || gate::hold(py, || cell.get_or_try_init(py, || find().map(Bound::unbind)));
+    Ok(cell.get(py).map_or_else(fill, Ok)?.bind(py))
 }
 
 /// Such as `float32`.

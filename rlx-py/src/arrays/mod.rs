@@ -17,7 +17,7 @@ use rlx::{DType, Tensor, TensorType};
 
 use crate::device::Opened;
 use crate::error::{InputError, raise};
-use crate::running::detached;
+use crate::running::{detached, gate};
 pub use device_array::DeviceArray;
 pub use host::{POOL, to_numpy};
 
@@ -41,6 +41,12 @@ pub fn to_tensor(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
     Array::read(object, None)?.into_host(object.py())
 }
 
+/// Fills the cells that a plain array passes on its way in and out, which then needs no [`gate::hold`].
+pub fn prepare(py: Python<'_>) -> PyResult<()> {
+    let number = Tensor::new([], &[0.0f32]).map_err(raise)?;
+    to_tensor(host::to_numpy(py, number)?.as_any()).map(drop)
+}
+
 impl Array {
     /// An object as an input for a device. It stays on a GPU only if it is on that one.
     #[inline]
@@ -49,7 +55,7 @@ impl Array {
             Ok(array) if object.get_type().is(object.py().get_type::<PyUntypedArray>()) => {
                 host::from_numpy(array).map(Array::Host)
             }
-            _ => Array::read_other(object, opened),
+            _ => gate::hold(object.py(), || Array::read_other(object, opened)),
         }
     }
 

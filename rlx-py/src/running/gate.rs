@@ -33,13 +33,23 @@ pub fn enter(py: Python<'_>) -> Pass {
     Pass(())
 }
 
+/// Keeps a fork away from `work`, which holds the GIL but may be the first to fill a `PyOnceLock`.
+/// Filling one lets go of the GIL, and a child that was forked just then would wait for it for ever.
+pub fn hold<T>(py: Python<'_>, work: impl FnOnce() -> T) -> T {
+    enter(py).around(work)
+}
+
 impl Pass {
-    /// Makes the call, on any thread. `call` does not panic.
+    /// Makes the call, on any thread.
     pub fn around<T>(self, call: impl FnOnce() -> T) -> T {
-        let was_within = IS_WITHIN.replace(true);
-        let outcome = call();
-        IS_WITHIN.set(was_within);
-        outcome
+        struct Restore(bool);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                IS_WITHIN.set(self.0);
+            }
+        }
+        let _restore = Restore(IS_WITHIN.replace(true));
+        call()
     }
 }
 
