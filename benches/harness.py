@@ -101,7 +101,7 @@ def once_ms(call: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def settle() -> None:
-    """Waits for the threads that still spin for one runtime, so that they do not slow the next."""
+    """Waits for the threads that still spin for a runtime, or for the BLAS of a check, to sleep."""
     for _ in range(round(SPIN_SECONDS / IDLE_SECONDS)):
         before = time.process_time()
         time.sleep(IDLE_SECONDS)
@@ -113,9 +113,9 @@ def medians(calls: Mapping[str, Call], seconds: float) -> dict[str, float]:
     """Warms up and times each call, one after another."""
     times = {}
     for label, call in calls.items():
+        settle()
         call()
         times[label] = median_ms(call, seconds)
-        settle()
     return times
 
 

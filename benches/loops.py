@@ -44,6 +44,7 @@ def measure(settings: Settings, name: str, make: Callable[..., Case], grad: bool
         if grad:
             model, inputs = model.grad(list(case.params)), inputs | case.params
         check(model(inputs), expected, tolerance(case))
+        settle()
         yield Row(name, "Python", median_ms(partial(model, inputs), seconds), times)
 
     for interface, call in jax_calls(case, grad).items():
