@@ -6,7 +6,7 @@ use crate::lowering::{Lowering, Scope};
 use crate::nest::{Affine, Var, points};
 use crate::schedule::BufferId;
 use crate::step::Step;
-use crate::tiling::{Share, Sweep};
+use crate::tiling::{LINE_BYTES, Share, Sweep};
 
 /// A prefetcher runs on to the end of a page, into lines that the next thread is using.
 const PAGE_BYTES: usize = 4096;
@@ -15,7 +15,6 @@ const CONTENDED_WRITE_CYCLES: f64 = 24.0;
 const CONTENDED_READ_CYCLES: f64 = 10.0;
 /// What it costs there when two threads write into one line, at each step.
 const SPLIT_LINE_CYCLES: f64 = 100.0;
-const LINE_BYTES: usize = 64;
 
 /// An access that a tile makes again and again.
 pub(super) struct Stream<'s> {

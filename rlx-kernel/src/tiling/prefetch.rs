@@ -3,10 +3,9 @@
 //! A model's weights come from memory at each run. The first pass over a panel would wait for them,
 //! and the later passes leave the memory idle. So each pass fetches its share of the next panel.
 
-use super::Sweep;
+use super::{LINE_BYTES, Sweep};
 use crate::nest::{Affine, Var, points, row_major};
 
-const LINE_BYTES: usize = 64;
 /// More prefetches than this in a step take the place of its loads, and the product is then bound by
 /// memory anyway.
 const MAX_LINES: usize = 2;

@@ -13,6 +13,10 @@ const ARITHMETIC: f64 = 0.5;
 const LOAD: f64 = 0.5;
 /// A vector from the second-level cache.
 const FAR_LOAD: f64 = 1.1;
+/// A whole line from there, of which one element is used.
+const FAR_LINE: f64 = 2.2;
+/// A cache line.
+pub(crate) const LINE_BYTES: usize = 64;
 const STORE: f64 = 1.0;
 /// Moving one lane between memory and a vector.
 pub(crate) const LANE_MOVE: f64 = 1.5;
@@ -187,12 +191,17 @@ impl<'n> Profile<'n> {
                             && lowering.can_pack(*buffer, index, &own, visits).is_some()
                     };
                     let is_far = lowering.memory[*buffer].ty.bytes() > L1_BYTES;
+                    let step = inside
+                        .and_then(|over| nest.loops[over].last())
+                        .map_or(0, |&var| index.factor(var));
+                    let leaps = step.unsigned_abs() as usize * term.dtype.size() >= LINE_BYTES;
                     work.reads.0[class] += 1.0;
                     let load = if is_far { FAR_LOAD } else { LOAD };
                     let distance = var.map_or(Some(0), |var| distance(index, var, is_vector));
                     // A read that strays has a mask, and then goes lane by lane.
                     let is_inside = index.is_within(lowering.memory.elements(*buffer));
                     work.memory_cycles.0[class] += match (distance, neighbours(index)) {
+                        (Some(0), _) if var.is_some() && is_far && leaps && !is_copied => FAR_LINE,
                         (Some(0), _) => LOAD,
                         (Some(1), _) => load,
                         _ if packs() => load,
