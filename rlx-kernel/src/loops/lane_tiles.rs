@@ -8,7 +8,7 @@ use crate::ir::LaneKind;
 use crate::lowering::{Lowering, Scope};
 use crate::nest::{Var, points};
 use crate::step::{Step, cycles};
-use crate::tiling::{LANE_MOVE, Stride, Sweep, Tile, over_tiles, stride};
+use crate::tiling::{CONFLICT_BYTES, LANE_MOVE, Stride, Sweep, Tile, over_tiles, stride};
 
 const MAX_VECTORS: usize = 8;
 /// Bounds the code of one tile, as the cycles of one step.
@@ -23,9 +23,7 @@ const WORKING_REGISTERS: usize = 6;
 /// The share of the shorter of two overlapping costs that a core fails to hide.
 const EXPOSED: f64 = 0.4;
 
-/// Lanes a multiple of this far apart fall in one or two sets of the first-level cache.
-const CONFLICT_BYTES: usize = 2048;
-/// So many of those, for each stream, fit there.
+/// Of lanes that are [`CONFLICT_BYTES`] apart, so many for each stream fit the first-level cache.
 const CONFLICT_FREE_LANES: usize = 4;
 /// The others miss at every step.
 const MISS_CYCLES: f64 = 8.0;

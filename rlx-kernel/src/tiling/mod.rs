@@ -14,7 +14,7 @@ pub(crate) use gpu::{
     SECTOR_BYTES, Sharing, Spread, Sums, WARP, follows_data, instructions, math_steps, operands,
     pruned, read_strides,
 };
-pub(crate) use profile::{Along, LANE_MOVE, LINE_BYTES, Stride, stride};
+pub(crate) use profile::{Along, CONFLICT_BYTES, LANE_MOVE, LINE_BYTES, Stride, stride};
 use rlx_ir::DType;
 
 use crate::costs::Effort;

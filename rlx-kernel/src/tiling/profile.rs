@@ -17,6 +17,8 @@ const FAR_LOAD: f64 = 1.1;
 const FAR_LINE: f64 = 2.2;
 /// A cache line.
 pub(crate) const LINE_BYTES: usize = 64;
+/// Elements a multiple of this far apart fall in one or two sets of the first-level cache.
+pub(crate) const CONFLICT_BYTES: usize = 2048;
 const STORE: f64 = 1.0;
 /// Moving one lane between memory and a vector.
 pub(crate) const LANE_MOVE: f64 = 1.5;
@@ -194,14 +196,17 @@ impl<'n> Profile<'n> {
                     let step = inside
                         .and_then(|over| nest.loops[over].last())
                         .map_or(0, |&var| index.factor(var));
-                    let leaps = step.unsigned_abs() as usize * term.dtype.size() >= LINE_BYTES;
+                    let leap = step.unsigned_abs() as usize * term.dtype.size();
+                    let leaps = var.is_some() && is_far && leap >= LINE_BYTES;
                     work.reads.0[class] += 1.0;
                     let load = if is_far { FAR_LOAD } else { LOAD };
                     let distance = var.map_or(Some(0), |var| distance(index, var, is_vector));
                     // A read that strays has a mask, and then goes lane by lane.
                     let is_inside = index.is_within(lowering.memory.elements(*buffer));
                     work.memory_cycles.0[class] += match (distance, neighbours(index)) {
-                        (Some(0), _) if var.is_some() && is_far && leaps && !is_copied => FAR_LINE,
+                        (Some(0), _) if leaps && !is_copied => FAR_LINE,
+                        // Copies share those lines, but fetch them again for each tile if they crowd one set.
+                        (Some(0), _) if leaps && leap.is_multiple_of(CONFLICT_BYTES) => FAR_LOAD,
                         (Some(0), _) => LOAD,
                         (Some(1), _) => load,
                         _ if packs() => load,
